@@ -1,0 +1,108 @@
+"""From an operator's answer to an event. Nothing that an operator says is trusted to be in range."""
+
+import re
+from collections.abc import Iterable
+
+from waystate.core import requests
+from waystate.core.state import State
+from waystate.v1 import operators_pb2 as operators
+from waystate.v1 import trajectory_pb2 as events
+from waystate.v1.world_pb2 import Fact
+
+MAX_PREDICATE_CHARS = 300
+MAX_ACTION_CHARS = 8192
+MAX_EVIDENCE_CHARS = 80
+MAX_READ_FIELDS = 64
+MAX_READ_CHARS = 80
+
+Response = (
+    operators.ProposeResponse
+    | operators.RealizeResponse
+    | operators.ReactResponse
+    | operators.ValidateResponse
+    | operators.ReplanResponse
+    | operators.ReadResponse
+    | operators.DecideResponse
+)
+
+
+def event_for(state: State, response: Response) -> events.Event:
+    origin = response.origin
+    match response:
+        case operators.ProposeResponse():
+            return events.Event(origin=origin, proposed=_proposed(state, response))
+        case operators.RealizeResponse() | operators.ReactResponse():
+            action = response.action.strip() if len(response.action) <= MAX_ACTION_CHARS else ""
+            return events.Event(origin=origin, realized=events.Realized(action=action))
+        case operators.ValidateResponse():
+            return events.Event(origin=origin, validated=_validated(state, response))
+        case operators.ReplanResponse():
+            return events.Event(origin=origin, replanned=_replanned(state, response))
+        case operators.ReadResponse():
+            return events.Event(origin=origin, beliefs_read=_read(state, response))
+        case operators.DecideResponse():
+            allowed = any(belief.field.id == response.field for belief in requests.probeable(state))
+            return events.Event(
+                origin=origin, decided=events.Decided(field=response.field if allowed else "")
+            )
+
+
+def gist(text: str) -> str:
+    """`text` without case, spacing or punctuation, for telling whether two predicates are the same."""
+    return " ".join(re.findall(r"\w+", text.casefold()))
+
+
+def chain(targets: Iterable[str], goal: str, limit: int) -> list[str]:
+    """The usable targets that come before the goal, then the goal: at most `limit` predicates."""
+    kept: dict[str, str] = {}
+    for target in targets:
+        if (key := gist(target)) == gist(goal) or len(kept) == limit - 1:
+            break
+        if key and len(target) <= MAX_PREDICATE_CHARS:
+            kept.setdefault(key, " ".join(target.split()))
+    return [*kept.values(), goal]
+
+
+def _proposed(state: State, response: operators.ProposeResponse) -> events.Proposed:
+    settings = state.spec.sdp
+    if settings.mode != "strict":
+        return events.Proposed(targets=chain(response.targets, state.goal, settings.max_plan), complete=True)
+    plan = chain([*state.draft, *response.targets[:1]], state.goal, settings.max_plan)
+    if len(plan) == len(state.draft) + 1 or len(plan) == settings.max_plan:
+        return events.Proposed(targets=plan, complete=True)
+    return events.Proposed(targets=plan[:-1])
+
+
+def _validated(state: State, response: operators.ValidateResponse) -> events.Validated:
+    asked = len(requests.validate(state).targets)
+    if not response.HasField("k") or not 0 <= response.k <= asked:
+        return events.Validated(unreadable=True)
+    evidence = [*response.evidence, *[""] * response.k][: response.k]
+    # Evidence reaches Realize, so it must not be a way for the observation to get there.
+    whole = gist(state.observation.text)
+    evidence = [
+        "" if len(words) > MAX_EVIDENCE_CHARS or whole in gist(words) else words for words in evidence
+    ]
+    return events.Validated(k=response.k, evidence=evidence, log_odds=response.log_odds[:asked])
+
+
+def _replanned(state: State, response: operators.ReplanResponse) -> events.Replanned:
+    plan = chain(response.targets, state.goal, state.spec.sdp.max_plan)
+    rejected = any(list(map(gist, plan)) == list(map(gist, failed)) for failed in state.failed_plans)
+    return events.Replanned(cause=state.replan_cause, targets=plan, rejected=rejected)
+
+
+def _read(state: State, response: operators.ReadResponse) -> events.BeliefsRead:
+    """A bounded table of short entries, so that prompts do not grow with the episode."""
+    invented = {name for name, belief in state.beliefs.items() if not belief.field.kind}
+    facts = []
+    for fact in response.facts[:MAX_READ_FIELDS]:
+        if not fact.field or max(len(fact.field), len(fact.value)) > MAX_READ_CHARS:
+            continue
+        if fact.field not in state.beliefs and fact.field not in invented:
+            if len(invented) >= MAX_READ_FIELDS:
+                continue
+            invented.add(fact.field)
+        confidence = min(1.0, max(0.0, fact.confidence)) if fact.HasField("confidence") else 1.0
+        facts.append(Fact(field=fact.field, value=fact.value, confidence=confidence))
+    return events.BeliefsRead(facts=facts)

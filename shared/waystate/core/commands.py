@@ -1,0 +1,124 @@
+"""What the runner must do next."""
+
+from dataclasses import dataclass
+
+from waystate.core import requests
+from waystate.core.state import State
+from waystate.v1 import trajectory_pb2 as events
+
+
+@dataclass(frozen=True)
+class Ask:
+    """Call the operator that takes this request."""
+
+    request: requests.Request
+
+
+@dataclass(frozen=True)
+class Note:
+    """Journal a decision that needs nobody's answer."""
+
+    event: events.Event
+
+
+@dataclass(frozen=True)
+class Reset:
+    pass
+
+
+@dataclass(frozen=True)
+class Act:
+    action: str
+
+
+@dataclass(frozen=True)
+class Probe:
+    field: str
+
+
+@dataclass(frozen=True)
+class Score:
+    """Compare the belief table with gold."""
+
+
+@dataclass(frozen=True)
+class AskExpert:
+    pass
+
+
+@dataclass(frozen=True)
+class AskScript:
+    pass
+
+
+Command = Ask | Note | Reset | Act | Probe | Score | AskExpert | AskScript
+
+
+def next_command(state: State) -> Command | None:
+    """None once the episode has stopped."""
+    if state.stopped:
+        return None
+    if state.task is None:
+        return Reset()
+    return _settle(state) or _ending(state) or _replan(state) or _step(state)
+
+
+def stop(reason: events.StopReason | str, detail: str = "") -> events.Event:
+    return events.Event(stopped=events.Stopped(reason=reason, detail=detail))
+
+
+def _settle(state: State) -> Command | None:
+    """Take in the last observation or probe."""
+    if state.unread:
+        return Ask(requests.read(state))
+    if state.unscored:
+        return Score()
+    if state.contradicted:
+        fields = sorted(state.contradicted)
+        resting = sorted({index for field in fields for index in state.supports.get(field, ())})
+        return Note(events.Event(revoked=events.Revoked(states=resting, fields=fields)))
+    if state.spec.plans and state.plan is None:
+        return Ask(requests.propose(state))
+    if state.unvalidated and state.spec.sdp.check:
+        return Ask(requests.validate(state))
+    if state.unvalidated:
+        return Note(events.Event(validated=events.Validated(k=1, evidence=[""])))
+    if state.plan == () and state.features.reports_done and not state.observation.success:
+        return Note(events.Event(revoked=events.Revoked(states=[len(state.certified) - 1])))
+    return None
+
+
+def _ending(state: State) -> Command | None:
+    if state.observation.done:
+        return Note(stop(events.STOP_REASON_ENVIRONMENT_DONE))
+    if state.plan == ():
+        return Note(stop(events.STOP_REASON_GOAL_CERTIFIED))
+    if state.steps >= state.horizon:
+        return Note(stop(events.STOP_REASON_HORIZON))
+    if state.intended and not state.intended.action:
+        return Note(stop(events.STOP_REASON_NO_ACTION, "the agent gave no readable action"))
+    return None
+
+
+def _replan(state: State) -> Command | None:
+    if state.replan_cause and state.replans < state.spec.sdp.replans:
+        return Ask(requests.replan(state))
+    return None
+
+
+def _step(state: State) -> Command:
+    if state.intended is None:
+        return _realize(state)
+    if state.decided is None and state.probes < state.probe_budget:
+        return Ask(requests.decide(state))
+    if state.decided and state.decided.field:
+        return Probe(state.decided.field)
+    return Act(state.intended.action)
+
+
+def _realize(state: State) -> Command:
+    if state.spec.agent == "expert":
+        return AskExpert()
+    if state.spec.agent == "scripted":
+        return AskScript()
+    return Ask(requests.realize(state) if state.spec.plans else requests.react(state))

@@ -1,0 +1,139 @@
+"""What each operator is shown."""
+
+import hashlib
+
+from waystate.core import beliefs
+from waystate.core.state import State
+from waystate.v1 import operators_pb2 as operators
+from waystate.v1.world_pb2 import Aids, Belief
+
+Request = (
+    operators.ProposeRequest
+    | operators.RealizeRequest
+    | operators.ReactRequest
+    | operators.ValidateRequest
+    | operators.ReplanRequest
+    | operators.ReadRequest
+    | operators.DecideRequest
+)
+
+
+def propose(state: State) -> operators.ProposeRequest:
+    last = state.draft[-1] if state.draft else beliefs.describe(state.beliefs)
+    return operators.ProposeRequest(
+        call=_call(state, "proposer"),
+        state=operators.CertifiedState(predicate=last),
+        goal=state.goal,
+        beliefs=_grounding(state),
+        aids=_aids(state),
+        strategy=state.strategy,
+        single=_is_strict(state),
+    )
+
+
+def realize(state: State) -> operators.RealizeRequest:
+    assert state.plan
+    return operators.RealizeRequest(
+        call=_call(state, "realizer"),
+        state=state.current,
+        target=state.plan[0],
+        beliefs=_grounding(state),
+        aids=_aids(state),
+        strategy=state.strategy,
+        actions=() if _is_strict(state) else offered_actions(state),
+    )
+
+
+def react(state: State) -> operators.ReactRequest:
+    return operators.ReactRequest(
+        call=_call(state, "realizer"),
+        history=state.history,
+        goal=state.goal,
+        beliefs=beliefs.known(state.beliefs),
+        aids=_aids(state),
+        strategy=state.strategy,
+        actions=offered_actions(state),
+    )
+
+
+def validate(state: State) -> operators.ValidateRequest:
+    assert state.plan
+    return operators.ValidateRequest(
+        call=_call(state, "validator"),
+        targets=state.plan if state.spec.sdp.cascade else state.plan[:1],
+        observation=state.observation.text,
+    )
+
+
+def replan(state: State) -> operators.ReplanRequest:
+    return operators.ReplanRequest(
+        call=_call(state, "replanner"),
+        state=state.current,
+        goal=state.goal,
+        beliefs=_grounding(state),
+        aids=_aids(state),
+        strategy=state.strategy,
+        cause=state.replan_cause,
+        trajectory=state.trajectory,
+        failed=[operators.Plan(targets=plan) for plan in state.failed_plans],
+        revoked=[state.certified[index].predicate for index in sorted(state.revoked)],
+    )
+
+
+def read(state: State) -> operators.ReadRequest:
+    return operators.ReadRequest(
+        call=_call(state, "prober"), observation=state.observation.text, beliefs=state.beliefs.values()
+    )
+
+
+def decide(state: State) -> operators.DecideRequest:
+    assert state.intended
+    return operators.DecideRequest(
+        call=_call(state, "prober"),
+        beliefs=probeable(state),
+        step=state.steps,
+        horizon=state.horizon,
+        budget=state.probe_budget,
+        action=state.intended.action,
+        uses=state.intended.uses,
+        plan=state.plan,
+        stakes=state.intended.stakes,
+        steps_needed=state.intended.steps_needed or len(state.plan or ()),
+        drift=[
+            operators.Drift(kind=kind, changes=changes, exposure=exposure)
+            for kind, (changes, exposure) in state.drift.items()
+        ],
+    )
+
+
+def probeable(state: State) -> list[Belief]:
+    """Only a field that the environment declared has a kind; one that a model made up has no probe."""
+    return [belief for belief in state.beliefs.values() if belief.field.kind and not belief.field.note]
+
+
+def offered_actions(state: State) -> list[str]:
+    """The admissible actions, less those tried under the same beliefs. All of them if none would be left."""
+    admissible = list(state.observation.actions)
+    if not state.spec.mask:
+        return admissible
+    tried = state.tried.get(beliefs.situation(state.beliefs), frozenset())
+    return [action for action in admissible if action not in tried] or admissible
+
+
+def _call(state: State, operator: str) -> operators.Call:
+    digest = hashlib.sha256(f"{state.started.seed}/{state.steps}/{operator}".encode()).digest()
+    return operators.Call(
+        id=f"{state.id}/{state.event_count}", seed=int.from_bytes(digest[:4]) >> 1, spec=state.started.spec
+    )
+
+
+def _is_strict(state: State) -> bool:
+    return state.spec.sdp.mode == "strict"
+
+
+def _grounding(state: State) -> list[Belief]:
+    return [] if _is_strict(state) else beliefs.known(state.beliefs)
+
+
+def _aids(state: State) -> Aids | None:
+    return state.task.aids if state.task and state.spec.hints else None

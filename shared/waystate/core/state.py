@@ -1,0 +1,113 @@
+"""Where an episode stands. Nothing here is ever changed in place, protobuf messages included."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from waystate.core.beliefs import Table
+from waystate.spec import Spec, stored_spec
+from waystate.v1 import trajectory_pb2 as events
+from waystate.v1.operators_pb2 import REPLAN_CAUSE_UNSPECIFIED, Attempt, CertifiedState, ReplanCause, Turn
+from waystate.v1.world_pb2 import Observation, Task
+
+_DEFAULT_HORIZON = 30
+
+
+class Certified(NamedTuple):
+    predicate: str
+    evidence: str
+    step: int
+    rests_on: frozenset[str]
+    """The fields that its action used or changed."""
+
+
+class State(NamedTuple):
+    started: events.Started = events.Started()
+    task: Task | None = None
+    features: events.Features = events.Features()
+    stopped: events.Stopped | None = None
+    event_count: int = 0
+
+    # The world, as the agent knows it.
+    observation: Observation = Observation()
+    history: tuple[Turn, ...] = ()
+    beliefs: Table = {}
+    reads_text: bool = False
+    """Whether beliefs come from a model's reading, not from a structured view."""
+    ever_believed: frozenset[tuple[str, str]] = frozenset()
+    drift: Mapping[str, tuple[int, int]] = {}
+    """For each kind of field: changes found, and steps of exposure."""
+    tried: Mapping[frozenset[tuple[str, str]], frozenset[str]] = {}
+    actions: int = 0
+    probes: int = 0
+    useful_probes: int = 0
+    """Probes whose answer changed the belief."""
+
+    # The plan.
+    strategy: str = ""
+    opening: str = ""
+    """The first certified state: a description of the initial beliefs."""
+    draft: tuple[str, ...] = ()
+    plan: tuple[str, ...] | None = None
+    """The predicates still to certify; None until they are proposed."""
+    certified: tuple[Certified, ...] = ()
+    revoked: frozenset[int] = frozenset()
+    supports: Mapping[str, frozenset[int]] = {}
+    """For each field, the certified states that rest on its present value."""
+    trajectory: tuple[Attempt, ...] = ()
+    failed_attempts: int = 0
+    failed_plans: tuple[tuple[str, ...], ...] = ()
+    replans: int = 0
+
+    # The step in hand.
+    intended: events.Realized | None = None
+    decided: events.Decided | None = None
+    touched: frozenset[str] = frozenset()
+    learned: bool = False
+
+    # What is due before the next step.
+    unread: bool = False
+    unscored: bool = False
+    unvalidated: bool = False
+    awaits_verdict: bool = False
+    """Whether the validation that is due judges an action, not merely a new plan."""
+    contradicted: frozenset[str] = frozenset()
+    replan_cause: ReplanCause = REPLAN_CAUSE_UNSPECIFIED
+
+    @property
+    def id(self) -> str:
+        return episode_id(self.started.run_id, self.started.index)
+
+    @property
+    def spec(self) -> Spec:
+        return stored_spec(self.started.spec)
+
+    @property
+    def goal(self) -> str:
+        return self.task.goal if self.task else ""
+
+    @property
+    def steps(self) -> int:
+        return self.actions + self.probes
+
+    @property
+    def horizon(self) -> int:
+        return self.spec.horizon or (self.task.horizon if self.task else 0) or _DEFAULT_HORIZON
+
+    @property
+    def probe_budget(self) -> int:
+        return self.horizon // 4 if self.features.probes and self.spec.probe.policy != "none" else 0
+
+    @property
+    def standing(self) -> list[Certified]:
+        return [state for index, state in enumerate(self.certified) if index not in self.revoked]
+
+    @property
+    def current(self) -> CertifiedState:
+        """The last certified state that still holds."""
+        if standing := self.standing:
+            return CertifiedState(predicate=standing[-1].predicate, evidence=standing[-1].evidence)
+        return CertifiedState(predicate=self.opening)
+
+
+def episode_id(run_id: str, index: int) -> str:
+    return f"{run_id}-{index}"

@@ -1,0 +1,179 @@
+"""Every change of state. Events carry decisions already made, so an old journal folds as it was written."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from waystate.core import beliefs
+from waystate.core.state import Certified, State
+from waystate.v1 import operators_pb2 as operators
+from waystate.v1 import trajectory_pb2 as events
+from waystate.v1.world_pb2 import Fact, Field, Observation
+
+
+def apply(state: State, event: events.Event) -> State:
+    kind = event.WhichOneof("kind")
+    if kind is not None:  # None is an event that a later release added.
+        state = _TRANSITIONS[kind](state, getattr(event, kind))
+    return state._replace(event_count=state.event_count + 1)
+
+
+def fold(journal: Iterable[events.Event]) -> State:
+    return functools.reduce(apply, journal, State())
+
+
+def _reset(state: State, event: events.Reset) -> State:
+    has_view = bool(event.observation.facts or event.observation.fields)
+    reads_text = state.spec.beliefs == "text" or (not has_view and state.spec.uses_model)
+    state = state._replace(task=event.task, features=event.features, reads_text=reads_text)
+    return _observe(state, "", event.observation)
+
+
+def _acted(state: State, event: events.Acted) -> State:
+    attempt = operators.Attempt(
+        target=state.plan[0] if state.plan else "", action=event.action, invalid=event.observation.invalid
+    )
+    state = _mark_tried(state, event.action)._replace(
+        actions=state.actions + 1,
+        trajectory=(*state.trajectory, attempt),
+        touched=frozenset(state.intended.uses if state.intended else ()),
+        learned=False,
+        intended=None,
+        decided=None,
+        unvalidated=bool(state.plan),
+        awaits_verdict=bool(state.plan),
+    )
+    state = _observe(state, event.action, event.observation)
+    # A refusal may itself change a belief (the door is locked), which must not unmask the refused action.
+    return _mark_tried(state, event.action) if event.observation.invalid else state
+
+
+def _mark_tried(state: State, action: str) -> State:
+    here = beliefs.situation(state.beliefs)
+    return state._replace(tried={**state.tried, here: state.tried.get(here, frozenset()) | {action}})
+
+
+def _observe(state: State, action: str, observation: Observation) -> State:
+    state = state._replace(
+        observation=observation,
+        history=(*state.history, operators.Turn(action=action, observation=observation.text)),
+        unread=state.reads_text,
+        unscored=state.features.gold,
+    )
+    return _learn(state, observation.fields, () if state.reads_text else observation.facts)
+
+
+def _learn(state: State, fields: Iterable[Field], facts: Iterable[Fact]) -> State:
+    table, sightings = beliefs.updated(state.beliefs, fields, facts, state.steps)
+    drift = dict(state.drift)
+    for sighting in sightings:
+        if sighting.external and sighting.before.value:
+            changes, exposure = drift.get(kind := sighting.before.field.kind, (0, 0))
+            drift[kind] = (changes + sighting.changed, exposure + state.steps - sighting.before.verified_at)
+    changed = {s.after.field.id: s for s in sightings if s.changed and not s.after.field.note}
+    news = {(name, s.after.value) for name, s in changed.items()} - state.ever_believed
+    contradicted = {name for name, s in changed.items() if s.contradicts and name in state.supports}
+    # The agent's own progress releases a state from the field; it was true, and has been built upon.
+    released = changed.keys() - contradicted
+    return state._replace(
+        beliefs=table,
+        drift=drift,
+        ever_believed=state.ever_believed | news if news else state.ever_believed,
+        learned=state.learned or bool(news),
+        touched=state.touched.union(changed),
+        supports={name: states for name, states in state.supports.items() if name not in released},
+        contradicted=state.contradicted | contradicted,
+    )
+
+
+def _probed(state: State, event: events.Probed) -> State:
+    before = state.beliefs[event.field].value
+    state = state._replace(probes=state.probes + 1, decided=None, unscored=state.features.gold)
+    if not event.value:
+        return state
+    state = _learn(state, (), [Fact(field=event.field, value=event.value, external=True)])
+    return (
+        state
+        if event.value == before
+        else state._replace(intended=None, useful_probes=state.useful_probes + 1)
+    )
+
+
+def _proposed(state: State, event: events.Proposed) -> State:
+    state = state._replace(opening=state.opening or beliefs.describe(state.beliefs))
+    if not event.complete:
+        return state._replace(draft=tuple(event.targets))
+    return state._replace(draft=(), plan=tuple(event.targets), unvalidated=state.spec.sdp.check)
+
+
+def _validated(state: State, event: events.Validated) -> State:
+    assert state.plan
+    plan, judged_action = state.plan, state.awaits_verdict
+    state = state._replace(unvalidated=False, awaits_verdict=False)
+    if event.k == 0:
+        failed = state.failed_attempts + (judged_action and not state.learned)
+        if failed < state.spec.sdp.attempts:
+            return state._replace(failed_attempts=failed)
+        return state._replace(
+            failed_attempts=0,
+            failed_plans=tuple(dict.fromkeys((*state.failed_plans, plan))),
+            replan_cause=operators.REPLAN_CAUSE_ATTEMPTS,
+        )
+    rests_on = frozenset(
+        name for name in state.touched if name in state.beliefs and state.beliefs[name].value
+    )
+    fresh = [Certified(plan[i], event.evidence[i], state.steps, rests_on) for i in range(event.k)]
+    positions = range(len(state.certified), len(state.certified) + event.k)
+    supports = {name: state.supports.get(name, frozenset()).union(positions) for name in rests_on}
+    if judged_action:
+        last = state.trajectory[-1]
+        credited = operators.Attempt(
+            target=last.target, action=last.action, invalid=last.invalid, certified=event.k
+        )
+        state = state._replace(trajectory=(*state.trajectory[:-1], credited))
+    return state._replace(
+        plan=plan[event.k :],
+        certified=(*state.certified, *fresh),
+        supports={**state.supports, **supports},
+        failed_attempts=0,
+    )
+
+
+def _revoked(state: State, event: events.Revoked) -> State:
+    gone = frozenset(event.states)
+    return state._replace(
+        revoked=state.revoked | gone,
+        supports={name: left for name, states in state.supports.items() if (left := states - gone)},
+        contradicted=frozenset(),
+        plan=state.plan or (state.goal,),
+        replan_cause=operators.REPLAN_CAUSE_REVOKED if event.fields else operators.REPLAN_CAUSE_FALSE_CLAIM,
+    )
+
+
+def _replanned(state: State, event: events.Replanned) -> State:
+    state = state._replace(replans=state.replans + 1, replan_cause=operators.REPLAN_CAUSE_UNSPECIFIED)
+    if event.rejected:
+        return state
+    # The new head may hold already. After a revocation, though, the last observation is what misled us.
+    unvalidated = state.spec.sdp.check and event.cause == operators.REPLAN_CAUSE_ATTEMPTS
+    return state._replace(
+        plan=tuple(event.targets), failed_attempts=0, unvalidated=unvalidated, intended=None
+    )
+
+
+_TRANSITIONS: dict[str, Callable[[State, Any], State]] = {
+    "started": lambda state, event: state._replace(started=event),
+    "reset": _reset,
+    "beliefs_read": lambda state, event: _learn(state._replace(unread=False), (), event.facts),
+    "strategized": lambda state, event: state._replace(strategy=event.strategy),
+    "proposed": _proposed,
+    "realized": lambda state, event: state._replace(intended=event),
+    "decided": lambda state, event: state._replace(decided=event),
+    "acted": _acted,
+    "probed": _probed,
+    "validated": _validated,
+    "revoked": _revoked,
+    "replanned": _replanned,
+    "scored": lambda state, _: state._replace(unscored=False),
+    "stopped": lambda state, event: state._replace(stopped=event),
+}

@@ -1,0 +1,84 @@
+"""The failures that waystate explains. Each message is one line that names the cause and, if known, the cure."""
+
+from typing import ClassVar
+
+
+class WaystateError(Exception):
+    """Infrastructure failed, unless a subclass says otherwise."""
+
+    status: ClassVar[str] = "INTERNAL"
+    """The name of the gRPC status that carries this error between services."""
+    stop_reason: ClassVar[str] = "operator_failure"
+    exit_status: ClassVar[int] = 1
+
+
+class BadInput(WaystateError):
+    """What the user asked for cannot work, however often it is tried."""
+
+    status = "INVALID_ARGUMENT"
+    stop_reason = "bad_input"
+    exit_status = 2
+
+
+class ModelFailure(WaystateError):
+    """The model server gave no answer, after the retries that could help."""
+
+    status = "FAILED_PRECONDITION"
+    stop_reason = "model_failure"
+
+
+class ContextOverflow(WaystateError):
+    """A prompt is longer than the model's context."""
+
+    status = "OUT_OF_RANGE"
+    stop_reason = "context_overflow"
+
+
+class Unavailable(WaystateError):
+    """NATS or an operator cannot be reached."""
+
+    status = "UNAVAILABLE"
+
+
+class Overloaded(WaystateError):
+    """An operator replica is already running as many calls as it may."""
+
+    status = "RESOURCE_EXHAUSTED"
+
+
+class DeadlineExceeded(WaystateError):
+    status = "DEADLINE_EXCEEDED"
+
+
+class EnvironmentFailure(WaystateError):
+    stop_reason = "environment_failure"
+
+
+class EnvironmentTimeout(EnvironmentFailure):
+    stop_reason = "environment_timeout"
+
+
+class ReplayMismatch(EnvironmentFailure):
+    """Replaying an episode's actions did not lead to the recorded observations."""
+
+    stop_reason = "replay_mismatch"
+
+
+class JournalFailure(WaystateError):
+    """The journal cannot be read or written."""
+
+
+class Fenced(WaystateError):
+    """Another runner has claimed this episode, so this one must let go of it."""
+
+
+def from_status(status: str, message: str) -> WaystateError:
+    """The error that a remote operator raised."""
+    carried = (BadInput, ModelFailure, ContextOverflow, Unavailable, Overloaded, DeadlineExceeded)
+    return next((kind for kind in carried if kind.status == status), WaystateError)(message)
+
+
+def one_line(text: object, limit: int = 400) -> str:
+    """Someone else's message, made fit to quote in ours."""
+    line = " ".join(str(text).split())
+    return line if len(line) <= limit else line[: limit - 1] + "…"

@@ -1,0 +1,104 @@
+"""Specs as users write them: a YAML file, and KEY=VALUE flags."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from waystate.errors import BadInput, one_line
+from waystate.spec import MAX_SPEC_BYTES, Spec, merged
+
+_MAX_DEPTH = 16
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses what YAML would otherwise let pass in silence, or expand without bound."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{name!r} is given twice", problem_mark=key.start_mark)
+            seen.add(name)
+        return super().construct_mapping(node, deep)
+
+
+def load_spec(path: str | Path | None = None, settings: Mapping[str, Any] | None = None) -> Spec:
+    """The spec in a YAML file, if one is given, changed by `settings`, whose keys may be dotted."""
+    values = _read_file(Path(path)) if path else {}
+    return Spec.of(merged(values, _with_prompts(_nested(settings or {}), Path())))
+
+
+def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
+    settings = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals or not key.strip():
+            raise BadInput(f"expected KEY=VALUE, such as horizon=12, not {one_line(pair, 60)!r}")
+        settings[key.strip()] = _parse(value, key)
+    return settings
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    values = _parse(_read_bytes(path), str(path))
+    if not isinstance(values, dict | None):
+        raise BadInput(f"{path}: expected lines of 'key: value', such as 'env: objects:S1'")
+    return _with_prompts(_nested(values or {}), path.parent)
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_SPEC_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    if len(data) > MAX_SPEC_BYTES:
+        raise BadInput(f"{path} is larger than the limit of {MAX_SPEC_BYTES // 1024} KiB")
+    return data
+
+
+def _parse(source: str | bytes, name: str) -> Any:
+    try:
+        depth = 0
+        for event in yaml.parse(source, _Loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if depth > _MAX_DEPTH:
+                raise BadInput(f"{name}: nested more than {_MAX_DEPTH} deep")
+            if isinstance(event, yaml.AliasEvent):
+                raise BadInput(f"{name}: YAML aliases are not supported; write the value out")
+        return yaml.load(source, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise BadInput(f"{name}{line}: {one_line(error.problem)}") from None
+    except yaml.reader.ReaderError:
+        raise BadInput(f"{name} is not UTF-8 text; save it as UTF-8") from None
+    except ValueError as error:  # An impossible date, such as 2026-13-01.
+        raise BadInput(f"{name}: {error}") from None
+
+
+def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, value in settings.items():
+        parts = str(key).split(".")
+        if len(parts) > _MAX_DEPTH:
+            raise BadInput(f"{one_line(key, 60)}: nested more than {_MAX_DEPTH} deep")
+        values = merged(values, functools.reduce(lambda inner, part: {part: inner}, reversed(parts), value))
+    return values
+
+
+def _with_prompts(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Replace the path of each prompt by its text, so that the spec is whole wherever it goes."""
+    for name, section in values.items():
+        if isinstance(section, dict) and isinstance(paths := section.get("prompts"), dict):
+            prompts = {role: _read_text(folder / str(path)) for role, path in paths.items()}
+            values[name] = section | {"prompts": prompts}
+    return values
+
+
+def _read_text(path: Path) -> str:
+    try:
+        return _read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8") from None

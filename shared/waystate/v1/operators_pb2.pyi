@@ -1,0 +1,261 @@
+from waystate.v1 import origin_pb2 as _origin_pb2
+from waystate.v1 import world_pb2 as _world_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class ReplanCause(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    REPLAN_CAUSE_UNSPECIFIED: _ClassVar[ReplanCause]
+    REPLAN_CAUSE_ATTEMPTS: _ClassVar[ReplanCause]
+    REPLAN_CAUSE_FALSE_CLAIM: _ClassVar[ReplanCause]
+    REPLAN_CAUSE_REVOKED: _ClassVar[ReplanCause]
+REPLAN_CAUSE_UNSPECIFIED: ReplanCause
+REPLAN_CAUSE_ATTEMPTS: ReplanCause
+REPLAN_CAUSE_FALSE_CLAIM: ReplanCause
+REPLAN_CAUSE_REVOKED: ReplanCause
+
+class Call(_message.Message):
+    __slots__ = ("id", "seed", "spec")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    seed: int
+    spec: str
+    def __init__(self, id: _Optional[str] = ..., seed: _Optional[int] = ..., spec: _Optional[str] = ...) -> None: ...
+
+class CertifiedState(_message.Message):
+    __slots__ = ("predicate", "evidence")
+    PREDICATE_FIELD_NUMBER: _ClassVar[int]
+    EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    predicate: str
+    evidence: str
+    def __init__(self, predicate: _Optional[str] = ..., evidence: _Optional[str] = ...) -> None: ...
+
+class ProposeRequest(_message.Message):
+    __slots__ = ("call", "state", "goal", "beliefs", "aids", "strategy", "single")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    GOAL_FIELD_NUMBER: _ClassVar[int]
+    BELIEFS_FIELD_NUMBER: _ClassVar[int]
+    AIDS_FIELD_NUMBER: _ClassVar[int]
+    STRATEGY_FIELD_NUMBER: _ClassVar[int]
+    SINGLE_FIELD_NUMBER: _ClassVar[int]
+    call: Call
+    state: CertifiedState
+    goal: str
+    beliefs: _containers.RepeatedCompositeFieldContainer[_world_pb2.Belief]
+    aids: _world_pb2.Aids
+    strategy: str
+    single: bool
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., goal: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., single: _Optional[bool] = ...) -> None: ...
+
+class ProposeResponse(_message.Message):
+    __slots__ = ("origin", "targets")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    origin: _origin_pb2.Origin
+    targets: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., targets: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RealizeRequest(_message.Message):
+    __slots__ = ("call", "state", "target", "beliefs", "aids", "strategy", "actions")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    BELIEFS_FIELD_NUMBER: _ClassVar[int]
+    AIDS_FIELD_NUMBER: _ClassVar[int]
+    STRATEGY_FIELD_NUMBER: _ClassVar[int]
+    ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    call: Call
+    state: CertifiedState
+    target: str
+    beliefs: _containers.RepeatedCompositeFieldContainer[_world_pb2.Belief]
+    aids: _world_pb2.Aids
+    strategy: str
+    actions: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., target: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class RealizeResponse(_message.Message):
+    __slots__ = ("origin", "action")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    origin: _origin_pb2.Origin
+    action: str
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., action: _Optional[str] = ...) -> None: ...
+
+class Turn(_message.Message):
+    __slots__ = ("action", "observation")
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    action: str
+    observation: str
+    def __init__(self, action: _Optional[str] = ..., observation: _Optional[str] = ...) -> None: ...
+
+class ReactRequest(_message.Message):
+    __slots__ = ("call", "history", "goal", "beliefs", "aids", "strategy", "actions")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
+    GOAL_FIELD_NUMBER: _ClassVar[int]
+    BELIEFS_FIELD_NUMBER: _ClassVar[int]
+    AIDS_FIELD_NUMBER: _ClassVar[int]
+    STRATEGY_FIELD_NUMBER: _ClassVar[int]
+    ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    call: Call
+    history: _containers.RepeatedCompositeFieldContainer[Turn]
+    goal: str
+    beliefs: _containers.RepeatedCompositeFieldContainer[_world_pb2.Belief]
+    aids: _world_pb2.Aids
+    strategy: str
+    actions: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., history: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ..., goal: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ReactResponse(_message.Message):
+    __slots__ = ("origin", "action")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    origin: _origin_pb2.Origin
+    action: str
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., action: _Optional[str] = ...) -> None: ...
+
+class ValidateRequest(_message.Message):
+    __slots__ = ("call", "targets", "observation")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    call: Call
+    targets: _containers.RepeatedScalarFieldContainer[str]
+    observation: str
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., targets: _Optional[_Iterable[str]] = ..., observation: _Optional[str] = ...) -> None: ...
+
+class ValidateResponse(_message.Message):
+    __slots__ = ("origin", "k", "evidence", "log_odds")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    K_FIELD_NUMBER: _ClassVar[int]
+    EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    LOG_ODDS_FIELD_NUMBER: _ClassVar[int]
+    origin: _origin_pb2.Origin
+    k: int
+    evidence: _containers.RepeatedScalarFieldContainer[str]
+    log_odds: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., k: _Optional[int] = ..., evidence: _Optional[_Iterable[str]] = ..., log_odds: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class Attempt(_message.Message):
+    __slots__ = ("target", "action", "invalid", "certified")
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    INVALID_FIELD_NUMBER: _ClassVar[int]
+    CERTIFIED_FIELD_NUMBER: _ClassVar[int]
+    target: str
+    action: str
+    invalid: bool
+    certified: int
+    def __init__(self, target: _Optional[str] = ..., action: _Optional[str] = ..., invalid: _Optional[bool] = ..., certified: _Optional[int] = ...) -> None: ...
+
+class Plan(_message.Message):
+    __slots__ = ("targets",)
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    targets: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, targets: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ReplanRequest(_message.Message):
+    __slots__ = ("call", "state", "goal", "beliefs", "aids", "strategy", "cause", "trajectory", "failed", "revoked")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    GOAL_FIELD_NUMBER: _ClassVar[int]
+    BELIEFS_FIELD_NUMBER: _ClassVar[int]
+    AIDS_FIELD_NUMBER: _ClassVar[int]
+    STRATEGY_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    TRAJECTORY_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    REVOKED_FIELD_NUMBER: _ClassVar[int]
+    call: Call
+    state: CertifiedState
+    goal: str
+    beliefs: _containers.RepeatedCompositeFieldContainer[_world_pb2.Belief]
+    aids: _world_pb2.Aids
+    strategy: str
+    cause: ReplanCause
+    trajectory: _containers.RepeatedCompositeFieldContainer[Attempt]
+    failed: _containers.RepeatedCompositeFieldContainer[Plan]
+    revoked: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., goal: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., cause: _Optional[_Union[ReplanCause, str]] = ..., trajectory: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., failed: _Optional[_Iterable[_Union[Plan, _Mapping]]] = ..., revoked: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ReplanResponse(_message.Message):
+    __slots__ = ("origin", "targets")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    origin: _origin_pb2.Origin
+    targets: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., targets: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ReadRequest(_message.Message):
+    __slots__ = ("call", "observation", "beliefs")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    BELIEFS_FIELD_NUMBER: _ClassVar[int]
+    call: Call
+    observation: str
+    beliefs: _containers.RepeatedCompositeFieldContainer[_world_pb2.Belief]
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., observation: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ...) -> None: ...
+
+class ReadResponse(_message.Message):
+    __slots__ = ("origin", "facts")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    FACTS_FIELD_NUMBER: _ClassVar[int]
+    origin: _origin_pb2.Origin
+    facts: _containers.RepeatedCompositeFieldContainer[_world_pb2.Fact]
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., facts: _Optional[_Iterable[_Union[_world_pb2.Fact, _Mapping]]] = ...) -> None: ...
+
+class Drift(_message.Message):
+    __slots__ = ("kind", "changes", "exposure")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    EXPOSURE_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    changes: int
+    exposure: int
+    def __init__(self, kind: _Optional[str] = ..., changes: _Optional[int] = ..., exposure: _Optional[int] = ...) -> None: ...
+
+class DecideRequest(_message.Message):
+    __slots__ = ("call", "beliefs", "step", "horizon", "budget", "action", "uses", "plan", "stakes", "steps_needed", "drift", "wrong")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    BELIEFS_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    HORIZON_FIELD_NUMBER: _ClassVar[int]
+    BUDGET_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    USES_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    STAKES_FIELD_NUMBER: _ClassVar[int]
+    STEPS_NEEDED_FIELD_NUMBER: _ClassVar[int]
+    DRIFT_FIELD_NUMBER: _ClassVar[int]
+    WRONG_FIELD_NUMBER: _ClassVar[int]
+    call: Call
+    beliefs: _containers.RepeatedCompositeFieldContainer[_world_pb2.Belief]
+    step: int
+    horizon: int
+    budget: int
+    action: str
+    uses: _containers.RepeatedScalarFieldContainer[str]
+    plan: _containers.RepeatedScalarFieldContainer[str]
+    stakes: _containers.RepeatedCompositeFieldContainer[_world_pb2.Stake]
+    steps_needed: int
+    drift: _containers.RepeatedCompositeFieldContainer[Drift]
+    wrong: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., step: _Optional[int] = ..., horizon: _Optional[int] = ..., budget: _Optional[int] = ..., action: _Optional[str] = ..., uses: _Optional[_Iterable[str]] = ..., plan: _Optional[_Iterable[str]] = ..., stakes: _Optional[_Iterable[_Union[_world_pb2.Stake, _Mapping]]] = ..., steps_needed: _Optional[int] = ..., drift: _Optional[_Iterable[_Union[Drift, _Mapping]]] = ..., wrong: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class DecideResponse(_message.Message):
+    __slots__ = ("origin", "field")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    FIELD_FIELD_NUMBER: _ClassVar[int]
+    origin: _origin_pb2.Origin
+    field: str
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., field: _Optional[str] = ...) -> None: ...

@@ -1,0 +1,254 @@
+from waystate.v1 import operators_pb2 as _operators_pb2
+from waystate.v1 import origin_pb2 as _origin_pb2
+from waystate.v1 import world_pb2 as _world_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Replay(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    REPLAY_UNSPECIFIED: _ClassVar[Replay]
+    REPLAY_EXACT: _ClassVar[Replay]
+    REPLAY_SCORE: _ClassVar[Replay]
+
+class StopReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    STOP_REASON_UNSPECIFIED: _ClassVar[StopReason]
+    STOP_REASON_ENVIRONMENT_DONE: _ClassVar[StopReason]
+    STOP_REASON_GOAL_CERTIFIED: _ClassVar[StopReason]
+    STOP_REASON_HORIZON: _ClassVar[StopReason]
+    STOP_REASON_NO_ACTION: _ClassVar[StopReason]
+    STOP_REASON_CONTEXT_OVERFLOW: _ClassVar[StopReason]
+    STOP_REASON_CANCELLED: _ClassVar[StopReason]
+    STOP_REASON_BAD_INPUT: _ClassVar[StopReason]
+    STOP_REASON_MODEL_FAILURE: _ClassVar[StopReason]
+    STOP_REASON_OPERATOR_FAILURE: _ClassVar[StopReason]
+    STOP_REASON_ENVIRONMENT_FAILURE: _ClassVar[StopReason]
+    STOP_REASON_ENVIRONMENT_TIMEOUT: _ClassVar[StopReason]
+    STOP_REASON_REPLAY_MISMATCH: _ClassVar[StopReason]
+    STOP_REASON_INTERRUPTED: _ClassVar[StopReason]
+REPLAY_UNSPECIFIED: Replay
+REPLAY_EXACT: Replay
+REPLAY_SCORE: Replay
+STOP_REASON_UNSPECIFIED: StopReason
+STOP_REASON_ENVIRONMENT_DONE: StopReason
+STOP_REASON_GOAL_CERTIFIED: StopReason
+STOP_REASON_HORIZON: StopReason
+STOP_REASON_NO_ACTION: StopReason
+STOP_REASON_CONTEXT_OVERFLOW: StopReason
+STOP_REASON_CANCELLED: StopReason
+STOP_REASON_BAD_INPUT: StopReason
+STOP_REASON_MODEL_FAILURE: StopReason
+STOP_REASON_OPERATOR_FAILURE: StopReason
+STOP_REASON_ENVIRONMENT_FAILURE: StopReason
+STOP_REASON_ENVIRONMENT_TIMEOUT: StopReason
+STOP_REASON_REPLAY_MISMATCH: StopReason
+STOP_REASON_INTERRUPTED: StopReason
+
+class Record(_message.Message):
+    __slots__ = ("format_version", "epoch", "runner", "time", "events")
+    FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    RUNNER_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    EVENTS_FIELD_NUMBER: _ClassVar[int]
+    format_version: int
+    epoch: int
+    runner: str
+    time: float
+    events: _containers.RepeatedCompositeFieldContainer[Event]
+    def __init__(self, format_version: _Optional[int] = ..., epoch: _Optional[int] = ..., runner: _Optional[str] = ..., time: _Optional[float] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ...) -> None: ...
+
+class Event(_message.Message):
+    __slots__ = ("origin", "started", "reset", "beliefs_read", "strategized", "proposed", "realized", "decided", "acted", "probed", "validated", "revoked", "replanned", "scored", "stopped")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    STARTED_FIELD_NUMBER: _ClassVar[int]
+    RESET_FIELD_NUMBER: _ClassVar[int]
+    BELIEFS_READ_FIELD_NUMBER: _ClassVar[int]
+    STRATEGIZED_FIELD_NUMBER: _ClassVar[int]
+    PROPOSED_FIELD_NUMBER: _ClassVar[int]
+    REALIZED_FIELD_NUMBER: _ClassVar[int]
+    DECIDED_FIELD_NUMBER: _ClassVar[int]
+    ACTED_FIELD_NUMBER: _ClassVar[int]
+    PROBED_FIELD_NUMBER: _ClassVar[int]
+    VALIDATED_FIELD_NUMBER: _ClassVar[int]
+    REVOKED_FIELD_NUMBER: _ClassVar[int]
+    REPLANNED_FIELD_NUMBER: _ClassVar[int]
+    SCORED_FIELD_NUMBER: _ClassVar[int]
+    STOPPED_FIELD_NUMBER: _ClassVar[int]
+    origin: _origin_pb2.Origin
+    started: Started
+    reset: Reset
+    beliefs_read: BeliefsRead
+    strategized: Strategized
+    proposed: Proposed
+    realized: Realized
+    decided: Decided
+    acted: Acted
+    probed: Probed
+    validated: Validated
+    revoked: Revoked
+    replanned: Replanned
+    scored: Scored
+    stopped: Stopped
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., started: _Optional[_Union[Started, _Mapping]] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ..., beliefs_read: _Optional[_Union[BeliefsRead, _Mapping]] = ..., strategized: _Optional[_Union[Strategized, _Mapping]] = ..., proposed: _Optional[_Union[Proposed, _Mapping]] = ..., realized: _Optional[_Union[Realized, _Mapping]] = ..., decided: _Optional[_Union[Decided, _Mapping]] = ..., acted: _Optional[_Union[Acted, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., validated: _Optional[_Union[Validated, _Mapping]] = ..., revoked: _Optional[_Union[Revoked, _Mapping]] = ..., replanned: _Optional[_Union[Replanned, _Mapping]] = ..., scored: _Optional[_Union[Scored, _Mapping]] = ..., stopped: _Optional[_Union[Stopped, _Mapping]] = ...) -> None: ...
+
+class Started(_message.Message):
+    __slots__ = ("run_id", "index", "seed", "spec")
+    RUN_ID_FIELD_NUMBER: _ClassVar[int]
+    INDEX_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    SPEC_FIELD_NUMBER: _ClassVar[int]
+    run_id: str
+    index: int
+    seed: int
+    spec: str
+    def __init__(self, run_id: _Optional[str] = ..., index: _Optional[int] = ..., seed: _Optional[int] = ..., spec: _Optional[str] = ...) -> None: ...
+
+class Features(_message.Message):
+    __slots__ = ("reports_done", "probes", "gold", "uses", "expert", "script", "replay")
+    REPORTS_DONE_FIELD_NUMBER: _ClassVar[int]
+    PROBES_FIELD_NUMBER: _ClassVar[int]
+    GOLD_FIELD_NUMBER: _ClassVar[int]
+    USES_FIELD_NUMBER: _ClassVar[int]
+    EXPERT_FIELD_NUMBER: _ClassVar[int]
+    SCRIPT_FIELD_NUMBER: _ClassVar[int]
+    REPLAY_FIELD_NUMBER: _ClassVar[int]
+    reports_done: bool
+    probes: bool
+    gold: bool
+    uses: bool
+    expert: bool
+    script: bool
+    replay: Replay
+    def __init__(self, reports_done: _Optional[bool] = ..., probes: _Optional[bool] = ..., gold: _Optional[bool] = ..., uses: _Optional[bool] = ..., expert: _Optional[bool] = ..., script: _Optional[bool] = ..., replay: _Optional[_Union[Replay, str]] = ...) -> None: ...
+
+class Reset(_message.Message):
+    __slots__ = ("task", "observation", "features", "trace_id")
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    FEATURES_FIELD_NUMBER: _ClassVar[int]
+    TRACE_ID_FIELD_NUMBER: _ClassVar[int]
+    task: _world_pb2.Task
+    observation: _world_pb2.Observation
+    features: Features
+    trace_id: str
+    def __init__(self, task: _Optional[_Union[_world_pb2.Task, _Mapping]] = ..., observation: _Optional[_Union[_world_pb2.Observation, _Mapping]] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., trace_id: _Optional[str] = ...) -> None: ...
+
+class BeliefsRead(_message.Message):
+    __slots__ = ("facts",)
+    FACTS_FIELD_NUMBER: _ClassVar[int]
+    facts: _containers.RepeatedCompositeFieldContainer[_world_pb2.Fact]
+    def __init__(self, facts: _Optional[_Iterable[_Union[_world_pb2.Fact, _Mapping]]] = ...) -> None: ...
+
+class Strategized(_message.Message):
+    __slots__ = ("strategy",)
+    STRATEGY_FIELD_NUMBER: _ClassVar[int]
+    strategy: str
+    def __init__(self, strategy: _Optional[str] = ...) -> None: ...
+
+class Proposed(_message.Message):
+    __slots__ = ("targets", "complete")
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    COMPLETE_FIELD_NUMBER: _ClassVar[int]
+    targets: _containers.RepeatedScalarFieldContainer[str]
+    complete: bool
+    def __init__(self, targets: _Optional[_Iterable[str]] = ..., complete: _Optional[bool] = ...) -> None: ...
+
+class Realized(_message.Message):
+    __slots__ = ("action", "uses", "stakes", "steps_needed")
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    USES_FIELD_NUMBER: _ClassVar[int]
+    STAKES_FIELD_NUMBER: _ClassVar[int]
+    STEPS_NEEDED_FIELD_NUMBER: _ClassVar[int]
+    action: str
+    uses: _containers.RepeatedScalarFieldContainer[str]
+    stakes: _containers.RepeatedCompositeFieldContainer[_world_pb2.Stake]
+    steps_needed: int
+    def __init__(self, action: _Optional[str] = ..., uses: _Optional[_Iterable[str]] = ..., stakes: _Optional[_Iterable[_Union[_world_pb2.Stake, _Mapping]]] = ..., steps_needed: _Optional[int] = ...) -> None: ...
+
+class Decided(_message.Message):
+    __slots__ = ("field",)
+    FIELD_FIELD_NUMBER: _ClassVar[int]
+    field: str
+    def __init__(self, field: _Optional[str] = ...) -> None: ...
+
+class Acted(_message.Message):
+    __slots__ = ("action", "observation")
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    action: str
+    observation: _world_pb2.Observation
+    def __init__(self, action: _Optional[str] = ..., observation: _Optional[_Union[_world_pb2.Observation, _Mapping]] = ...) -> None: ...
+
+class Probed(_message.Message):
+    __slots__ = ("field", "value")
+    FIELD_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    field: str
+    value: str
+    def __init__(self, field: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+
+class Validated(_message.Message):
+    __slots__ = ("k", "evidence", "log_odds", "unreadable")
+    K_FIELD_NUMBER: _ClassVar[int]
+    EVIDENCE_FIELD_NUMBER: _ClassVar[int]
+    LOG_ODDS_FIELD_NUMBER: _ClassVar[int]
+    UNREADABLE_FIELD_NUMBER: _ClassVar[int]
+    k: int
+    evidence: _containers.RepeatedScalarFieldContainer[str]
+    log_odds: _containers.RepeatedScalarFieldContainer[float]
+    unreadable: bool
+    def __init__(self, k: _Optional[int] = ..., evidence: _Optional[_Iterable[str]] = ..., log_odds: _Optional[_Iterable[float]] = ..., unreadable: _Optional[bool] = ...) -> None: ...
+
+class Revoked(_message.Message):
+    __slots__ = ("states", "fields")
+    STATES_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    states: _containers.RepeatedScalarFieldContainer[int]
+    fields: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, states: _Optional[_Iterable[int]] = ..., fields: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Replanned(_message.Message):
+    __slots__ = ("cause", "targets", "rejected")
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    TARGETS_FIELD_NUMBER: _ClassVar[int]
+    REJECTED_FIELD_NUMBER: _ClassVar[int]
+    cause: _operators_pb2.ReplanCause
+    targets: _containers.RepeatedScalarFieldContainer[str]
+    rejected: bool
+    def __init__(self, cause: _Optional[_Union[_operators_pb2.ReplanCause, str]] = ..., targets: _Optional[_Iterable[str]] = ..., rejected: _Optional[bool] = ...) -> None: ...
+
+class Scored(_message.Message):
+    __slots__ = ("tallies", "confident", "confident_wrong")
+    class Tally(_message.Message):
+        __slots__ = ("kind", "category", "right", "total")
+        KIND_FIELD_NUMBER: _ClassVar[int]
+        CATEGORY_FIELD_NUMBER: _ClassVar[int]
+        RIGHT_FIELD_NUMBER: _ClassVar[int]
+        TOTAL_FIELD_NUMBER: _ClassVar[int]
+        kind: str
+        category: _world_pb2.Category
+        right: int
+        total: int
+        def __init__(self, kind: _Optional[str] = ..., category: _Optional[_Union[_world_pb2.Category, str]] = ..., right: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
+    TALLIES_FIELD_NUMBER: _ClassVar[int]
+    CONFIDENT_FIELD_NUMBER: _ClassVar[int]
+    CONFIDENT_WRONG_FIELD_NUMBER: _ClassVar[int]
+    tallies: _containers.RepeatedCompositeFieldContainer[Scored.Tally]
+    confident: int
+    confident_wrong: int
+    def __init__(self, tallies: _Optional[_Iterable[_Union[Scored.Tally, _Mapping]]] = ..., confident: _Optional[int] = ..., confident_wrong: _Optional[int] = ...) -> None: ...
+
+class Stopped(_message.Message):
+    __slots__ = ("reason", "detail")
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    reason: StopReason
+    detail: str
+    def __init__(self, reason: _Optional[_Union[StopReason, str]] = ..., detail: _Optional[str] = ...) -> None: ...

@@ -1,0 +1,127 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Category(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    CATEGORY_UNSPECIFIED: _ClassVar[Category]
+    CATEGORY_SPATIAL: _ClassVar[Category]
+    CATEGORY_PROCEDURAL: _ClassVar[Category]
+CATEGORY_UNSPECIFIED: Category
+CATEGORY_SPATIAL: Category
+CATEGORY_PROCEDURAL: Category
+
+class Field(_message.Message):
+    __slots__ = ("id", "kind", "category", "criticality", "about", "note")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    CATEGORY_FIELD_NUMBER: _ClassVar[int]
+    CRITICALITY_FIELD_NUMBER: _ClassVar[int]
+    ABOUT_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    kind: str
+    category: Category
+    criticality: float
+    about: _containers.RepeatedScalarFieldContainer[str]
+    note: bool
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., category: _Optional[_Union[Category, str]] = ..., criticality: _Optional[float] = ..., about: _Optional[_Iterable[str]] = ..., note: _Optional[bool] = ...) -> None: ...
+
+class Fact(_message.Message):
+    __slots__ = ("field", "value", "confidence", "negated", "external")
+    FIELD_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
+    NEGATED_FIELD_NUMBER: _ClassVar[int]
+    EXTERNAL_FIELD_NUMBER: _ClassVar[int]
+    field: str
+    value: str
+    confidence: float
+    negated: bool
+    external: bool
+    def __init__(self, field: _Optional[str] = ..., value: _Optional[str] = ..., confidence: _Optional[float] = ..., negated: _Optional[bool] = ..., external: _Optional[bool] = ...) -> None: ...
+
+class Belief(_message.Message):
+    __slots__ = ("field", "value", "confidence", "verified_at")
+    FIELD_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
+    VERIFIED_AT_FIELD_NUMBER: _ClassVar[int]
+    field: Field
+    value: str
+    confidence: float
+    verified_at: int
+    def __init__(self, field: _Optional[_Union[Field, _Mapping]] = ..., value: _Optional[str] = ..., confidence: _Optional[float] = ..., verified_at: _Optional[int] = ...) -> None: ...
+
+class Observation(_message.Message):
+    __slots__ = ("text", "reward", "score", "done", "success", "invalid", "actions", "facts", "fields")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    SCORE_FIELD_NUMBER: _ClassVar[int]
+    DONE_FIELD_NUMBER: _ClassVar[int]
+    SUCCESS_FIELD_NUMBER: _ClassVar[int]
+    INVALID_FIELD_NUMBER: _ClassVar[int]
+    ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    FACTS_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    reward: float
+    score: float
+    done: bool
+    success: bool
+    invalid: bool
+    actions: _containers.RepeatedScalarFieldContainer[str]
+    facts: _containers.RepeatedCompositeFieldContainer[Fact]
+    fields: _containers.RepeatedCompositeFieldContainer[Field]
+    def __init__(self, text: _Optional[str] = ..., reward: _Optional[float] = ..., score: _Optional[float] = ..., done: _Optional[bool] = ..., success: _Optional[bool] = ..., invalid: _Optional[bool] = ..., actions: _Optional[_Iterable[str]] = ..., facts: _Optional[_Iterable[_Union[Fact, _Mapping]]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ...) -> None: ...
+
+class Task(_message.Message):
+    __slots__ = ("name", "goal", "horizon", "aids")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    GOAL_FIELD_NUMBER: _ClassVar[int]
+    HORIZON_FIELD_NUMBER: _ClassVar[int]
+    AIDS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    goal: str
+    horizon: int
+    aids: Aids
+    def __init__(self, name: _Optional[str] = ..., goal: _Optional[str] = ..., horizon: _Optional[int] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ...) -> None: ...
+
+class Aids(_message.Message):
+    __slots__ = ("hint", "predicate_templates", "examples")
+    HINT_FIELD_NUMBER: _ClassVar[int]
+    PREDICATE_TEMPLATES_FIELD_NUMBER: _ClassVar[int]
+    EXAMPLES_FIELD_NUMBER: _ClassVar[int]
+    hint: str
+    predicate_templates: _containers.RepeatedScalarFieldContainer[str]
+    examples: _containers.RepeatedCompositeFieldContainer[Example]
+    def __init__(self, hint: _Optional[str] = ..., predicate_templates: _Optional[_Iterable[str]] = ..., examples: _Optional[_Iterable[_Union[Example, _Mapping]]] = ...) -> None: ...
+
+class Example(_message.Message):
+    __slots__ = ("goal", "beliefs", "plan", "target", "actions", "action")
+    GOAL_FIELD_NUMBER: _ClassVar[int]
+    BELIEFS_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    ACTIONS_FIELD_NUMBER: _ClassVar[int]
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    goal: str
+    beliefs: _containers.RepeatedCompositeFieldContainer[Belief]
+    plan: _containers.RepeatedScalarFieldContainer[str]
+    target: str
+    actions: _containers.RepeatedScalarFieldContainer[str]
+    action: str
+    def __init__(self, goal: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[Belief, _Mapping]]] = ..., plan: _Optional[_Iterable[str]] = ..., target: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., action: _Optional[str] = ...) -> None: ...
+
+class Stake(_message.Message):
+    __slots__ = ("field", "steps")
+    FIELD_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    field: str
+    steps: float
+    def __init__(self, field: _Optional[str] = ..., steps: _Optional[float] = ...) -> None: ...
