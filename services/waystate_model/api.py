@@ -1,0 +1,163 @@
+"""The HTTP routes: /v1/models, /v1/chat/completions and /health, in vLLM's shapes."""
+
+import asyncio
+import secrets
+import time
+from typing import Annotated, Any, Literal
+
+from aiohttp import web
+from jinja2 import TemplateError
+from opentelemetry.trace import SpanKind
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from waystate import telemetry
+from waystate_model.engine import Engine
+from waystate_model.generation import Generation, Sampling
+
+_MAX_BODY_BYTES = 4 * 2**20
+_MAX_IN_FLIGHT = 1024
+
+
+class _Message(BaseModel):
+    role: Literal["system", "user", "assistant"]
+    content: str
+
+
+class _Constraint(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    choice: list[Annotated[str, Field(min_length=1)]] = Field(min_length=1, max_length=4096)
+
+
+class _ChatRequest(BaseModel):
+    model: str
+    messages: list[_Message] = Field(min_length=1)
+    max_tokens: int | None = Field(None, ge=1)
+    temperature: float = Field(1, ge=0, le=100)
+    top_p: float = Field(1, gt=0, le=1)
+    seed: int | None = None
+    n: int = Field(1, ge=1, le=256)
+    stop: list[Annotated[str, Field(min_length=1)]] = []
+    stream: Literal[False] = False
+    logprobs: bool = False
+    top_logprobs: int = Field(0, ge=0, le=20)
+    return_token_ids: bool = False
+    structured_outputs: _Constraint | None = None
+    chat_template_kwargs: dict[Literal["enable_thinking"], bool] = {}
+
+
+def _refusal(status: int, message: str, param: str | None = None) -> web.Response:
+    kind = {400: "BadRequestError", 404: "NotFoundError", 429: "RateLimitError"}[status]
+    error = {"message": message, "type": kind, "param": param, "code": status}
+    return web.json_response({"error": error}, status=status)
+
+
+class Api:
+    def __init__(self, name: str, engine: Engine, tokenizer: Any) -> None:
+        self._name = name
+        self._engine = engine
+        self._tokenizer = tokenizer
+        self._end_tokens = engine.network.end_tokens | {tokenizer.eos_token_id}
+        self._in_flight = 0
+
+    def application(self) -> web.Application:
+        app = web.Application(client_max_size=_MAX_BODY_BYTES)
+        app.router.add_get("/health", self._models)
+        app.router.add_get("/v1/models", self._models)
+        app.router.add_post("/v1/chat/completions", self._traced_chat)
+        return app
+
+    async def _models(self, _: web.Request) -> web.Response:
+        card = {"id": self._name, "object": "model", "owned_by": "waystate"}
+        return web.json_response({"object": "list", "data": [card | {"max_model_len": self._engine.context}]})
+
+    async def _traced_chat(self, http: web.Request) -> web.Response:
+        if self._in_flight >= _MAX_IN_FLIGHT:
+            return _refusal(429, f"{_MAX_IN_FLIGHT} requests are already waiting")
+        self._in_flight += 1
+        try:
+            with telemetry.span("model.chat", telemetry.incoming(http.headers), SpanKind.SERVER):
+                return await self._chat(_ChatRequest.model_validate_json(await http.read()))
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            return _refusal(400, f"{place}: {first['msg']}", place)
+        except TemplateError as error:
+            return _refusal(400, f"the model's chat template refused the messages: {error}", "messages")
+        finally:
+            self._in_flight -= 1
+
+    async def _chat(self, request: _ChatRequest) -> web.Response:
+        if request.model != self._name:
+            return _refusal(404, f"This server has the model {self._name}, not {request.model}.", "model")
+        prompt: list[int] = self._tokenizer.apply_chat_template(
+            [message.model_dump() for message in request.messages],
+            add_generation_prompt=True,
+            return_dict=False,
+            **request.chat_template_kwargs,
+        )
+        room = self._engine.context - len(prompt)
+        if room < 1:
+            message = f"The maximum context length is {self._engine.context}; the prompt has {len(prompt)}."
+            return _refusal(400, message, "input_tokens")
+        generations = self._generations(request, prompt, min(room, request.max_tokens or room))
+        await asyncio.gather(*map(self._engine.complete, generations))
+        drawn = sum(len(generation.draws) for generation in generations)
+        return web.json_response(
+            {
+                "id": f"chatcmpl-{secrets.token_hex(8)}",
+                "object": "chat.completion",
+                "created": int(time.time()),
+                "model": self._name,
+                "choices": [self._choice(request, index, g) for index, g in enumerate(generations)],
+                "prompt_token_ids": prompt if request.return_token_ids else None,
+                "usage": {
+                    "prompt_tokens": len(prompt),
+                    "completion_tokens": drawn,
+                    "total_tokens": len(prompt) + drawn,
+                    "prompt_tokens_details": {"cached_tokens": generations[0].cached_tokens or 0},
+                },
+            }
+        )
+
+    def _generations(self, request: _ChatRequest, prompt: list[int], max_tokens: int) -> list[Generation]:
+        choices = []
+        if request.structured_outputs:
+            encoded = self._tokenizer(request.structured_outputs.choice, add_special_tokens=False)
+            choices = [(*tokens, self._tokenizer.eos_token_id) for tokens in encoded["input_ids"]]
+
+        def is_complete(tokens: list[int]) -> bool:
+            return tokens[-1] in self._end_tokens or any(stop in self._text(tokens) for stop in request.stop)
+
+        seed = secrets.randbits(62) if request.seed is None else request.seed
+        return [
+            Generation(
+                prompt,
+                Sampling(max_tokens, request.temperature, request.top_p, seed + index, request.top_logprobs),
+                is_complete,
+                choices,
+            )
+            for index in range(request.n)
+        ]
+
+    def _choice(self, request: _ChatRequest, index: int, generation: Generation) -> dict[str, Any]:
+        text = self._text(generation.tokens)
+        for stop in request.stop:
+            text = text.partition(stop)[0]
+        logprobs = [
+            self._logprob(draw.token, draw.logprob)
+            | {"top_logprobs": [self._logprob(*alternative) for alternative in draw.alternatives]}
+            for draw in generation.draws
+        ]
+        return {
+            "index": index,
+            "message": {"role": "assistant", "content": text},
+            "finish_reason": generation.finish_reason,
+            "logprobs": {"content": logprobs} if request.logprobs else None,
+            "token_ids": generation.tokens if request.return_token_ids else None,
+        }
+
+    def _logprob(self, token: int, logprob: float) -> dict[str, Any]:
+        return {"token": self._tokenizer.decode([token]), "logprob": max(logprob, -9999.0)}
+
+    def _text(self, tokens: list[int]) -> str:
+        return str(self._tokenizer.decode(tokens, skip_special_tokens=True))

@@ -1,0 +1,103 @@
+"""Continuous batching: every forward pass serves as many waiting generations as its budget allows."""
+
+import asyncio
+from collections.abc import Sequence
+
+from prometheus_client import Counter
+
+from waystate_model.generation import Branch, Generation
+from waystate_model.network import Network
+from waystate_model.prefixes import Node, PrefixCache
+
+_EVALUATED = Counter("waystate_model_evaluated_tokens", "Tokens put through the network.")
+_PASSES = Counter("waystate_model_passes", "Forward passes.")
+
+# All tokens of a pass share one attention mask, so unrelated prompts pay for each other's keys.
+_KEYS_PER_PASS = 3072
+
+
+class Engine:
+    def __init__(self, name: str, context: int, dtype: str | None = None) -> None:
+        self._budget = 256
+        """New tokens in one pass. Long prompts are cut into such pieces, so that replies keep flowing."""
+        capacity = 2 * (context + _KEYS_PER_PASS)
+        self.network = Network(name, capacity, dtype)
+        if self.network.device.type == "cuda":
+            self._budget = 2048
+        self.context = min(context, self.network.max_context)
+        self._cache = PrefixCache(capacity)
+        self._waiting: dict[Generation, asyncio.Future[None]] = {}
+        self._work = asyncio.Event()
+
+    async def complete(self, generation: Generation) -> None:
+        """Wait until `generation` is finished. Cancelling takes it out of the next pass."""
+        if generation.finish_reason:
+            return
+        self._waiting[generation] = asyncio.get_running_loop().create_future()
+        self._work.set()
+        try:
+            await self._waiting[generation]
+        finally:
+            del self._waiting[generation]
+
+    async def run(self) -> None:
+        while True:
+            batch = {g: future for g, future in self._waiting.items() if not future.done()}
+            if not batch:
+                self._work.clear()
+                await self._work.wait()
+                continue
+            failure = None
+            try:
+                await asyncio.to_thread(self.step, list(batch))
+            except Exception as error:
+                # The trie now names slots that were never filled.
+                self._cache = PrefixCache(self._cache.capacity)
+                failure = error
+            for generation, future in batch.items():
+                if future.done():
+                    continue
+                if failure:
+                    future.set_exception(failure)
+                elif generation.finish_reason:
+                    future.set_result(None)
+
+    def step(self, generations: Sequence[Generation]) -> None:
+        """One forward pass, first come first served."""
+        self._cache.begin_pass(room=self._budget)
+        nodes: dict[Node, None] = {}
+        asked: dict[Generation, dict[Branch, Node]] = {}
+        for generation in generations:
+            if len(nodes) >= self._budget or self._cache.in_use > _KEYS_PER_PASS:
+                break
+            asked[generation] = self._place(generation, nodes)
+        scored = list({node: None for ends in asked.values() for node in ends.values()})
+        ordered = sorted(nodes, key=lambda node: node.position)
+        logits = dict(zip(scored, self.network.evaluate(ordered, scored), strict=True))
+        _PASSES.inc()
+        _EVALUATED.inc(len(nodes))
+        for generation, ends in asked.items():
+            generation.advance({branch: logits[node] for branch, node in ends.items()})
+
+    def _place(self, generation: Generation, nodes: dict[Node, None]) -> dict[Branch, Node]:
+        """Add to `nodes` what `generation` needs evaluated; return where its branches end."""
+        text = generation.prompt + generation.tokens
+        if generation.cached_tokens is None:
+            matched = self._cache.match(self._cache.root, generation.prompt).position + 1
+            generation.cached_tokens = min(matched, len(generation.prompt) - 1)
+        ends: dict[Branch, Node] = {}
+        if trunk := self._extend(self._cache.root, text, nodes):
+            for branch in generation.branches():
+                if end := self._extend(trunk, branch, nodes):
+                    nodes[end] = None  # Logits are not cached, so a stored token is evaluated again.
+                    ends[branch] = end
+        return ends
+
+    def _extend(self, start: Node, tokens: Sequence[int], nodes: dict[Node, None]) -> Node | None:
+        node = self._cache.match(start, tokens)
+        for token in tokens[node.position - start.position :]:
+            if len(nodes) >= self._budget:
+                return None
+            node = self._cache.add(node, token)
+            nodes[node] = None
+        return node

@@ -1,0 +1,126 @@
+"""One reply in the making: which logits it needs next, and what it draws from them.
+
+A generation asks for *branches*: continuations of what it has so far, each ending where it wants logits.
+Asking for more than the next position lets a single forward pass settle several tokens, exactly.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+Branch = tuple[int, ...]
+
+_TREE_TOKENS_PER_PASS = 48
+_GUESSED_TOKENS = 4
+
+
+@dataclass(frozen=True)
+class Sampling:
+    max_tokens: int
+    temperature: float
+    top_p: float
+    seed: int
+    top_logprobs: int
+
+
+@dataclass
+class Draw:
+    token: int
+    logprob: float
+    """Before temperature and top-p, and renormalised under a choice, as vLLM reports it."""
+    alternatives: list[tuple[int, float]]
+
+
+@dataclass(eq=False)
+class Generation:
+    prompt: list[int]
+    sampling: Sampling
+    is_complete: Callable[[list[int]], bool]
+    choices: Sequence[Branch] = ()
+    """The token tree: each allowed reply in its usual tokenisation, ending in the end token."""
+    draws: list[Draw] = field(default_factory=list)
+    finish_reason: str | None = None
+    cached_tokens: int | None = None
+
+    def __post_init__(self) -> None:
+        self._random = torch.Generator().manual_seed(self.sampling.seed % 2**63)
+        self._allowed: dict[Branch, list[int]] = {}
+        for choice in self.choices:
+            for depth, token in enumerate(choice):
+                if token not in (allowed := self._allowed.setdefault(choice[:depth], [])):
+                    allowed.append(token)
+        self.advance({})
+
+    @property
+    def tokens(self) -> list[int]:
+        return [draw.token for draw in self.draws]
+
+    def branches(self) -> list[Branch]:
+        return self._forks() if self.choices else self._guesses()
+
+    def advance(self, logits: Mapping[Branch, Tensor]) -> None:
+        """Draw tokens for as long as the logits at hand, or a choice with one way on, allow."""
+        branch: Branch = ()
+        while self.finish_reason is None:
+            allowed = self._allowed.get(tuple(self.tokens))
+            if allowed and len(allowed) == 1:
+                draw = Draw(allowed[0], 0.0, [(allowed[0], 0.0)][: self.sampling.top_logprobs])
+            elif branch in logits:
+                draw = self._draw(logits[branch], allowed)
+            else:
+                return
+            self.draws.append(draw)
+            branch += (draw.token,)
+            if self.is_complete(self.tokens):
+                self.finish_reason = "stop"
+            elif len(self.draws) >= self.sampling.max_tokens:
+                self.finish_reason = "length"
+
+    def _forks(self) -> list[Branch]:
+        """The nearest forks of the token tree. Tokens after a choice's last fork are never evaluated."""
+        here = tuple(self.tokens)
+        forks = [
+            path[len(here) :]
+            for path, allowed in self._allowed.items()
+            if len(allowed) > 1 and path[: len(here)] == here
+        ]
+        taken: list[Branch] = []
+        covered: set[Branch] = set()
+        for fork in sorted(forks, key=len):
+            covered.update(fork[: depth + 1] for depth in range(len(fork)))
+            if len(covered) > _TREE_TOKENS_PER_PASS:
+                break
+            taken.append(fork)
+        return taken
+
+    def _guesses(self) -> list[Branch]:
+        """The next position, and what followed the last two tokens when they last occurred."""
+        text = self.prompt + self.tokens
+        guess: list[int] = []
+        for end in range(len(text) - 1, 1, -1):
+            if text[end - 2 : end] == text[-2:]:
+                guess = text[end : end + _GUESSED_TOKENS]
+                break
+        return [tuple(guess[:length]) for length in range(len(guess) + 1)]
+
+    def _draw(self, logits: Tensor, allowed: list[int] | None) -> Draw:
+        logprobs = (logits[allowed] if allowed else logits).log_softmax(0)
+        tokens = allowed or range(len(logits))
+        if self.sampling.temperature < 1e-5:
+            index = int(logprobs.argmax())
+        else:
+            weights = (logprobs / self.sampling.temperature).softmax(0)
+            if self.sampling.top_p < 1:
+                ranked, order = weights.sort(descending=True)
+                weights[order[ranked.cumsum(0) - ranked >= self.sampling.top_p]] = 0
+            index = int(torch.multinomial(weights, 1, generator=self._random))
+        values, indices = logprobs.topk(min(self.sampling.top_logprobs, len(logprobs)))
+        alternatives = [
+            (tokens[i], value)
+            for i, value in zip(indices.tolist(), values.tolist(), strict=True)
+            if math.isfinite(value)
+        ]
+        return Draw(tokens[index], float(logprobs[index]), alternatives)

@@ -1,0 +1,69 @@
+"""The prefix cache: a trie with one node for each token whose keys and values are stored.
+
+Whatever shares a prefix shares its nodes: the prompts of different episodes, the branches of a choice,
+and identical requests in one batch.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    token: int
+    position: int
+    slot: int
+    """The row of the key-value store that belongs to this token."""
+    parent: "Node | None"
+    last_used: int = 0
+    children: dict[int, "Node"] = field(default_factory=dict)
+
+    def path_slots(self) -> list[int]:
+        """The slots that this token attends to: its own and its ancestors'."""
+        node, slots = self, []
+        while node.parent is not None:
+            slots.append(node.slot)
+            node = node.parent
+        return slots
+
+
+class PrefixCache:
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.root = Node(token=-1, position=-1, slot=-1, parent=None)
+        self.in_use = 0
+        """How many nodes the current pass has touched."""
+        self._pass = 0
+        self._nodes: dict[int, Node] = {}
+        self._free = list(range(capacity - 1, -1, -1))
+
+    def begin_pass(self, room: int) -> None:
+        """Start a forward pass with at least `room` free slots, dropping the least recently used."""
+        self._pass += 1
+        self.in_use = 0
+        if len(self._free) >= room:
+            return
+        # A parent is never older than its child, so this order removes leaves first.
+        oldest = sorted(self._nodes.values(), key=lambda node: (node.last_used, -node.position))
+        for node in oldest[: max(room, self.capacity // 8) - len(self._free)]:
+            assert node.parent is not None
+            del node.parent.children[node.token], self._nodes[node.slot]
+            self._free.append(node.slot)
+
+    def match(self, start: Node, tokens: Sequence[int]) -> Node:
+        """Follow `tokens` from `start` for as long as they are stored."""
+        node = start
+        for token in tokens:
+            if (child := node.children.get(token)) is None:
+                break
+            node = child
+            if node.last_used != self._pass:
+                node.last_used = self._pass
+                self.in_use += 1
+        return node
+
+    def add(self, parent: Node, token: int) -> Node:
+        node = Node(token, parent.position + 1, self._free.pop(), parent, self._pass)
+        parent.children[token] = self._nodes[node.slot] = node
+        self.in_use += 1
+        return node

@@ -1,0 +1,38 @@
+"""`waystate serve model`."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+
+from waystate import hub
+from waystate.service import ServiceSettings, busy_port
+from waystate.spec import DEFAULT_MODEL
+
+
+@contextlib.asynccontextmanager
+async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
+    name = settings.model or DEFAULT_MODEL
+    hub.check_model(name)  # Before torch, whose import takes long enough to make a typo tedious.
+    import transformers
+
+    from waystate_model.api import Api
+    from waystate_model.engine import Engine
+
+    with hub.loading(name):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        if not tokenizer.chat_template:
+            raise ValueError("it has no chat template; choose an instruction-tuned model")
+        engine = Engine(name, settings.context, settings.dtype)
+    app = Api(name, engine, tokenizer).application()
+    server = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=settings.drain)
+    await server.setup()
+    passes = asyncio.create_task(engine.run())
+    try:
+        with busy_port(settings.host, settings.port):
+            await web.TCPSite(server, settings.host, settings.port).start()
+        yield f"http://{settings.host}:{server.addresses[0][1]}/v1"
+    finally:
+        await server.cleanup()
+        passes.cancel()

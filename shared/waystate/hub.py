@@ -1,0 +1,43 @@
+"""Clear errors for models that are loaded from a folder or the Hugging Face Hub."""
+
+import contextlib
+import importlib.util
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from waystate import plugins
+from waystate.errors import BadInput, ModelFailure, one_line
+
+
+def check_extra() -> None:
+    for module in ("torch", "transformers"):
+        if importlib.util.find_spec(module) is None:
+            raise plugins.missing_extra("local", module)
+
+
+def check_model(name: str) -> None:
+    """Fail in a moment if `name` cannot be loaded, before anything heavy is imported."""
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    check_extra()
+    if (Path(name) / "config.json").is_file():
+        return
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        hf_hub_download(name, "config.json")
+    except (errors.HfHubHTTPError, errors.HFValidationError, errors.EntryNotFoundError):
+        raise BadInput(
+            f"cannot get the model {one_line(name, 100)!r}: it is neither a model folder nor a Hugging Face "
+            "model that can be reached from here; check the name, and set HF_TOKEN if it is gated"
+        ) from None
+
+
+@contextlib.contextmanager
+def loading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise BadInput(f"cannot use the model {name}: {one_line(error, 200)}") from error
+    except OSError as error:
+        raise ModelFailure(f"cannot load the model {name}: {one_line(error, 200)}") from error

@@ -1,0 +1,85 @@
+"""What every service does: logs, metrics, the ready line, and draining on a signal."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import prometheus_client
+
+from waystate import plugins, telemetry
+from waystate.dispatch import OPERATORS
+from waystate.errors import BadInput
+from waystate.processes import READY
+
+
+@dataclass(frozen=True)
+class ServiceSettings:
+    name: str
+    server: str | None = None
+    host: str = "127.0.0.1"
+    port: int = 0
+    metrics_port: int = 0
+    base_url: str | None = None
+    concurrency: int = 256
+    drain: float = 20
+    model: str | None = None
+    context: int = 4096
+    dtype: str | None = None
+
+
+Serve = Callable[[ServiceSettings], contextlib.AbstractAsyncContextManager[str]]
+"""Entering starts the service and gives its address; leaving drains it."""
+
+
+@contextlib.contextmanager
+def busy_port(host: str, port: int, flag: str = "--port") -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = "it is in use" if error.errno == errno.EADDRINUSE else error.strerror
+        raise BadInput(f"cannot listen on {host} port {port}: {cause}; choose another with {flag}") from None
+
+
+def end_with_parent() -> None:
+    """The parent holds our standard input open for as long as it lives."""
+
+    def watch() -> None:
+        while os.read(0, 1024):
+            pass
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+async def run_service(settings: ServiceSettings) -> None:
+    serve = _find(settings.name)
+    telemetry.configure(settings.name)
+    with busy_port(settings.host, settings.metrics_port, "--metrics-port"):
+        metrics, _ = prometheus_client.start_http_server(settings.metrics_port, settings.host)
+    async with serve(settings) as address:
+        stopping = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        metrics_url = f"http://{settings.host}:{metrics.server_port}/metrics"
+        telemetry.log.info("serving", address=address, metrics=metrics_url)
+        print(f"{READY}{address} {metrics_url}", flush=True)
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Whoever waited for that line may be gone.
+        await stopping.wait()
+        telemetry.log.info("draining")
+
+
+def _find(name: str) -> Serve:
+    if name in OPERATORS:
+        from waystate.operator_service import serve
+
+        return serve
+    if name not in plugins.installed("services"):
+        raise plugins.unknown("service", name, [*OPERATORS, *plugins.installed("services")])
+    found: Serve = plugins.load("services", name)
+    return found

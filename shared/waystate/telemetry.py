@@ -1,0 +1,81 @@
+"""Logs and traces, set up once for every service. Metrics are declared beside what they count."""
+
+import contextlib
+import logging
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import structlog
+from opentelemetry import propagate, trace
+from opentelemetry.context import Context
+from opentelemetry.trace import Span, SpanKind
+
+_tracer = trace.get_tracer("waystate")
+
+log = structlog.stdlib.get_logger("waystate")
+
+
+def configure(service: str, level: int = logging.INFO) -> None:
+    """Log JSON lines to standard error, and export traces if an OTLP endpoint is set."""
+    shared: list[structlog.typing.Processor] = [
+        structlog.contextvars.merge_contextvars,
+        structlog.stdlib.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        lambda _, __, entry: {"service": service, **entry, **_trace_field()},
+        structlog.processors.format_exc_info,
+    ]
+    structlog.configure(
+        processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
+        logger_factory=structlog.stdlib.LoggerFactory(),
+    )
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            processor=structlog.processors.JSONRenderer(), foreign_pre_chain=shared
+        )
+    )
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("waystate").setLevel(level)
+    if os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
+        _export_traces(service)
+
+
+def span(
+    name: str, parent: Context | None = None, kind: SpanKind = SpanKind.INTERNAL, **attributes: Any
+) -> contextlib.AbstractContextManager[Span]:
+    if parent is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        return contextlib.nullcontext(trace.INVALID_SPAN)  # Even a span that records nothing is slow.
+    return _tracer.start_as_current_span(name, parent, kind, attributes)
+
+
+def outgoing() -> dict[str, str]:
+    """The headers that carry the current trace to the next hop."""
+    headers: dict[str, str] = {}
+    propagate.inject(headers)
+    return headers
+
+
+def incoming(headers: Mapping[str, str] | None) -> Context:
+    return propagate.extract(headers or {})
+
+
+def trace_id() -> str:
+    context = trace.get_current_span().get_span_context()
+    return trace.format_trace_id(context.trace_id) if context.is_valid else ""
+
+
+def _trace_field() -> dict[str, str]:
+    return {"trace_id": current} if (current := trace_id()) else {}
+
+
+def _export_traces(service: str) -> None:
+    from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    provider = TracerProvider(resource=Resource.create({"service.name": f"waystate-{service}"}))
+    provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+    trace.set_tracer_provider(provider)
