@@ -1,0 +1,59 @@
+from typing import NamedTuple
+
+from waystate.model import replies
+from waystate.model.client import Reply
+from waystate.operators import Consultation, Operator
+from waystate.v1.operators_pb2 import ValidateRequest, ValidateResponse
+from waystate_validator.calibration import EXAMPLES, THRESHOLDS
+
+
+class _Verdict(NamedTuple):
+    holds: bool
+    log_odds: float | None = None
+
+
+class LlmValidator(Operator):
+    """Asks yes or no of each target in turn, and stops at the first no."""
+
+    templates = ("validate", "evidence")
+
+    async def validate(self, request: ValidateRequest) -> ValidateResponse:
+        model = self.consult(request, "validator")
+        k, log_odds = 0, []
+        for target in request.targets:
+            verdict = await _judge(model, target)
+            if verdict is None and k == 0:
+                return ValidateResponse(origin=model.origin)
+            if verdict and verdict.log_odds is not None:
+                log_odds.append(verdict.log_odds)
+            if not verdict or not verdict.holds:
+                break
+            k += 1
+        evidence = [""] * k
+        if 0 < k < len(request.targets) and model.spec.validator.evidence:  # Only the last is passed on.
+            evidence[-1] = await _quote(model, request.targets[k - 1], request.observation)
+        return ValidateResponse(origin=model.origin, k=k, evidence=evidence, log_odds=log_odds)
+
+
+async def _judge(model: Consultation, target: str) -> _Verdict | None:
+    def read(reply: Reply) -> _Verdict | None:
+        # Small models rank claims well and place the line between yes and no badly, so we place it.
+        if (log_odds := replies.log_odds_of_yes(reply.tokens)) is not None:
+            threshold = model.spec.validator.threshold
+            return _Verdict(
+                log_odds > (THRESHOLDS.get(reply.call.model, 0) if threshold is None else threshold), log_odds
+            )
+        holds = replies.yes_or_no(reply.call.reply)
+        return None if holds is None else _Verdict(holds)
+
+    prompt = model.prompt("validate", EXAMPLES, target=target)
+    return await model.ask(prompt, read, max_tokens=16, choices=("Yes", "No"), logprobs=True)
+
+
+async def _quote(model: Consultation, target: str, observation: str) -> str:
+    prompt = model.prompt("evidence", [example for example in EXAMPLES if example["evidence"]], target=target)
+    words = await model.ask(
+        prompt, lambda reply: replies.answer(reply.call.reply), max_tokens=12, stop=["\n"]
+    )
+    words = (words or "").strip("\"'. ")
+    return words if words.casefold() in observation.casefold() else ""

@@ -1,0 +1,120 @@
+"""From a request message to the installed operator that answers it.
+
+The embedded mode, gRPC and NATS all end here, and all take their methods from the service descriptors.
+"""
+
+import time
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from prometheus_client import Counter, Histogram
+
+from waystate import plugins, telemetry
+from waystate.core.answers import Response
+from waystate.core.requests import Request
+from waystate.errors import BadInput, WaystateError, one_line
+from waystate.model import prompts
+from waystate.model.client import ModelClient
+from waystate.operators import Operator
+from waystate.spec import Spec, stored_spec
+from waystate.v1 import operators_pb2
+
+_LABELS = ["operator", "method", "implementation"]
+_CALLS = Counter("waystate_operator_calls", "Operator calls, by gRPC status.", [*_LABELS, "status"])
+_SECONDS = Histogram(
+    "waystate_operator_call_seconds",
+    "Operator calls.",
+    _LABELS,
+    buckets=(0.001, 0.01, 0.1, 0.3, 1, 3, 10, 30, 100),
+)
+
+
+@dataclass(frozen=True)
+class Method:
+    operator: str
+    service: str
+    """The full name of the gRPC service."""
+    name: str
+    request: Any
+    response: Any
+
+
+METHODS: dict[type, Method] = {
+    getattr(operators_pb2, method.input_type.name): Method(
+        operator=service.name.removesuffix("Service").lower(),
+        service=service.full_name,
+        name=method.name,
+        request=getattr(operators_pb2, method.input_type.name),
+        response=getattr(operators_pb2, method.output_type.name),
+    )
+    for service in operators_pb2.DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+}
+OPERATORS = list(dict.fromkeys(method.operator for method in METHODS.values()))
+
+
+class Operators(Protocol):
+    async def call(self, request: Request) -> Response: ...
+
+
+def check_operators(spec: Spec) -> None:
+    """Refuse an implementation that is not installed here, or a prompt that it cannot use."""
+    for operator, settings in spec.operators.items():
+        kind = _installed(operator, settings.implementation)
+        kind.check(spec)
+        for name, source in settings.prompts.items():
+            if name not in kind.templates:
+                raise plugins.unknown(f"prompt of the {operator}", name, list(kind.templates))
+            prompts.compiled(source)
+
+
+class Dispatcher:
+    def __init__(self, models: ModelClient) -> None:
+        self._models = models
+        self._instances: dict[type[Operator], Operator] = {}
+
+    async def call(self, request: Request) -> Response:
+        method = METHODS[type(request)]
+        implementation = getattr(stored_spec(request.call.spec), method.operator).implementation
+        kind = _installed(method.operator, implementation)  # First, so that no junk becomes a label.
+        labels, status, began = (method.operator, method.name, implementation), "CANCELLED", time.monotonic()
+        try:
+            with telemetry.span(f"{method.operator}.{method.name}", implementation=implementation):
+                response = await self._answer(kind, method, request)
+            status = "OK"
+        except WaystateError as error:
+            status = error.status
+            raise
+        finally:
+            _CALLS.labels(*labels, status).inc()
+            _SECONDS.labels(*labels).observe(time.monotonic() - began)
+        response.origin.operator = method.operator
+        response.origin.implementation = implementation
+        response.origin.version = plugins.version("operators", f"{method.operator}.{implementation}")
+        return response
+
+    async def _answer(self, kind: type[Operator], method: Method, request: Request) -> Response:
+        if not hasattr(kind, method.name.lower()):
+            raise BadInput(f"{kind.__name__} has no method {method.name.lower()}, which this agent needs")
+        try:
+            if kind not in self._instances:
+                self._instances[kind] = kind(self._models)
+            response: Response = await getattr(self._instances[kind], method.name.lower())(request)
+            if not isinstance(response, method.response):
+                raise TypeError(f"it must return a {method.response.__name__}")
+        except WaystateError:
+            raise
+        except Exception as error:
+            telemetry.log.exception("operator failed", call=request.call.id)
+            said = f"{type(error).__name__}: {one_line(error)}"
+            raise WaystateError(f"the {method.operator} {kind.__name__} failed: {said}") from error
+        return response
+
+
+def _installed(operator: str, implementation: str) -> type[Operator]:
+    entries = plugins.installed("operators")
+    if f"{operator}.{implementation}" not in entries:
+        known = [name.partition(".")[2] for name in entries if name.startswith(f"{operator}.")]
+        raise plugins.unknown(f"{operator} implementation", implementation, known)
+    kind: type[Operator] = plugins.load("operators", f"{operator}.{implementation}")
+    return kind

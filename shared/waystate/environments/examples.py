@@ -1,0 +1,24 @@
+"""A short way to write the worked examples that an environment shows to a model."""
+
+from collections.abc import Mapping, Sequence
+
+from waystate.v1.world_pb2 import Belief, Example, Field
+
+
+def example(
+    goal: str,
+    beliefs: Mapping[str, str],
+    *,
+    plan: Sequence[str] = (),
+    target: str = "",
+    actions: Sequence[str] = (),
+) -> Example:
+    """Mark the right one of `actions` with a leading star."""
+    return Example(
+        goal=goal,
+        beliefs=[Belief(field=Field(id=name), value=value, confidence=1) for name, value in beliefs.items()],
+        plan=plan,
+        target=target,
+        actions=[action.removeprefix("*") for action in actions],
+        action=next((action[1:] for action in actions if action.startswith("*")), ""),
+    )

@@ -1,0 +1,94 @@
+"""What an environment offers. Only `reset` and `step` are required."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
+
+from waystate import plugins
+from waystate.errors import BadInput
+from waystate.v1.trajectory_pb2 import Realized
+from waystate.v1.world_pb2 import Belief, Field, Observation, Task
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The part of a spec that concerns the environment."""
+
+    task: str = ""
+    """What follows the colon in NAME:TASK."""
+    split: str | None = None
+    data: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def check(self, *, splits: Sequence[str] = (), options: Sequence[str] = ()) -> None:
+        """Refuse a split or an option that is not among these, and a data path."""
+        if self.data:
+            raise BadInput("this environment makes its own tasks; leave out --data")
+        if self.split and not splits:
+            raise BadInput("this environment has no splits; leave out --split, and choose tasks by --seed")
+        if self.split and self.split not in splits:
+            raise plugins.unknown("split", self.split, list(splits))
+        for name in self.options:
+            if not options:
+                raise BadInput(f"this environment has no options; leave out env_options.{name}")
+            if name not in options:
+                raise plugins.unknown("environment option", name, list(options))
+
+
+class Environment(abc.ABC):
+    """A world with tasks. Install it under the entry point group `waystate.environments`.
+
+    An instance serves one episode at a time, and may be reset for another.
+    """
+
+    isolated: ClassVar[bool] = True
+    """Run in a supervised child process. Turn it off only if no call can block or crash."""
+    replay: ClassVar[Literal["exact", "score", "never"]] = "never"
+    """What is the same when an episode's actions are taken again: the text, only the score, or nothing."""
+    reports_done: ClassVar[bool] = True
+    """Whether `done` and `success` can be trusted. If not, a certified goal ends the episode."""
+
+    def __init__(self, setup: Setup) -> None:
+        """Raise `BadInput` for a setup that cannot work."""
+        self.setup = setup
+
+    @abc.abstractmethod
+    def reset(self, seed: int) -> tuple[Task, Observation]: ...
+
+    @abc.abstractmethod
+    def step(self, action: str) -> Observation: ...
+
+    def close(self) -> None:  # noqa: B027
+        """Release what the instance holds."""
+
+
+@runtime_checkable
+class Probeable(Protocol):
+    def probe(self, field: str) -> str:
+        """The true value of a field that was declared with a `kind`. A step passes; nothing else happens."""
+
+
+@runtime_checkable
+class HasUses(Protocol):
+    def uses(self, action: str) -> list[str]:
+        """The fields that the action depends on, as far as the agent can know."""
+
+
+@runtime_checkable
+class HasGold(Protocol):
+    def gold(self) -> list[tuple[Field, str]]:
+        """Every scored field with its true value. Only the scorer and the `oracle` policy see it."""
+
+
+@runtime_checkable
+class HasExpert(Protocol):
+    def expert(self) -> str:
+        """The next action of the environment's own solution, or "" if it has none."""
+
+
+@runtime_checkable
+class HasScript(Protocol):
+    @staticmethod
+    def script(beliefs: Mapping[str, Belief], actions: Sequence[str]) -> Realized:
+        """The `scripted` agent. Being static, it has nothing to go on but beliefs and the offered actions."""

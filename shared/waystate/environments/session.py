@@ -1,0 +1,124 @@
+"""One episode's use of an environment: commands in, events out."""
+
+import functools
+from collections.abc import Sequence
+
+from waystate import plugins, telemetry
+from waystate.core import State, commands, requests
+from waystate.environments import interface
+from waystate.environments.hosts import Host
+from waystate.errors import BadInput, EnvironmentFailure, ReplayMismatch
+from waystate.scoring import score, wrong_fields
+from waystate.spec import Spec
+from waystate.v1 import trajectory_pb2 as events
+from waystate.v1.world_pb2 import Observation, Task
+
+MAX_OBSERVATION_CHARS = 65_536
+MAX_OBSERVATION_BYTES = 2**20
+MAX_ADMISSIBLE = 10_000
+
+_REPLAY = {"exact": events.REPLAY_EXACT, "score": events.REPLAY_SCORE, "never": events.REPLAY_UNSPECIFIED}
+
+
+@functools.cache
+def features(name: str) -> events.Features:
+    kind = plugins.load("environments", name)
+    return events.Features(
+        reports_done=kind.reports_done,
+        replay=_REPLAY[kind.replay],
+        probes=issubclass(kind, interface.Probeable),
+        gold=issubclass(kind, interface.HasGold),
+        uses=issubclass(kind, interface.HasUses),
+        expert=issubclass(kind, interface.HasExpert),
+        script=issubclass(kind, interface.HasScript),
+    )
+
+
+def check_agent(spec: Spec) -> None:
+    """Refuse an agent that needs something which the environment lacks."""
+    has = features(spec.env_name)
+    if (spec.agent == "expert" and not has.expert) or (spec.agent == "scripted" and not has.script):
+        raise BadInput(f"{spec.env_name} has no {spec.agent} agent; choose another --agent")
+    if spec.probe.policy == "oracle" and has.probes and not has.gold:
+        raise BadInput(f"{spec.env_name} has no gold state for the oracle; choose another probe.policy")
+
+
+class Session:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
+    async def carry_out(self, command: commands.Command, state: State) -> events.Event:
+        match command:
+            case commands.Reset():
+                return events.Event(reset=await self._reset(state))
+            case commands.Act(action):
+                observation = _checked(await self._host.call("step", action))
+                return events.Event(acted=events.Acted(action=action, observation=observation))
+            case commands.Probe(field):
+                value = str(await self._host.call("probe", field))[:MAX_OBSERVATION_CHARS]
+                blind = state.spec.probe.policy == "blind"
+                return events.Event(probed=events.Probed(field=field, value="" if blind else value))
+            case commands.Score():
+                return events.Event(scored=score(state.beliefs, await self._host.call("gold")))
+            case commands.AskExpert():
+                return events.Event(realized=events.Realized(action=await self._host.call("expert")))
+            case commands.AskScript():
+                offered = requests.offered_actions(state)
+                return events.Event(realized=await self._host.call("script", state.beliefs, offered))
+        raise AssertionError(command)
+
+    async def uses(self, action: str) -> list[str]:
+        return list(await self._host.call("uses", action))
+
+    async def wrong_fields(self, state: State) -> list[str]:
+        return wrong_fields(state.beliefs, await self._host.call("gold"))
+
+    async def replay(self, journal: Sequence[events.Event], state: State) -> None:
+        """Bring a fresh environment to where the journal left it, checking every step."""
+        step = 0
+        for event in journal:
+            match event.WhichOneof("kind"):
+                case "reset":
+                    was, now = event.reset.observation, (await self._reset(state)).observation
+                case "acted":
+                    was, now = event.acted.observation, await self._host.call("step", event.acted.action)
+                case "probed":
+                    await self._host.call("probe", event.probed.field)
+                    step += 1
+                    continue
+                case _:
+                    continue
+            if was.score != now.score or (
+                state.features.replay == events.REPLAY_EXACT and was.text != now.text
+            ):
+                differing = "score" if was.score != now.score else "text"
+                raise ReplayMismatch(f"replaying {state.spec.env} gave another {differing} at step {step}")
+            step += 1
+
+    async def _reset(self, state: State) -> events.Reset:
+        check_agent(state.spec)
+        match await self._host.call("reset", state.started.seed):
+            case (Task() as task, observation) if task.goal:
+                task.name = task.name or state.spec.env
+                return events.Reset(
+                    task=task,
+                    observation=_checked(observation),
+                    features=features(state.spec.env_name),
+                    trace_id=telemetry.trace_id(),
+                )
+        raise EnvironmentFailure("reset must return a Task that has a goal, and an Observation")
+
+
+def _checked(observation: object) -> Observation:
+    if not isinstance(observation, Observation):
+        raise EnvironmentFailure(f"expected an Observation, not {type(observation).__name__}")
+    for what, size, limit in (
+        ("characters of text", len(observation.text), MAX_OBSERVATION_CHARS),
+        ("admissible actions", len(observation.actions), MAX_ADMISSIBLE),
+        ("bytes", observation.ByteSize(), MAX_OBSERVATION_BYTES),
+    ):
+        if size > limit:
+            raise EnvironmentFailure(f"an observation has {size:,} {what}, and the limit is {limit:,}")
+    if not 0 <= observation.score <= 1:
+        raise EnvironmentFailure(f"a score must be from 0 to 1, not {observation.score}")
+    return observation

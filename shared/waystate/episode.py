@@ -1,0 +1,105 @@
+"""Driving one episode: carry out the core's commands, and journal the events."""
+
+import asyncio
+import time
+
+from opentelemetry.trace import StatusCode
+
+from waystate import episode_metrics, telemetry
+from waystate.core import State, apply, commands, event_for, fold, next_command
+from waystate.dispatch import METHODS, Operators
+from waystate.environments.hosts import Hosts
+from waystate.environments.session import Session
+from waystate.errors import DeadlineExceeded, Fenced, JournalFailure, WaystateError
+from waystate.journal import Writer
+from waystate.summary import Episode, summarize
+from waystate.v1 import trajectory_pb2 as events
+from waystate.v1.operators_pb2 import DecideRequest
+
+FATAL = frozenset({"bad_input", "model_failure", "operator_failure"})
+"""Stop reasons that would befall every other episode too, and so end the run."""
+
+
+class Driver:
+    def __init__(self, started: events.Started, writer: Writer, operators: Operators, hosts: Hosts) -> None:
+        self._writer = writer
+        self._operators = operators
+        self._hosts = hosts
+        self._began = time.monotonic()
+        self._journal = list(writer.earlier)
+        self._written = len(self._journal)
+        self.state: State = fold(self._journal)
+        if not self._journal:
+            self._note(events.Event(started=started))
+
+    async def run(self) -> Episode:
+        """Go on from wherever the journal ends. Raises only if the journal cannot be written."""
+        with telemetry.span("episode", id=self.state.id, env=self.state.spec.env) as span:
+            try:
+                if self.state.task and not self.state.stopped and not self.state.features.replay:
+                    detail = "its runner was lost, and this environment cannot be replayed"
+                    self._note(commands.stop(events.STOP_REASON_INTERRUPTED, detail))
+                if not self.state.stopped:
+                    await self._play()
+            except (Fenced, JournalFailure):
+                raise
+            except WaystateError as error:
+                span.set_status(StatusCode.ERROR, str(error))
+                self._note(commands.stop(f"STOP_REASON_{error.stop_reason.upper()}", str(error)))
+            return await self._finish()
+
+    async def abandon(self, reason: events.StopReason, detail: str = "") -> Episode:
+        """End the episode from outside, when `run` is not running."""
+        if not self.state.stopped:
+            self._note(commands.stop(reason, detail))
+        return await self._finish()
+
+    async def _play(self) -> None:
+        async with self._hosts.lend(self.state.spec) as host:
+            session = Session(host)
+            await session.replay(self._journal, self.state)
+            while command := next_command(self.state):
+                if isinstance(command, commands.Act | commands.Probe):
+                    await self._flush()
+                self._note(await self._carry_out(command, session))
+
+    async def _carry_out(self, command: commands.Command, session: Session) -> events.Event:
+        if isinstance(command, commands.Note):
+            return command.event
+        if isinstance(command, commands.Ask):
+            event = await self._ask(command, session)
+        else:
+            with telemetry.span(f"environment.{type(command).__name__}"):
+                event = await session.carry_out(command, self.state)
+        if event.realized.action and self.state.features.uses:
+            event.realized.uses.extend(await session.uses(event.realized.action))
+        return event
+
+    async def _ask(self, command: commands.Ask, session: Session) -> events.Event:
+        request, spec = command.request, self.state.spec
+        if isinstance(request, DecideRequest) and spec.probe.policy == "oracle":
+            request.wrong.extend(await session.wrong_fields(self.state))
+        try:
+            async with asyncio.timeout(spec.operator_timeout):
+                return event_for(self.state, await self._operators.call(request))
+        except TimeoutError:
+            raise DeadlineExceeded(
+                f"the {METHODS[type(request)].operator} gave no answer in {spec.operator_timeout:g} s; "
+                "check it, or raise operator_timeout"
+            ) from None
+
+    def _note(self, event: events.Event) -> None:
+        self.state = apply(self.state, event)
+        self._journal.append(event)
+
+    async def _flush(self) -> None:
+        if pending := self._journal[self._written :]:
+            await self._writer.append(pending)
+            self._written += len(pending)
+
+    async def _finish(self) -> Episode:
+        await self._flush()
+        summary = summarize(self.state, self._journal, time.monotonic() - self._began)
+        await self._writer.finish(summary)
+        episode_metrics.record(self.state.spec, summary)
+        return summary

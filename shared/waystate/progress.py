@@ -1,0 +1,38 @@
+"""A run while it goes on."""
+
+from collections.abc import Iterator, Sequence
+
+from waystate.journal import new_run_id
+from waystate.spec import Spec
+from waystate.summary import Episode, Run
+from waystate.v1.trajectory_pb2 import Event, Started
+
+
+class Progress:
+    """Collects a run's episodes, so that they outlive an interruption. The terminal's displays extend it."""
+
+    def __init__(self) -> None:
+        self.run_id = new_run_id()
+        self.episodes: dict[int, Episode] = {}
+
+    @property
+    def run(self) -> Run:
+        return Run(run=self.run_id, episodes=[self.episodes[index] for index in sorted(self.episodes)])
+
+    def waiting(self, reason: str) -> None:
+        """Something slow must happen before the first episode."""
+
+    def began(self) -> None:
+        """The checks have passed, and episodes are starting."""
+
+    def saw(self, events: Sequence[Event]) -> None:
+        """More of the episode was journalled. Called only in a run of one episode."""
+
+    def finished(self, episode: Episode) -> None:
+        self.episodes[episode.index] = episode
+
+
+def episodes_of(spec: Spec, run_id: str) -> Iterator[Started]:
+    stored = spec.model_dump_json()
+    for index in range(spec.episodes):
+        yield Started(run_id=run_id, index=index, seed=spec.seed + index, spec=stored)

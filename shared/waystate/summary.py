@@ -1,0 +1,167 @@
+"""An episode in numbers, and a run as the list of them."""
+
+import math
+import statistics
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from waystate.core import State
+from waystate.v1 import trajectory_pb2 as events
+from waystate.v1.world_pb2 import Category
+
+_COLLAPSED_BELOW = 0.6
+_RECOVERY_STEPS = 3
+
+
+class Episode(BaseModel):
+    """What `--json` prints for an episode. A figure that does not apply is None."""
+
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    task: str
+    seed: int
+    success: bool | None
+    """The environment's word. None if the episode was cut short by something other than the agent."""
+    score: float | None
+    steps: int
+    """Actions and probes."""
+    probes: int
+    certified: int
+    """Certified states that stand at the end."""
+    revoked: int = 0
+    replans: int = 0
+    goal_certified: bool = False
+    stop_reason: str
+    detail: str = ""
+    hints: bool = False
+    """Whether a model was shown the environment's hint or examples."""
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    seconds: float = 0
+    valid_action_rate: float | None = None
+    probe_budget_used: float | None = None
+    useful_probe_rate: float | None = None
+    belief_accuracy: float | None = None
+    belief_accuracy_by_type: dict[str, float] = {}
+    """By category (spatial, procedural) and by kind of field."""
+    mean_belief_accuracy: float | None = None
+    collapse_onset: int | None = None
+    recovery_rate: float | None = None
+    confident_wrong_rate: float | None = None
+
+    @property
+    def index(self) -> int:
+        return int(self.id.rpartition("-")[2])
+
+
+class Run(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    run: str
+    """The run's id."""
+    episodes: list[Episode]
+
+    @property
+    def scored(self) -> list[Episode]:
+        return [episode for episode in self.episodes if episode.success is not None]
+
+    @property
+    def success_rate(self) -> float | None:
+        """Over the scored episodes."""
+        return ratio(sum(bool(episode.success) for episode in self.scored), len(self.scored))
+
+
+def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> Episode:
+    """`state` is the fold of `journal`."""
+    reason = state.stopped.reason if state.stopped else events.STOP_REASON_UNSPECIFIED
+    scored = 0 < reason < events.STOP_REASON_CANCELLED
+    calls = [call for event in journal if event.HasField("origin") for call in event.origin.calls]
+    return Episode(
+        id=state.id,
+        task=state.task.name if state.task else state.spec.env,
+        seed=state.started.seed,
+        success=state.observation.success if scored else None,
+        score=state.observation.score if scored else None,
+        steps=state.steps,
+        probes=state.probes,
+        certified=len(state.standing),
+        revoked=len(state.revoked),
+        replans=state.replans,
+        goal_certified=state.plan == (),
+        stop_reason=stop_reason_name(reason),
+        detail=state.stopped.detail if state.stopped else "",
+        hints=bool(calls and state.spec.hints and state.task and state.task.aids.ByteSize()),
+        prompt_tokens=sum(call.prompt_tokens for call in calls),
+        cached_tokens=sum(call.cached_tokens for call in calls),
+        completion_tokens=sum(call.completion_tokens for call in calls),
+        seconds=round(seconds, 3),
+        valid_action_rate=ratio(sum(not attempt.invalid for attempt in state.trajectory), state.actions),
+        probe_budget_used=ratio(state.probes, state.probe_budget),
+        useful_probe_rate=ratio(state.useful_probes, state.probes),
+        **_belief_figures([event.scored for event in journal if event.HasField("scored")]),
+    )
+
+
+def stop_reason_name(reason: events.StopReason) -> str:
+    if not reason:
+        return "running"
+    known = reason in events.StopReason.values()
+    return (
+        events.StopReason.Name(reason).removeprefix("STOP_REASON_").lower() if known else f"reason_{reason}"
+    )
+
+
+def ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+def wilson_interval(wins: int, total: int) -> tuple[float, float]:
+    """The 95% interval of a success rate."""
+    z = statistics.NormalDist().inv_cdf(0.975)
+    centre = (wins + z**2 / 2) / (total + z**2)
+    half = z * math.sqrt(wins * (total - wins) / total + z**2 / 4) / (total + z**2)
+    return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def collapse_onset(accuracy: Sequence[float]) -> int | None:
+    """The first of two steps in a row under 0.6. Step 0 is before the first action."""
+    pairs = range(len(accuracy) - 1)
+    return next((t for t in pairs if max(accuracy[t], accuracy[t + 1]) < _COLLAPSED_BELOW), None)
+
+
+def recovery_rate(accuracy: Sequence[float]) -> float | None:
+    """The share of falls under 0.6 that are made good within three steps."""
+    dips = [t for t in range(1, len(accuracy)) if accuracy[t] < _COLLAPSED_BELOW <= accuracy[t - 1]]
+    return ratio(sum(max(accuracy[t : t + 1 + _RECOVERY_STEPS]) >= _COLLAPSED_BELOW for t in dips), len(dips))
+
+
+def _accuracy(tallies: Iterable[events.Scored.Tally]) -> float:
+    right = total = 0
+    for tally in tallies:
+        right, total = right + tally.right, total + tally.total
+    return right / total
+
+
+def _belief_figures(scores: Sequence[events.Scored]) -> dict[str, Any]:
+    if not (scores := [score for score in scores if score.tallies]):
+        return {}
+    accuracy = [_accuracy(score.tallies) for score in scores]
+    types: dict[str, list[events.Scored.Tally]] = {}
+    for tally in scores[-1].tallies:
+        category = Category.Name(tally.category).removeprefix("CATEGORY_").lower() if tally.category else ""
+        for name in {category, tally.kind} - {""}:
+            types.setdefault(name, []).append(tally)
+    return {
+        "belief_accuracy": accuracy[-1],
+        "belief_accuracy_by_type": {name: _accuracy(types[name]) for name in sorted(types)},
+        "mean_belief_accuracy": statistics.fmean(accuracy),
+        "collapse_onset": collapse_onset(accuracy),
+        "recovery_rate": recovery_rate(accuracy),
+        "confident_wrong_rate": ratio(
+            sum(s.confident_wrong for s in scores), sum(s.confident for s in scores)
+        ),
+    }
