@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal
 
 from aiohttp import web
 from jinja2 import TemplateError
-from opentelemetry.trace import SpanKind
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from waystate import telemetry
@@ -75,7 +74,7 @@ class Api:
             return _refusal(429, f"{_MAX_IN_FLIGHT} requests are already waiting")
         self._in_flight += 1
         try:
-            with telemetry.span("model.chat", telemetry.incoming(http.headers), SpanKind.SERVER):
+            with telemetry.served("model.chat", http.headers):
                 return await self._chat(_ChatRequest.model_validate_json(await http.read()))
         except ValidationError as error:
             first = error.errors()[0]

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import subprocess
 import sys
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
@@ -14,7 +15,6 @@ READY = "ready "
 """How a service begins the one line that it prints on standard output. Its address and that of its metrics follow."""
 
 _START_SECONDS = 3600  # The first start downloads a model.
-_STOP_SECONDS = 5
 
 
 def python_environment() -> dict[str, str]:
@@ -23,45 +23,57 @@ def python_environment() -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(added)}
 
 
-async def spawn(arguments: Sequence[str], log: Path, *, tied: bool) -> asyncio.subprocess.Process:
-    """Start `waystate serve ARGUMENTS`. A tied service ends when this process does, however that happens."""
+def launch(command: Sequence[str], log: Path, *, tied: bool = False) -> subprocess.Popen[bytes]:
+    """Start a process in a session of its own, out of reach of the terminal's Ctrl-C."""
     with writing(log):
         log.parent.mkdir(parents=True, exist_ok=True)
         file = log.open("wb")
     with file:
-        return await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "waystate", "serve", *arguments, *(["--tied"] if tied else [])),
-            stdin=asyncio.subprocess.PIPE if tied else asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.PIPE,
+        return subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE if tied else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
             stderr=file,
-            env=python_environment() | {"HF_HUB_DISABLE_PROGRESS_BARS": "1"},
+            env=python_environment() | {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "WAYSTATE_SERVER": ""},
             start_new_session=True,
         )
 
 
-async def ready(name: str, process: asyncio.subprocess.Process, log: Path) -> list[str]:
+def spawn(arguments: Sequence[str], log: Path, *, tied: bool) -> subprocess.Popen[bytes]:
+    """Start `waystate serve ARGUMENTS`. A tied service ends when this process does, however that happens."""
+    command = [sys.executable, "-P", "-m", "waystate", "serve", *arguments, *(["--tied"] if tied else [])]
+    return launch(command, log, tied=tied)
+
+
+async def ready(name: str, process: subprocess.Popen[bytes], log: Path) -> list[str]:
     """The two addresses of a spawned service once it serves, or the error that it ended with."""
-    assert process.stdout
+    lines = asyncio.StreamReader()
+    loop = asyncio.get_running_loop()
+    pipe, _ = await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(lines), process.stdout)
     try:
         async with asyncio.timeout(_START_SECONDS):
-            async for line in process.stdout:
+            async for line in lines:
                 if (text := line.decode(errors="replace")).startswith(READY):
                     return text.removeprefix(READY).split()
-            status = await process.wait()
+            status = await asyncio.to_thread(process.wait)
     except TimeoutError:
         raise WaystateError(f"the {name} service did not start in an hour; see {log}") from None
-    last = (log.read_text(errors="replace").strip().splitlines() or [""])[-1]
+    finally:
+        pipe.close()
+    last = last_line(log)
     if last.startswith("error: "):
         raise (BadInput if status == BadInput.exit_status else WaystateError)(last.removeprefix("error: "))
     raise WaystateError(f"the {name} service ended with status {status} ({one_line(last, 120)}); see {log}")
 
 
+def last_line(log: Path) -> str:
+    return (log.read_text(errors="replace").strip().splitlines() or [""])[-1]
+
+
 @contextlib.asynccontextmanager
 async def tied_service(arguments: Sequence[str], log: Path) -> AsyncIterator[str]:
-    process = await spawn(arguments, log, tied=True)
-    try:
-        yield (await ready(arguments[0], process, log))[0]
-    finally:
-        with contextlib.suppress(ProcessLookupError):
+    with spawn(arguments, log, tied=True) as process:
+        try:
+            yield (await ready(arguments[0], process, log))[0]
+        finally:
             process.kill()  # It holds no state, and its only client is done.
-        await asyncio.wait_for(process.wait(), _STOP_SECONDS)

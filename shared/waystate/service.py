@@ -5,6 +5,7 @@ import contextlib
 import errno
 import os
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -16,6 +17,9 @@ from waystate import plugins, telemetry
 from waystate.dispatch import OPERATORS
 from waystate.errors import BadInput
 from waystate.processes import READY
+
+SERVICE_PATIENCE = 3600
+"""Seconds for which a service holds on to its work while NATS is away. It reconnects for ever."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,12 @@ def busy_port(host: str, port: int, flag: str = "--port") -> Iterator[None]:
         raise BadInput(f"cannot listen on {host} port {port}: {cause}; choose another with {flag}") from None
 
 
+def free_port(host: str, port: int) -> int:
+    """`port` if nothing listens on it; for 0, some port on which nothing does."""
+    with busy_port(host, port), socket.create_server((host, port)) as listener:
+        return int(listener.getsockname()[1])
+
+
 def end_with_parent() -> None:
     """The parent holds our standard input open for as long as it lives."""
 
@@ -60,6 +70,7 @@ def end_with_parent() -> None:
 async def run_service(settings: ServiceSettings) -> None:
     serve = _find(settings.name)
     telemetry.configure(settings.name)
+    free_port(settings.host, settings.port)  # Now, and not once a model has loaded.
     with busy_port(settings.host, settings.metrics_port, "--metrics-port"):
         metrics, _ = prometheus_client.start_http_server(settings.metrics_port, settings.host)
     async with serve(settings) as address:

@@ -19,7 +19,7 @@ from pydantic import (
 
 from waystate.errors import BadInput, one_line
 
-DEFAULT_MODEL = "ibm-granite/granite-4.0-350m"
+DEFAULT_MODEL = "ibm-granite/granite-3.3-2b-instruct"
 MAX_SPEC_BYTES = 64 * 1024
 MAX_PLAN = 32
 

@@ -25,10 +25,23 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def load_spec(path: str | Path | None = None, settings: Mapping[str, Any] | None = None) -> Spec:
-    """The spec in a YAML file, if one is given, changed by `settings`, whose keys may be dotted."""
-    values = _read_file(Path(path)) if path else {}
-    return Spec.of(merged(values, _with_prompts(_nested(settings or {}), Path())))
+def load_spec(path: str | Path | None = None, *layers: Mapping[str, Any]) -> Spec:
+    """The spec in a YAML file, if one is given, changed by each layer of settings, whose keys may be dotted."""
+    return spec_from(read_file(Path(path)) if path else {}, *layers)
+
+
+def spec_from(values: Mapping[str, Any], *layers: Mapping[str, Any]) -> Spec:
+    for layer in layers:
+        values = merged(values, _with_prompts(_nested(layer), Path()))
+    return Spec.of(values)
+
+
+def settings_of(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that were given, under their keys in a spec."""
+    keys = {"base_url": "model.base_url"} | (
+        {"model": "model.name"} if isinstance(flags.get("model"), str) else {}
+    )
+    return {keys.get(name, name): value for name, value in flags.items() if value is not None}
 
 
 def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
@@ -41,7 +54,7 @@ def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
     return settings
 
 
-def _read_file(path: Path) -> dict[str, Any]:
+def read_file(path: Path) -> dict[str, Any]:
     values = _parse(_read_bytes(path), str(path))
     if not isinstance(values, dict | None):
         raise BadInput(f"{path}: expected lines of 'key: value', such as 'env: objects:S1'")

@@ -9,27 +9,27 @@ from typing import Any
 
 import structlog
 from opentelemetry import propagate, trace
-from opentelemetry.context import Context
 from opentelemetry.trace import Span, SpanKind
 
 _tracer = trace.get_tracer("waystate")
 
-log = structlog.stdlib.get_logger("waystate")
+# Through `logging`, so that a program that imports waystate decides what is shown.
+log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
+    logging.getLogger("waystate"),
+    [structlog.stdlib.filter_by_level, structlog.stdlib.render_to_log_kwargs],
+    structlog.stdlib.BoundLogger,
+)
 
 
 def configure(service: str, level: int = logging.INFO) -> None:
     """Log JSON lines to standard error, and export traces if an OTLP endpoint is set."""
     shared: list[structlog.typing.Processor] = [
-        structlog.contextvars.merge_contextvars,
+        structlog.stdlib.ExtraAdder(),
         structlog.stdlib.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         lambda _, __, entry: {"service": service, **entry, **_trace_field()},
         structlog.processors.format_exc_info,
     ]
-    structlog.configure(
-        processors=[*shared, structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
-        logger_factory=structlog.stdlib.LoggerFactory(),
-    )
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(
         structlog.stdlib.ProcessorFormatter(
@@ -43,11 +43,18 @@ def configure(service: str, level: int = logging.INFO) -> None:
 
 
 def span(
-    name: str, parent: Context | None = None, kind: SpanKind = SpanKind.INTERNAL, **attributes: Any
+    name: str, kind: SpanKind = SpanKind.INTERNAL, **attributes: Any
 ) -> contextlib.AbstractContextManager[Span]:
-    if parent is None and isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         return contextlib.nullcontext(trace.INVALID_SPAN)  # Even a span that records nothing is slow.
-    return _tracer.start_as_current_span(name, parent, kind, attributes)
+    return _tracer.start_as_current_span(name, None, kind, attributes)
+
+
+def served(name: str, headers: Mapping[str, str]) -> contextlib.AbstractContextManager[Span]:
+    """A span in the caller's trace. Even a service that exports nothing passes that trace on."""
+    if "traceparent" not in headers:
+        return span(name, SpanKind.SERVER)
+    return _tracer.start_as_current_span(name, propagate.extract(headers), SpanKind.SERVER)
 
 
 def outgoing() -> dict[str, str]:
@@ -55,10 +62,6 @@ def outgoing() -> dict[str, str]:
     headers: dict[str, str] = {}
     propagate.inject(headers)
     return headers
-
-
-def incoming(headers: Mapping[str, str] | None) -> Context:
-    return propagate.extract(headers or {})
 
 
 def trace_id() -> str:

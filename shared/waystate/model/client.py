@@ -94,10 +94,12 @@ class ModelClient:
         if self._session:
             await self._session.close()
 
-    async def check(self, settings: ModelSpec) -> str:
-        """Fail now if calls would fail for want of a server, a key or a model. Returns the model's name."""
+    async def check(self, settings: ModelSpec, *, named: bool = True) -> None:
+        """Fail now if calls would fail for want of a server, a key or, if it must be `named`, a model."""
         async with self._explained(settings) as url:
-            return (await self._server(url, settings.name)).model_for(settings.name)
+            server = await self._server(url, settings.name)
+            if named:
+                server.model_for(settings.name)
 
     async def chat(
         self,

@@ -1,0 +1,107 @@
+"""The commands, from Python. They work from any thread, and inside a running event loop."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from concurrent import futures
+from pathlib import Path
+from typing import Any, TypeVar
+
+from waystate import checkup, journal, launch, overview, stack
+from waystate.progress import Progress
+from waystate.specfile import load_spec, settings_of
+from waystate.stores import LAST, Stores, open_stores
+from waystate.summary import Run
+from waystate.v1.trajectory_pb2 import Event
+from waystate.views import as_text, viewed
+
+T = TypeVar("T")
+
+
+async def run_async(
+    spec: str | Path | Mapping[str, Any] | None = None, /, *, server: str | None = None, **settings: Any
+) -> Run:
+    """Run episodes: embedded, or on the bus at `server`.
+
+    `spec` is a YAML file, or a mapping whose keys may be dotted. Keywords are keys of the spec, and override
+    it; `model="ID"` and `base_url="URL"` are as the flags. Raises `WaystateError` for a failure that ends the
+    run. An episode that alone was cut short is in the result, with `success` None.
+    """
+    given = dict(spec) if isinstance(spec, Mapping) else {}
+    loaded = load_spec(None if isinstance(spec, Mapping) else spec, given, settings_of(settings))
+    progress = Progress()
+    await launch.execute(loaded, progress, server)
+    if error := launch.fatal(progress.run):
+        raise error
+    return progress.run
+
+
+def run(
+    spec: str | Path | Mapping[str, Any] | None = None, /, *, server: str | None = None, **settings: Any
+) -> Run:
+    """`run_async`, waited for."""
+    return _wait(run_async(spec, server=server, **settings))
+
+
+def load(run: str = LAST, *, server: str | None = None) -> Run:
+    """A stored run's episodes."""
+    return _read(server, lambda stores: stores.run(run))
+
+
+def events(episode: str, *, server: str | None = None) -> list[Event]:
+    """An episode's journal."""
+    return journal.events_of(_read(server, lambda stores: stores.records(episode)))
+
+
+def show(id: str = LAST, *, calls: bool = False, server: str | None = None) -> str:
+    """A run or an episode, as `waystate show` prints it."""
+    return as_text(_read(server, lambda stores: viewed(stores, id, calls=calls)))
+
+
+def up(
+    *, model: str | None = None, base_url: str | None = None, no_model: bool = False, port: int = 4222
+) -> str:
+    """Start the local stack, and return its NATS URL."""
+    starting = stack.start(port=port, model=model, base_url=base_url, no_model=no_model, say=lambda _: None)
+    return _wait(starting).server
+
+
+def down() -> None:
+    stack.stop()
+
+
+def status(*, server: str | None = None) -> overview.Status:
+    return _wait(overview.gather(server))
+
+
+def doctor(
+    *, server: str | None = None, base_url: str | None = None, model: str | None = None
+) -> list[checkup.Check]:
+    return _wait(checkup.examine(server, base_url, model))
+
+
+def _read(server: str | None, read: Callable[[Stores], Awaitable[T]]) -> T:
+    async def opened() -> T:
+        async with open_stores(server) as stores:
+            return await read(stores)
+
+    return _wait(opened())
+
+
+def _wait(work: Coroutine[Any, Any, T]) -> T:
+    """Run on a loop and thread of its own. An interrupt cancels the work, and waits while it cleans up."""
+    running: futures.Future[asyncio.Task[Any]] = futures.Future()
+
+    async def main() -> T:
+        running.set_result(task := asyncio.create_task(work))
+        return await task
+
+    with futures.ThreadPoolExecutor(1) as thread:
+        result = thread.submit(asyncio.run, main())
+        try:
+            return result.result()
+        except KeyboardInterrupt:
+            task = running.result()
+            with contextlib.suppress(RuntimeError):  # It has just finished.
+                task.get_loop().call_soon_threadsafe(task.cancel)
+            raise

@@ -1,0 +1,87 @@
+"""The operator's side of a call over NATS."""
+
+import asyncio
+import contextlib
+import functools
+from collections.abc import AsyncIterator
+
+import nats.errors
+from nats.aio.msg import Msg
+
+from waystate.bus import calls, payloads
+from waystate.bus.connection import CALL_PAYLOADS, Bus
+from waystate.dispatch import Method
+from waystate.errors import WaystateError
+from waystate.servicer import Servicer
+
+
+class _Answerer:
+    def __init__(self, bus: Bus, servicer: Servicer) -> None:
+        self._bus = bus
+        self._servicer = servicer
+        self.running: dict[str, asyncio.Task[None]] = {}
+
+    async def accept(self, method: Method, message: Msg) -> None:
+        # nats-py runs a subscription's callbacks one at a time, so this one only starts the work.
+        if message.reply:
+            task = self.running[message.reply] = asyncio.create_task(self._answer(method, message))
+            task.add_done_callback(lambda _: self.running.pop(message.reply, None))
+
+    async def abort(self, message: Msg) -> None:
+        if task := self.running.get(message.data.decode(errors="replace")):
+            task.cancel()
+
+    async def beat(self) -> None:
+        while True:
+            await asyncio.sleep(calls.HEARTBEAT_SECONDS)
+            for inbox in list(self.running):
+                await self.send(inbox, b"", {calls.STATUS: calls.WORKING})
+
+    async def send(self, inbox: str, body: bytes, headers: dict[str, str]) -> None:
+        with contextlib.suppress(nats.errors.Error):  # The caller takes silence as a reason to ask again.
+            await self._bus.nats.publish(inbox, body, headers=headers)
+
+    async def _answer(self, method: Method, message: Msg) -> None:
+        headers = message.headers or {}
+        try:
+            request = await payloads.unpack(self._bus, CALL_PAYLOADS, message.data, headers)
+            response = await self._servicer.answer(method, request, headers, _seconds(headers))
+            body, extra = await payloads.pack(self._bus, CALL_PAYLOADS, response)
+        except WaystateError as error:
+            await self.send(message.reply, str(error).encode(), {calls.STATUS: error.status})
+        else:
+            await self.send(message.reply, body, {calls.STATUS: "OK", **extra})
+
+
+def _seconds(headers: dict[str, str]) -> float | None:
+    try:
+        return float(headers[calls.TIMEOUT])
+    except (KeyError, ValueError):
+        return None
+
+
+@contextlib.asynccontextmanager
+async def answering(bus: Bus, servicer: Servicer, drain: float) -> AsyncIterator[None]:
+    """Leaving stops taking calls, and gives those in hand `drain` seconds."""
+    answerer = _Answerer(bus, servicer)
+    await bus.nats.subscribe(calls.abort_subject(servicer.operator), cb=answerer.abort)
+    subscriptions = [
+        await bus.nats.subscribe(
+            calls.call_subject(method), servicer.operator, functools.partial(answerer.accept, method)
+        )
+        for method in servicer.methods
+    ]
+    await bus.nats.flush()
+    heart = asyncio.create_task(answerer.beat())
+    try:
+        yield
+    finally:
+        with contextlib.suppress(nats.errors.Error, TimeoutError):
+            async with asyncio.timeout(2):
+                await asyncio.gather(*(subscription.drain() for subscription in subscriptions))
+        if answerer.running:
+            await asyncio.wait(answerer.running.values(), timeout=drain)
+        heart.cancel()
+        for inbox, task in list(answerer.running.items()):
+            task.cancel()
+            await answerer.send(inbox, b"", {calls.STATUS: "UNAVAILABLE"})

@@ -1,0 +1,49 @@
+"""Large messages travel through the object store, by hash, with only a header in their place."""
+
+import asyncio
+import hashlib
+from collections.abc import Mapping
+
+from nats.js.errors import ObjectNotFoundError
+
+from waystate.bus.connection import Bus
+from waystate.errors import BadInput, JournalFailure
+
+INLINE_BYTES = 256 * 1024
+MAX_BYTES = 32 * 2**20
+
+_HEADER = "Waystate-Payload"
+_TRANSFER_SECONDS = 30
+
+
+async def pack(bus: Bus, bucket: str, data: bytes) -> tuple[bytes, dict[str, str]]:
+    """The body and headers of a message that carries `data`."""
+    if len(data) <= INLINE_BYTES:
+        return data, {}
+    if len(data) > MAX_BYTES:
+        raise BadInput(f"a message of {len(data):,} bytes is past the limit of {MAX_BYTES // 2**20} MiB")
+    name = hashlib.sha256(data).hexdigest()
+
+    async def put() -> None:
+        store = await bus.js.object_store(bucket)
+        try:
+            await store.get_info(name)  # Putting it again would purge the chunks under a reader.
+        except ObjectNotFoundError:
+            await store.put(name, data)
+
+    await bus.persist(put)
+    return b"", {_HEADER: name}
+
+
+async def unpack(bus: Bus, bucket: str, body: bytes | None, headers: Mapping[str, str] | None) -> bytes:
+    if not headers or _HEADER not in headers:
+        return body or b""
+
+    async def get() -> bytes:
+        async with asyncio.timeout(_TRANSFER_SECONDS):
+            return (await (await bus.js.object_store(bucket)).get(headers[_HEADER])).data or b""
+
+    try:
+        return await bus.persist(get)
+    except ObjectNotFoundError:
+        raise JournalFailure(f"a large message is missing from the bucket {bucket}") from None

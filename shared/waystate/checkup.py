@@ -1,0 +1,79 @@
+"""What this machine can run, and how to get what it lacks."""
+
+import contextlib
+import importlib.util
+import shutil
+import tempfile
+from collections.abc import Awaitable
+from importlib import metadata
+
+from pydantic import BaseModel
+
+from waystate import hub, plugins, stack
+from waystate.bus.connection import connect
+from waystate.environments.java import INSTALL_JAVA
+from waystate.errors import WaystateError
+from waystate.journal.files import home, writing
+from waystate.model.client import ModelClient
+from waystate.spec import Spec
+
+_EXTRAS = {
+    "torch": ("local", "the local model server"),
+    "transformers": ("local", "the local model server"),
+    "textworld_express": ("twx", "--env twx"),
+    "scienceworld": ("scienceworld", "--env scienceworld"),
+    "matplotlib": ("plot", "plots in `waystate report`"),
+}
+
+
+class Check(BaseModel):
+    name: str
+    ok: bool
+    detail: str
+    required: bool = False
+    """Whether it was asked about, or nothing works without it."""
+
+
+async def examine(server: str | None, base_url: str | None, model: str | None) -> list[Check]:
+    settings = Spec.of({"model": {"name": model, "base_url": base_url}}).model
+    checks = [await _attempt("home", f"{home()} can be written", _write_home())]
+    for module, (extra, use) in _EXTRAS.items():
+        found = importlib.util.find_spec(module) is not None
+        cure = f"needed for {use}. {plugins.missing_extra(extra, module)}"
+        checks.append(Check(name=module, ok=found, detail=metadata.version(module) if found else cure))
+    for name, path, cure in (
+        ("java", shutil.which("java"), f"needed for twx and scienceworld; {INSTALL_JAVA}"),
+        ("nats-server", stack.nats_server(), f"needed for `waystate up`; {stack.INSTALL_NATS}"),
+    ):
+        checks.append(Check(name=name, ok=bool(path), detail=path or cure))
+    if server:
+        checks.append(await _attempt("bus", "NATS and JetStream answer", _reach(server)))
+    if base_url:
+        async with contextlib.aclosing(ModelClient(base_url)) as client:
+            checks.append(await _attempt("model", f"{settings.base_url} answers", client.check(settings)))
+    elif model:
+        checks.append(await _attempt("model", f"{model} can be loaded", _find_model(model)))
+    return checks
+
+
+async def _attempt(name: str, if_well: str, work: Awaitable[None]) -> Check:
+    try:
+        await work
+    except WaystateError as error:
+        return Check(name=name, ok=False, detail=str(error), required=True)
+    return Check(name=name, ok=True, detail=if_well, required=True)
+
+
+async def _write_home() -> None:
+    nearest = next(folder for folder in (home(), *home().parents) if folder.exists())
+    with writing(home()), tempfile.TemporaryFile(dir=nearest):
+        pass
+
+
+async def _reach(server: str) -> None:
+    async with connect(server, "doctor"):
+        pass
+
+
+async def _find_model(name: str) -> None:
+    hub.check_model(name)

@@ -1,0 +1,67 @@
+"""`waystate serve`, `up` and `down`."""
+
+import asyncio
+import sys
+from typing import Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from waystate.cli.options import BaseUrl, Json, Model
+
+
+def serve(
+    service: Annotated[
+        str, Argument(help="proposer, realizer, validator, replanner, prober, runner or model.")
+    ],
+    server: Annotated[
+        str | None, Option(envvar="WAYSTATE_SERVER", help="The NATS URL. An operator can do without it.")
+    ] = None,
+    host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="For gRPC, or the model's API. 0: any.")] = 0,
+    metrics_port: Annotated[int, Option(min=0, max=65535, help="For Prometheus. 0: any.")] = 0,
+    base_url: BaseUrl = None,
+    concurrency: Annotated[int, Option(min=1, help="Calls, or a runner's episodes, at once.")] = 256,
+    drain: Annotated[float, Option(min=0, help="Seconds that work may go on after SIGTERM.")] = 20,
+    model: Model = None,
+    context: Annotated[int, Option(min=64, help="The model service's limit on tokens.")] = 4096,
+    dtype: Annotated[
+        Literal["float32", "bfloat16", "float16"] | None, Option(help="Default: the device's fastest.")
+    ] = None,
+    tied: Annotated[bool, Option(hidden=True)] = False,
+) -> None:
+    """Run one service in the foreground."""
+    from waystate.service import ServiceSettings, end_with_parent, run_service
+
+    if tied:
+        end_with_parent()
+    settings = ServiceSettings(
+        service.lower(), server, host, port, metrics_port, base_url, concurrency, drain, model, context, dtype
+    )
+    asyncio.run(run_service(settings))
+
+
+def up(
+    model: Model = None,
+    base_url: BaseUrl = None,
+    no_model: Annotated[bool, Option("--no-model", help="Start no model server.")] = False,
+    port: Annotated[int, Option(min=0, max=65535, help="For NATS, on loopback. 0: any.")] = 4222,
+    as_json: Json = False,
+) -> None:
+    """Start NATS and every service in the background, one process each."""
+    from waystate import stack
+
+    def say(text: str) -> None:
+        print(text, file=sys.stderr)
+
+    started = asyncio.run(stack.start(port=port, model=model, base_url=base_url, no_model=no_model, say=say))
+    say(f"up: {', '.join(started.processes)}\nrun on it with: waystate run --server {started.server}")
+    typer.echo(started.model_dump_json() if as_json else started.server)
+
+
+def down() -> None:
+    """Stop what `up` started. The journal is kept."""
+    from waystate import stack
+
+    stopped = stack.stop()
+    print(f"stopped: {', '.join(stopped)}" if stopped else "nothing was up", file=sys.stderr)

@@ -1,0 +1,36 @@
+"""Running a spec, embedded or on the bus."""
+
+from waystate.episode import FATAL
+from waystate.errors import BadInput, ModelFailure, WaystateError
+from waystate.progress import Progress
+from waystate.spec import Spec
+from waystate.summary import Run
+
+
+async def execute(spec: Spec, progress: Progress, server: str | None) -> None:
+    if server:
+        from waystate.remote import run_remote
+
+        await run_remote(spec, progress, server)
+    else:
+        from waystate.embedded import run_embedded
+
+        await run_embedded(spec, progress)
+
+
+def fatal(run: Run) -> WaystateError | None:
+    """The failure that ended the run, if one did."""
+    for episode in run.episodes:
+        if episode.stop_reason in FATAL:
+            kinds = {"bad_input": BadInput, "model_failure": ModelFailure}
+            return kinds.get(episode.stop_reason, WaystateError)(episode.detail)
+    return None
+
+
+def failure(run: Run, asked: int) -> WaystateError | None:
+    """Why fewer episodes were scored than were asked for, if they were."""
+    if (error := fatal(run)) or len(run.scored) == asked:
+        return error
+    cause = next((f"in {e.id}: {e.detail}" for e in run.episodes if e.success is None and e.detail), "")
+    missed = asked - len(run.scored)
+    return WaystateError(f"{missed} of {asked} episodes were not scored; {cause or 'the run was cancelled'}")

@@ -1,0 +1,95 @@
+"""Running episodes on the bus: submit them, and follow them in the journal."""
+
+import asyncio
+import contextlib
+import time
+
+from waystate.bus import queue, roll
+from waystate.bus.connection import Bus, connect
+from waystate.episode import FATAL
+from waystate.errors import Unavailable, WaystateError
+from waystate.journal.jetstream import StreamJournal
+from waystate.progress import Progress
+from waystate.spec import Spec
+
+_POLL_SECONDS = 0.05
+_ROLL_SECONDS = 3
+_CHECK_SECONDS = 2
+_WIND_DOWN_SECONDS = 2.5
+
+
+async def run_remote(spec: Spec, progress: Progress, server: str) -> None:
+    async with connect(server, "client") as bus:
+        needed = frozenset({"runner", *spec.operators})
+        if missing := needed - {replica.service for replica in await roll.call(bus, _ROLL_SECONDS, needed)}:
+            raise Unavailable(
+                f"there is no {' or '.join(sorted(missing))} on {bus.address}; start all with `waystate up`, "
+                f"or one with `waystate serve {min(missing)} --server {bus.address}`"
+            )
+        follower = _Follower(bus, spec, progress)
+        try:
+            await queue.submit(bus, spec, progress.run_id)
+            progress.began()
+            await follower.follow()
+        except asyncio.CancelledError:
+            with contextlib.suppress(TimeoutError, WaystateError):
+                async with asyncio.timeout(2 * _WIND_DOWN_SECONDS):
+                    await queue.cancel(bus, progress.run_id)
+                    await follower.wind_down()
+            raise
+
+
+class _Follower:
+    def __init__(self, bus: Bus, spec: Spec, progress: Progress) -> None:
+        self._bus = bus
+        self._spec = spec
+        self._progress = progress
+        self._journal = StreamJournal(bus)
+        self._last_record = self._last_summary = 0
+        self._failed = False
+
+    async def follow(self) -> None:
+        checked = runner_seen = time.monotonic()
+        while not await self._catch_up():
+            if self._failed:
+                return await self.wind_down()
+            if (now := time.monotonic()) - checked < _CHECK_SECONDS:
+                continue
+            checked, entry = now, await queue.entry(self._bus, self._progress.run_id)
+            if entry is None:
+                raise Unavailable(
+                    f"{self._bus.address} has lost its store, and this run with it; run it again"
+                )
+            if entry.cancelled:
+                return await self.wind_down()
+            if "runner" in {r.service for r in await roll.call(self._bus, 1, frozenset({"runner"}))}:
+                runner_seen = time.monotonic()
+            elif now - runner_seen > self._bus.patience:
+                raise Unavailable(
+                    f"no runner has answered for {self._bus.patience:g} s; "
+                    f"run {self._progress.run_id} stays queued, and goes on when one is started"
+                )
+        return None
+
+    async def wind_down(self) -> None:
+        """Collect the episodes that the runners are cutting short."""
+        end = time.monotonic() + _WIND_DOWN_SECONDS
+        while not await self._catch_up() and time.monotonic() < end:
+            pass
+
+    async def _catch_up(self) -> bool:
+        """Whether every episode has stopped. Pauses if not."""
+        progress = self._progress
+        summaries = [pair async for pair in self._journal.summaries(progress.run_id, self._last_summary)]
+        if self._spec.episodes == 1:
+            async for self._last_record, record in self._journal.tail(
+                f"{progress.run_id}-0", self._last_record
+            ):
+                progress.saw(record.events)
+        for self._last_summary, episode in summaries:
+            progress.finished(episode)
+            self._failed |= episode.stop_reason in FATAL
+        if len(progress.episodes) == self._spec.episodes:
+            return True
+        await asyncio.sleep(_POLL_SECONDS)
+        return False

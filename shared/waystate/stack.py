@@ -1,0 +1,177 @@
+"""The local stack: nats-server and every service, one background process each, on loopback."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import psutil
+from pydantic import BaseModel, ValidationError
+
+from waystate import hub, processes
+from waystate.bus.connection import connect
+from waystate.dispatch import OPERATORS
+from waystate.errors import BadInput, Unavailable, WaystateError, one_line
+from waystate.journal.files import home, writing
+from waystate.model.client import ModelClient
+from waystate.service import free_port
+from waystate.spec import DEFAULT_MODEL, Spec
+
+INSTALL_NATS = "install it with: apt install nats-server (or: brew install nats-server)"
+
+_HOST = "127.0.0.1"
+_DRAIN_SECONDS = 2
+_NATS_START_SECONDS = 60
+
+
+class Process(BaseModel):
+    pid: int
+    started: float
+    """With the pid, this tells our process from a later one that has the same."""
+    address: str = ""
+    metrics: str = ""
+
+    def find(self) -> psutil.Process | None:
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            if abs(process.create_time() - self.started) < 2 and process.status() != psutil.STATUS_ZOMBIE:
+                return process
+        return None
+
+
+class Stack(BaseModel):
+    server: str
+    """The NATS URL."""
+    model: str | None = None
+    base_url: str | None = None
+    processes: dict[str, Process] = {}
+
+
+def nats_server() -> str | None:
+    """Debian puts it in /usr/sbin, which is on no ordinary user's PATH."""
+    return shutil.which("nats-server", path=f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin")
+
+
+def current() -> Stack | None:
+    """The stack of this WAYSTATE_HOME, if any of it is running."""
+    try:
+        stack = Stack.model_validate_json(_state_file().read_bytes())
+    except (OSError, ValidationError):
+        return None
+    return stack if any(process.find() for process in stack.processes.values()) else None
+
+
+async def start(
+    *, port: int, model: str | None, base_url: str | None, no_model: bool, say: Callable[[str], None]
+) -> Stack:
+    settings = Spec.of({"model": {"name": model, "base_url": base_url}}).model
+    if no_model and (model or base_url):
+        raise BadInput("--no-model contradicts --model and --base-url; give one or the other")
+    with _lock():
+        if stack := current():
+            whole = all(process.find() for process in stack.processes.values())
+            if whole and model in (None, stack.model) and settings.base_url in (None, stack.base_url):
+                return stack
+            state = "with another model" if whole else "in part"
+            raise BadInput(f"waystate is already up, {state}; run `waystate down` first")
+        if not (program := nats_server()):
+            raise BadInput(f"there is no nats-server on PATH; {INSTALL_NATS}")
+        stack = Stack(server=f"nats://{_HOST}:{free_port(_HOST, port)}", base_url=settings.base_url)
+        if base_url:
+            async with contextlib.aclosing(ModelClient(base_url)) as client:
+                await client.check(settings, named=bool(model))
+            stack.model = model
+        elif not no_model:
+            hub.check_extra()
+            stack.model = model or DEFAULT_MODEL
+        try:
+            await _start_nats(stack, program)
+            if stack.model and not base_url:
+                say(f"loading {stack.model}; the first time, that is a download")
+                stack.base_url = await _start_service(stack, "model", f"--model={stack.model}")
+            flags = [
+                f"--server={stack.server}",
+                *([f"--base-url={stack.base_url}"] if stack.base_url else []),
+            ]
+            await asyncio.gather(*(_start_service(stack, name, *flags) for name in (*OPERATORS, "runner")))
+        except BaseException:
+            stop()
+            raise
+        return stack
+
+
+def stop() -> list[str]:
+    """The names of the processes that were running."""
+    stack = current()
+    running = {name: found for name, p in (stack.processes if stack else {}).items() if (found := p.find())}
+    # The runner hands its episodes back first, and NATS goes last.
+    for turn in (["runner"], running.keys() - {"runner", "nats"}, ["nats"]):
+        ending = [running[name] for name in turn if name in running]
+        for end, seconds in ((psutil.Process.terminate, 3 * _DRAIN_SECONDS), (psutil.Process.kill, 2)):
+            for process in ending:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    end(process)
+            _, ending = psutil.wait_procs(ending, seconds)
+    _state_file().unlink(missing_ok=True)
+    return list(running)
+
+
+async def _start_nats(stack: Stack, program: str) -> None:
+    port, log = stack.server.rpartition(":")[2], _log("nats")
+    process = processes.launch([program, "-a", _HOST, "-p", port, "-js", "-sd", str(home() / "nats")], log)
+    _record(stack, "nats", process).address = stack.server
+    for _ in range(10 * _NATS_START_SECONDS):
+        await asyncio.sleep(0.1)
+        if process.poll() is not None:
+            break
+        with contextlib.suppress(Unavailable):
+            async with connect(stack.server, "up"):
+                return
+    raise WaystateError(f"nats-server did not start ({one_line(processes.last_line(log), 120)}); see {log}")
+
+
+async def _start_service(stack: Stack, name: str, *flags: str) -> str:
+    process = processes.spawn([name, *flags, f"--drain={_DRAIN_SECONDS}"], _log(name), tied=False)
+    entry = _record(stack, name, process)
+    entry.address, entry.metrics = await processes.ready(name, process, _log(name))
+    _save(stack)
+    return entry.address
+
+
+def _record(stack: Stack, name: str, process: subprocess.Popen[bytes]) -> Process:
+    """Saved before the process is ready, so that `down` finds it even if `up` is killed."""
+    stack.processes[name] = Process(pid=process.pid, started=psutil.Process(process.pid).create_time())
+    _save(stack)
+    return stack.processes[name]
+
+
+def _save(stack: Stack) -> None:
+    draft = _state_file().with_suffix(".new")
+    with writing(draft):
+        draft.write_text(stack.model_dump_json(indent=1))
+        draft.replace(_state_file())
+
+
+@contextlib.contextmanager
+def _lock() -> Iterator[None]:
+    with writing(home()):
+        home().mkdir(parents=True, exist_ok=True)
+        file = (home() / "stack.lock").open("w")
+    with file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise BadInput(f"another `waystate up` is starting in {home()}; wait for it") from None
+        yield
+
+
+def _state_file() -> Path:
+    return home() / "stack.json"
+
+
+def _log(name: str) -> Path:
+    return home() / "logs" / f"{name}.log"

@@ -1,0 +1,61 @@
+"""A run as it happens, on standard error."""
+
+from collections.abc import Sequence
+
+from rich import progress as bars
+from rich.console import Console, Group
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from waystate.core import State, apply
+from waystate.progress import Progress
+from waystate.summary import Episode
+from waystate.terminal import printable
+from waystate.v1.trajectory_pb2 import Event
+from waystate.views import episode as story
+
+_PLAIN_UPDATES = 10
+
+
+class Display(Progress):
+    """One episode is told step by step above its plan; many get a bar. Without a terminal, plain lines."""
+
+    def __init__(self, console: Console, episodes: int) -> None:
+        super().__init__()
+        self.state = State()
+        self.live = Live(Group(), console=console, transient=True, redirect_stdout=False)
+        self._console = console
+        self._total = episodes
+        self._wins = 0
+        self._bar = bars.Progress(
+            bars.BarColumn(), bars.MofNCompleteColumn(), "{task.description}", bars.TimeElapsedColumn()
+        )
+        self._task = self._bar.add_task("won 0", total=episodes, start=False)
+
+    def waiting(self, reason: str) -> None:
+        self._console.print(Text(printable(reason), "dim"))
+        self.live.update(Spinner("dots"))
+
+    def began(self) -> None:
+        self._bar.start_task(self._task)
+        self.live.update(self._bar if self._total > 1 else Spinner("dots"))
+
+    def saw(self, events: Sequence[Event]) -> None:
+        for event in events:
+            for line in story.narrate(self.state, event):
+                self._console.print(line)
+            self.state = apply(self.state, event)
+        self.live.update(Group(story.checklist(self.state), Spinner("dots")))
+
+    def finished(self, episode: Episode) -> None:
+        self._wins += bool(episode.success) and episode.index not in self.episodes
+        super().finished(episode)
+        done = len(self.episodes)
+        self._bar.update(self._task, completed=done, description=f"won {self._wins}")
+        if (
+            not self._console.is_terminal
+            and self._total > 1
+            and done % -(-self._total // _PLAIN_UPDATES) == 0
+        ):
+            self._console.print(f"{done}/{self._total} episodes, won {self._wins}", highlight=False)

@@ -1,0 +1,103 @@
+"""How well a validator tells true claims from false ones, and where its threshold should be.
+
+    python tests/benchmarks/validators.py MODEL...    (`nli` for the NLI validator)
+
+The claims are about real observations of `objects` and `twx`, on seeds from 1000. Their labels come from
+the environment's state.
+"""
+
+import asyncio
+import contextlib
+import random
+import sys
+import time
+
+from waystate.dispatch import Dispatcher
+from waystate.embedded import local_model
+from waystate.environments.interface import Setup
+from waystate.environments.twx import TextWorldExpress
+from waystate.environments.worlds.objects import Objects
+from waystate.model.client import ModelClient
+from waystate.progress import Progress
+from waystate.spec import Spec
+from waystate.v1.operators_pb2 import Call, ValidateRequest
+
+EACH = 15
+"""Cases of each label from each environment."""
+
+
+def objects_cases(chance):
+    world = Objects(Setup("S1"))
+    for seed in range(1000, 1030):
+        _, observation = world.reset(seed)
+        for _ in range(chance.randint(1, 6)):
+            observation = world.step(chance.choice(observation.actions))
+        for thing in world.things:
+            held = world.values[thing] == "inventory"
+            yield observation.text, f"You hold the {thing}.", held
+            if not held:
+                yield (
+                    observation.text,
+                    f"You see the {thing}.",
+                    world.values[thing] == world.values["your room"],
+                )
+
+
+def twx_cases(chance):
+    with contextlib.closing(TextWorldExpress(Setup("twc"))) as game:
+        for seed in range(1000, 1030):
+            _, observation = game.reset(seed)
+            for _ in range(4):
+                actions = [a for a in observation.actions if a.split()[0] in ("take", "open", "put")]
+                taken = chance.choice(actions)
+                observation = game.step(taken)
+                later = [a for a in observation.actions if a.split()[0] in ("take", "open", "put")]
+                for action in {taken, *chance.sample(later, min(2, len(later)))}:
+                    verb, rest = action.split(" ", 1)
+                    yield (
+                        observation.text,
+                        f"You {verb} the {rest.replace(' in ', ' in the ')}.",
+                        action == taken,
+                    )
+
+
+def cases():
+    chance = random.Random(0)
+    for source in (objects_cases, twx_cases):
+        found = sorted(set(source(chance)))
+        for label in (True, False):
+            yield from chance.sample([case for case in found if case[2] == label], EACH)
+
+
+async def measure(name, claims):
+    values = {"implementation": "nli"} if name == "nli" else {}
+    spec = Spec.of({"model": {"name": name}, "validator": values | {"evidence": False}})
+    async with contextlib.AsyncExitStack() as stack:
+        url = None if name == "nli" else await stack.enter_async_context(local_model(spec, Progress()))
+        operators = Dispatcher(await stack.enter_async_context(contextlib.aclosing(ModelClient(url))))
+
+        async def judge(observation, claim, _):
+            call = Call(spec=spec.model_dump_json())
+            return await operators.call(ValidateRequest(call=call, targets=[claim], observation=observation))
+
+        await judge(*claims[0])
+        began = time.monotonic()
+        verdicts = [await judge(*case) for case in claims]
+        seconds = (time.monotonic() - began) / len(claims)
+    scores = [(verdict.log_odds[0], case[2]) for verdict, case in zip(verdicts, claims, strict=True)]
+    true, false = ([score for score, label in scores if label == wanted] for wanted in (True, False))
+    auc = sum(t > f for t in true for f in false) / len(true) / len(false)
+    right, threshold = max((sum((s > cut) == label for s, label in scores), cut) for cut, _ in scores)
+    above = min((score for score, _ in scores if score > threshold), default=threshold)
+    as_set = sum(verdict.k == case[2] for verdict, case in zip(verdicts, claims, strict=True))
+    print(
+        f"{name}: AUC {auc:.2f}; {as_set}/{len(claims)} right as shipped, {right} with the threshold at "
+        f"{(threshold + above) / 2:.1f}; {seconds:.2f} s a claim",
+        flush=True,
+    )
+
+
+if __name__ == "__main__":
+    claims = list(cases())
+    for name in sys.argv[1:]:
+        asyncio.run(measure(name, claims))
