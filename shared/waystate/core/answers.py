@@ -52,6 +52,11 @@ def gist(text: str) -> str:
     return " ".join(re.findall(r"\w+", text.casefold()))
 
 
+def names_it(text: str, name: str) -> bool:
+    """Whether `name` stands in `text` as whole words: "red key" is not in "the sacred keyhole"."""
+    return f" {gist(name)} " in f" {gist(text)} "
+
+
 def chain(targets: Iterable[str], goal: str, limit: int) -> list[str]:
     """The usable targets that come before the goal, then the goal: at most `limit` predicates."""
     kept: dict[str, str] = {}

@@ -6,12 +6,8 @@ from collections.abc import Iterable
 from waystate.environments.worlds import names, objects_script
 from waystate.environments.worlds.objects_aids import AIDS
 from waystate.environments.worlds.objects_script import CAME_FROM, UNEXPLORED
-from waystate.environments.worlds.world import HELD, LOCKED, OPEN, POSITION, World, key_for, listed, parse
-from waystate.v1.world_pb2 import CATEGORY_SPATIAL, Belief, Fact, Field, Observation
-
-
-def _field(name: str, kind: str, criticality: float, *about: str) -> Field:
-    return Field(id=name, kind=kind, category=CATEGORY_SPATIAL, criticality=criticality, about=about)
+from waystate.environments.worlds.world import HELD, LOCKED, OPEN, POSITION, World, key_for, listed, parse, spatial
+from waystate.v1.world_pb2 import Belief, Fact, Field, Observation
 
 
 class Objects(World):
@@ -38,15 +34,15 @@ class Objects(World):
         self.things = sorted(places)
         self._visited: list[str] = []
 
-        self.declare(_field(POSITION, "position", 1), self.rooms[0])
+        self.declare(spatial(POSITION, "position", 1), self.rooms[0])
         for thing in self.things:
             kind, criticality = (
                 ("key", 0.5) if thing in self.keys else ("object", float(thing == self.wanted))
             )
-            self.declare(_field(thing, kind, criticality, thing), places[thing])
+            self.declare(spatial(thing, kind, criticality, thing), places[thing])
         for i, door in enumerate(self.doors):
             self.declare(
-                _field(door, "door", 0.5, door, *self.rooms[i : i + 2]), LOCKED if i in locked else OPEN
+                spatial(door, "door", 0.5, door, *self.rooms[i : i + 2], key_for(door)), LOCKED if i in locked else OPEN
             )
         return f"You hold the {self.wanted}."
 
@@ -74,10 +70,7 @@ class Objects(World):
         return self.values[self.wanted] == HELD
 
     def mutate(self, chance: random.Random, rate: float) -> None:
-        for key in self.keys:
-            jumps, room = chance.random() < rate, chance.choice(self.rooms)
-            if jumps and self.values[key] != HELD:
-                self.values[key] = room
+        self.scatter(self.keys, self.rooms, chance, rate)
 
     def observe(self, verb: str, arguments: list[str], valid: bool) -> Observation:
         here, exits = self.values[POSITION], self._exits()

@@ -3,13 +3,13 @@
 import abc
 import random
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, Literal, NamedTuple
 
 from waystate import plugins
 from waystate.environments.interface import Environment, Setup
 from waystate.environments.worlds.names import PHANTOMS
-from waystate.v1.world_pb2 import Aids, Belief, Fact, Field, Observation, Task
+from waystate.v1.world_pb2 import CATEGORY_SPATIAL, Aids, Belief, Fact, Field, Observation, Task
 
 LOW, MEDIUM, HIGH = range(3)
 STATIC, MILD, VOLATILE = range(3)
@@ -127,6 +127,12 @@ class World(Environment):
             return Sight(sorted([*shown, noise.choice(PHANTOMS)]), may_hide_last=False)
         return Sight(shown[:-1] if noise.random() < _DROP_CHANCE else shown, may_hide_last=True)
 
+    def scatter(self, keys: Iterable[str], rooms: Sequence[str], chance: random.Random, rate: float) -> None:
+        for key in keys:
+            jumps, room = chance.random() < rate, chance.choice(rooms)
+            if jumps and self.values[key] != HELD:
+                self.values[key] = room
+
     def locate(self, things: Iterable[str], sight: Sight) -> list[Fact]:
         """What the agent can tell, from this room, of where each of these things is."""
         here = self.values[POSITION]
@@ -164,6 +170,10 @@ class World(Environment):
 
     @abc.abstractmethod
     def observe(self, verb: str, arguments: list[str], valid: bool) -> Observation: ...
+
+
+def spatial(name: str, kind: str, criticality: float, *about: str) -> Field:
+    return Field(id=name, kind=kind, category=CATEGORY_SPATIAL, criticality=criticality, about=about)
 
 
 def parse(action: str) -> tuple[str, list[str]]:
