@@ -16,11 +16,14 @@ EXAMPLES = [
     {"observation": observation, "facts": facts}
     for observation, facts in [
         (
-            "You are in the yard. You see: rope, tan key. You hold: drum. Exits: lime door to den.",
+            "You are in the yard. You see the rope, the tan key. You hold the drum. Exits: lime door to den.",
             "your room: yard\nrope: yard\ntan key: yard\ndrum: inventory",
         ),
         ("You open the safe. It contains an atlas.", "safe: open\natlas: safe"),
-        ("You are in the den. You see: nothing. You hold: nothing. Exits: lime door to yard.", "your room: den"),
+        (
+            "You are in the den. You see nothing. You hold nothing. Exits: lime door to yard.",
+            "your room: den",
+        ),
         ("Nothing happens.", "nothing new"),
     ]
 ]

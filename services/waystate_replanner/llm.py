@@ -20,7 +20,7 @@ class LlmReplanner(Operator):
             is_new = list(map(gist, chain(targets, request.goal, limit))) not in failed
             return targets if targets and is_new else None
 
-        blank = {"trajectory": [], "failed": [], "revoked": [], "state": None}
+        blank: dict[str, object] = {"trajectory": [], "failed": [], "revoked": [], "state": None}
         examples = [
             blank | {"goal": example.goal, "beliefs": example.beliefs, "plan": example.plan}
             for example in request.aids.examples

@@ -100,7 +100,7 @@ class Dispatcher:
             if kind not in self._instances:
                 self._instances[kind] = kind(self._models)
             response: Response = await getattr(self._instances[kind], method.name.lower())(request)
-            if not isinstance(response, method.response):
+            if type(response).__name__ != method.response.__name__:
                 raise TypeError(f"it must return a {method.response.__name__}")
         except WaystateError:
             raise

@@ -17,14 +17,20 @@ from waystate.spec import DEFAULT_MODEL, Spec
 from waystate.v1.trajectory_pb2 import STOP_REASON_CANCELLED, Started
 
 
-async def run_embedded(spec: Spec, progress: Progress) -> None:
+async def check(spec: Spec, hosts: Hosts) -> None:
+    """A bad setup should not have to wait for a model to load."""
     check_operators(spec)
     check_agent(spec)
+    async with hosts.lend(spec):
+        pass
+
+
+async def run_embedded(spec: Spec, progress: Progress, local_url: str | None = None) -> None:
+    """`local_url` is a `local_model` that is already running."""
     async with contextlib.AsyncExitStack() as stack:
         hosts = await stack.enter_async_context(contextlib.aclosing(Hosts()))
-        async with hosts.lend(spec):  # A bad setup should not have to wait for a model to load.
-            pass
-        base_url = spec.model.base_url
+        await check(spec, hosts)
+        base_url = spec.model.base_url or local_url
         if spec.uses_model and not base_url:
             base_url = await stack.enter_async_context(local_model(spec, progress))
         models = await stack.enter_async_context(contextlib.aclosing(ModelClient(base_url)))
@@ -36,7 +42,7 @@ async def run_embedded(spec: Spec, progress: Progress) -> None:
 
 def local_model(spec: Spec, progress: Progress) -> contextlib.AbstractAsyncContextManager[str]:
     name = spec.model.name or DEFAULT_MODEL
-    hub.check_extra()
+    hub.check_model(name)
     progress.waiting(f"loading {name}; the first time, that is a download")
     arguments = ["model", f"--model={name}", "--port=0", "--metrics-port=0"]
     return processes.tied_service(arguments, home() / "logs" / "embedded-model.log")

@@ -7,7 +7,7 @@ from waystate.spec import Spec
 from waystate.summary import Run
 
 
-async def execute(spec: Spec, progress: Progress, server: str | None) -> None:
+async def execute(spec: Spec, progress: Progress, server: str | None, local_url: str | None = None) -> None:
     if server:
         from waystate.remote import run_remote
 
@@ -15,7 +15,7 @@ async def execute(spec: Spec, progress: Progress, server: str | None) -> None:
     else:
         from waystate.embedded import run_embedded
 
-        await run_embedded(spec, progress)
+        await run_embedded(spec, progress, local_url)
 
 
 def fatal(run: Run) -> WaystateError | None:

@@ -82,11 +82,11 @@ class _Follower:
         progress = self._progress
         summaries = [pair async for pair in self._journal.summaries(progress.run_id, self._last_summary)]
         if self._spec.episodes == 1:
-            async for self._last_record, record in self._journal.tail(
-                f"{progress.run_id}-0", self._last_record
-            ):
+            async for sequence, record in self._journal.tail(f"{progress.run_id}-0", self._last_record):
+                self._last_record = sequence
                 progress.saw(record.events)
-        for self._last_summary, episode in summaries:
+        for sequence, episode in summaries:
+            self._last_summary = sequence
             progress.finished(episode)
             self._failed |= episode.stop_reason in FATAL
         if len(progress.episodes) == self._spec.episodes:

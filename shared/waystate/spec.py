@@ -50,13 +50,13 @@ class ModelSpec(_Section):
     """A Hugging Face id, a folder, or a name that the server knows. Unset: whatever the server has."""
     base_url: str | None = None
     """An OpenAI-compatible server, such as http://localhost:8000/v1. Unset: a local one is started."""
-    timeout: float = Field(300, gt=0)
+    timeout: float = Field(default=300, gt=0)
     """Seconds for one call, retries included."""
-    temperature: float = Field(0, ge=0, le=2)
+    temperature: float = Field(default=0, ge=0, le=2)
     """0 decodes greedily."""
-    top_p: float = Field(1, gt=0, le=1)
+    top_p: float = Field(default=1, gt=0, le=1)
     """Nucleus sampling."""
-    max_tokens: int | None = Field(None, ge=1)
+    max_tokens: int | None = Field(default=None, ge=1)
     """Replaces each operator's own short limit on a reply. A model that thinks first needs it."""
     record_tokens: bool = False
     """Journal token ids and log-probabilities as well as text."""
@@ -77,11 +77,11 @@ class ModelSpec(_Section):
 class SdpSpec(_Section):
     mode: Annotated[Literal["grounded", "strict"], _AnyCase] = "grounded"
     """`strict` gives each operator only what the paper gives it."""
-    attempts: int = Field(3, ge=1)
+    attempts: int = Field(default=3, ge=1)
     """Failed attempts at one target before a replan."""
-    replans: int = Field(2, ge=0)
+    replans: int = Field(default=2, ge=0)
     """Replans in one episode. 0 is the ablation that never replans."""
-    max_plan: int = Field(8, ge=1, le=MAX_PLAN)
+    max_plan: int = Field(default=8, ge=1, le=MAX_PLAN)
     """Predicates in a plan, the goal included."""
     check: bool = True
     """False is the ablation that accepts the head after every action, unchecked."""
@@ -115,7 +115,7 @@ class ProberSpec(OperatorSpec):
 class ProbeSpec(_Section):
     policy: Annotated[Policy, _AnyCase] = "none"
     """When to probe, and what."""
-    terms: Annotated[str, _AnyCase] = Field("csud", pattern="^[csud]{1,4}$")
+    terms: Annotated[str, _AnyCase] = Field(default="csud", pattern="^[csud]{1,4}$")
     """The terms of the `envprobe` score: criticality, staleness, uncertainty, dependency."""
     weighted: bool = False
     """`oracle` weights wrong fields by their use to the task."""
@@ -132,13 +132,13 @@ class Spec(_Section):
     """The path of the benchmark's files, if it needs any."""
     agent: Annotated[str, _AnyCase] = "sdp"
     """A preset."""
-    episodes: int = Field(1, ge=1, le=1_000_000)
+    episodes: int = Field(default=1, ge=1, le=1_000_000)
     """Episode i uses seed + i."""
-    seed: int = Field(0, ge=0, lt=2**30)
+    seed: int = Field(default=0, ge=0, lt=2**30)
     """The first episode's seed."""
-    horizon: int | None = Field(None, ge=1, le=100_000)
+    horizon: int | None = Field(default=None, ge=1, le=100_000)
     """Steps in an episode, actions and probes together. Unset: the environment's own."""
-    concurrency: int = Field(4, ge=1, le=4096)
+    concurrency: int = Field(default=4, ge=1, le=4096)
     """Episodes at once."""
     mask: bool = True
     """Withhold the actions that were already tried under the same beliefs."""
@@ -146,9 +146,9 @@ class Spec(_Section):
     """Show the model the environment's hint, predicate templates and examples."""
     beliefs: Annotated[Literal["view", "text"], _AnyCase] = "view"
     """`text` has a model read beliefs even where the environment has a structured view."""
-    step_timeout: float = Field(60, gt=0)
+    step_timeout: float = Field(default=60, gt=0)
     """Seconds for one call to a simulator."""
-    operator_timeout: float = Field(900, gt=0)
+    operator_timeout: float = Field(default=900, gt=0)
     """Seconds for one call to an operator, which may hold several model calls."""
     model: ModelSpec = ModelSpec()
     sdp: SdpSpec = SdpSpec()
@@ -249,6 +249,8 @@ def _explain(error: ValidationError) -> str:
     if first["type"] == "extra_forbidden":
         if isinstance(first["input"], Mapping) and first["input"]:
             key += f".{next(iter(first['input']))}"
+        if key.partition(".")[0] == "vary":
+            return "this spec has a `vary` section; run it with `waystate sweep`"
         same_leaf = [known for known in keys() if known.endswith(f".{key.lower()}")]
         close = same_leaf or difflib.get_close_matches(key.lower(), keys(), n=1)
         cure = f"did you mean {close[0]!r}?" if close else "docs/configuration.md lists the keys"

@@ -54,6 +54,17 @@ def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
     return settings
 
 
+def parse_variations(pairs: Iterable[str]) -> dict[str, Any]:
+    """KEY=A,B,C as a list for each key. A value may be a section: probe={policy: oracle, weighted: true}."""
+    lists = []
+    for pair in pairs:
+        key, equals, values = pair.partition("=")
+        if not equals:
+            raise BadInput(f"expected KEY=VALUE,VALUE, such as horizon=10,20, not {one_line(pair, 60)!r}")
+        lists.append(f"{key}=[{values}]")
+    return parse_settings(lists)
+
+
 def read_file(path: Path) -> dict[str, Any]:
     values = _parse(_read_bytes(path), str(path))
     if not isinstance(values, dict | None):

@@ -86,8 +86,8 @@ async def start(
                 await client.check(settings, named=bool(model))
             stack.model = model
         elif not no_model:
-            hub.check_extra()
             stack.model = model or DEFAULT_MODEL
+            hub.check_model(stack.model)
         try:
             await _start_nats(stack, program)
             if stack.model and not base_url:

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -117,6 +117,20 @@ def stop_reason_name(reason: events.StopReason) -> str:
 
 def ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
+
+
+def mean_figures(episodes: Sequence[Episode]) -> dict[str, float]:
+    """Each figure, over the episodes that have it."""
+    return _means([{k: v for k, v in e if isinstance(v, int | float) and k != "seed"} for e in episodes])
+
+
+def mean_accuracy_by_type(episodes: Sequence[Episode]) -> dict[str, float]:
+    return _means([episode.belief_accuracy_by_type for episode in episodes])
+
+
+def _means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: statistics.fmean(row[name] for row in rows if name in row) for name in names}
 
 
 def wilson_interval(wins: int, total: int) -> tuple[float, float]:

@@ -22,7 +22,7 @@ from waystate.progress import Progress
 from waystate.spec import Spec
 from waystate.v1.operators_pb2 import Call, ValidateRequest
 
-EACH = 15
+EACH = 25
 """Cases of each label from each environment."""
 
 
@@ -43,22 +43,26 @@ def objects_cases(chance):
                 )
 
 
+def claim(action):
+    verb, rest = action.split(" ", 1)
+    return f"You {verb} the {rest.replace(' in ', ' in the ')}."
+
+
 def twx_cases(chance):
     with contextlib.closing(TextWorldExpress(Setup("twc"))) as game:
         for seed in range(1000, 1030):
-            _, observation = game.reset(seed)
+            task, observation = game.reset(seed)
+            (take,) = (a for a in observation.actions if a.startswith("take"))
+            yield observation.text, claim(take), False
             for _ in range(4):
                 actions = [a for a in observation.actions if a.split()[0] in ("take", "open", "put")]
                 taken = chance.choice(actions)
                 observation = game.step(taken)
                 later = [a for a in observation.actions if a.split()[0] in ("take", "open", "put")]
-                for action in {taken, *chance.sample(later, min(2, len(later)))}:
-                    verb, rest = action.split(" ", 1)
-                    yield (
-                        observation.text,
-                        f"You {verb} the {rest.replace(' in ', ' in the ')}.",
-                        action == taken,
-                    )
+                if observation.done:
+                    break
+                yield observation.text, claim(taken), True
+                yield observation.text, chance.choice([task.goal, *map(claim, later[:2])]), False
 
 
 def cases():

@@ -30,7 +30,7 @@ class State(NamedTuple):
     # The world, as the agent knows it.
     observation: Observation = Observation()
     history: tuple[Turn, ...] = ()
-    beliefs: Table = {}
+    beliefs: Table = {}  # noqa: RUF012
     reads_text: bool = False
     """Whether beliefs come from a model's reading, not from a structured view."""
     ever_believed: frozenset[tuple[str, str]] = frozenset()

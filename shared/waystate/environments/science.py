@@ -22,7 +22,11 @@ _AIDS = Aids(
         example(
             "Find a tool. First, focus on it. Then, move it to the grey crate in the shed.",
             {"your room": "barn", "rope": "barn"},
-            plan=["You teleport to the shed.", "You focus on the tool.", "You move the tool to the grey crate."],
+            plan=[
+                "You teleport to the shed.",
+                "You focus on the tool.",
+                "You move the tool to the grey crate.",
+            ],
             target="You teleport to the shed.",
             actions=["focus on rope", "look around", "*teleport to shed", "teleport to yard"],
         )
@@ -95,7 +99,9 @@ class ScienceWorld(Environment):
         self._simulator.close()
 
     def _observation(self, text: str, info: dict[str, Any], done: bool) -> Observation:
-        fields, facts = self._view.see(self._simulator.getObjectTree(), f"{info['look']}\n{info['inv']}", text)
+        fields, facts = self._view.see(
+            self._simulator.getObjectTree(), f"{info['look']}\n{info['inv']}", text
+        )
         return Observation(
             text=text.strip(),
             score=max(0, info["score"]) / 100,  # A wrong `focus on` scores -100, which we report as 0.

@@ -47,7 +47,10 @@ class View:
         before, self.truth = self.truth, {_POSITION: here}
         for name, uuid in self._uuids.items():
             found = things.get(uuid)
-            self.truth |= {name: found.holder if found else _GONE, f"{name} door": found.lid if found else _GONE}
+            self.truth |= {
+                name: found.holder if found else _GONE,
+                f"{name} door": found.lid if found else _GONE,
+            }
         fresh = [
             Field(id=name, kind=kind, category=CATEGORY_SPATIAL, criticality=0.5, about=[name])
             for name, kind in kinds.items()

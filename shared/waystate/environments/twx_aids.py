@@ -4,6 +4,18 @@ from waystate.environments.examples import example
 from waystate.v1.world_pb2 import Aids
 
 _TIDY = "Every loose object is in its usual place."
+_GARAGE = {
+    "your room": "garage",
+    "tool chest": "closed",
+    "places": "car roof, tool chest",
+    "loose objects": "wrench",
+}
+_OFFICE = {
+    "your room": "office",
+    "safe": "closed",
+    "places": "safe, bookshelf, stool",
+    "loose objects": "atlas",
+}
 
 GOALS = {"twc": _TIDY, "coin": "You hold the coin."}
 
@@ -19,12 +31,7 @@ AIDS = {
         examples=[
             example(
                 _TIDY,
-                {
-                    "your room": "garage",
-                    "tool chest": "closed",
-                    "wrench": "garage",
-                    "places": "car roof, tool chest",
-                },
+                _GARAGE | {"wrench": "garage"},
                 plan=[
                     "You take the wrench.",
                     "You open the tool chest.",
@@ -35,21 +42,26 @@ AIDS = {
             ),
             example(
                 _TIDY,
-                {
-                    "your room": "office",
-                    "safe": "closed",
-                    "atlas": "office",
-                    "places": "safe, bookshelf, stool",
-                },
+                _GARAGE | {"wrench": "inventory"},
+                target="You put the wrench in the tool chest.",
+                actions=["inventory", "look around", "*open tool chest", "put wrench in car roof"],
+            ),
+            example(
+                _TIDY,
+                _OFFICE | {"atlas": "office"},
                 plan=["You take the atlas.", "You put the atlas in the bookshelf."],
-                target="You put the atlas in the bookshelf.",
-                actions=[
-                    "inventory",
-                    "look around",
-                    "open safe",
-                    "*put atlas in bookshelf",
-                    "put atlas in stool",
-                ],
+            ),
+            example(
+                _TIDY,
+                _OFFICE | {"atlas": "stool"},
+                target=_TIDY,
+                actions=["inventory", "look around", "open safe", "*take atlas"],
+            ),
+            example(
+                _TIDY,
+                _OFFICE | {"atlas": "inventory"},
+                target=_TIDY,
+                actions=["inventory", "look around", "open safe", "*put atlas in bookshelf"],
             ),
         ],
     ),

@@ -9,6 +9,7 @@ from waystate.v1.world_pb2 import CATEGORY_SPATIAL, Fact, Field
 _POSITION = "your room"
 _PLACES = "places"
 _EXITS = "exits"
+_MOVABLE = "loose objects"
 
 _ROOM = re.compile(r"You are in the (.+?)\.")
 _SEEN = re.compile(r"(?:of the room you see|There is also|You also see) (.+?)\.(?= |$)", re.MULTILINE)
@@ -32,6 +33,7 @@ class View:
     def see(self, look: str, inventory: str, actions: Sequence[str]) -> tuple[list[Field], list[Fact]]:
         """The fields that are new, and all that can be seen now."""
         seen = list(_sightings(look, inventory, actions))
+        seen.append((_MOVABLE, "", ", ".join(name for name, kind, _ in seen if kind == "object")))
         fields = [
             Field(
                 id=name,

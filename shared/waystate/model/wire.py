@@ -31,12 +31,12 @@ class Choice(BaseModel):
 
 
 class PromptDetails(BaseModel):
-    cached_tokens: int | None = Field(None, ge=0, lt=2**32)
+    cached_tokens: int | None = Field(default=None, ge=0, lt=2**32)
 
 
 class Usage(BaseModel):
-    prompt_tokens: int = Field(0, ge=0, lt=2**32)
-    completion_tokens: int = Field(0, ge=0, lt=2**32)
+    prompt_tokens: int = Field(default=0, ge=0, lt=2**32)
+    completion_tokens: int = Field(default=0, ge=0, lt=2**32)
     prompt_tokens_details: PromptDetails | None = None
 
 

@@ -1,26 +1,25 @@
 """A run in figures."""
 
-import statistics
 from collections import Counter
 from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
-from waystate.summary import Episode, Run, wilson_interval
+from waystate.summary import Episode, Run, mean_accuracy_by_type, mean_figures, wilson_interval
 from waystate.terminal import printable
 
-_MEANS = {
-    "steps": "steps",
-    "probes": "probes",
-    "certified": "certified",
-    "revoked": "revoked",
-    "replans": "replans",
-    "prompt_tokens": "prompt tokens",
-    "completion_tokens": "completion tokens",
-    "seconds": "seconds",
-}
+_SPENT = (
+    "steps",
+    "probes",
+    "certified",
+    "revoked",
+    "replans",
+    "prompt_tokens",
+    "completion_tokens",
+    "seconds",
+)
 _BELIEFS = {
     "belief_accuracy": "at the end",
     "mean_belief_accuracy": "over all steps",
@@ -35,7 +34,8 @@ _RATES = {
 
 
 def plain_table(*headers: str) -> Table:
-    return Table(*headers, box=None, header_style="bold", pad_edge=False)
+    columns = [Column(header) for header in cells(*headers)]
+    return Table(*columns, box=None, header_style="bold", pad_edge=False)
 
 
 def cells(*values: object) -> list[Text]:
@@ -80,26 +80,20 @@ def _result(episode: Episode) -> Text:
 
 
 def _figures(episodes: Sequence[Episode]) -> list[Text]:
-    def means(names: dict[str, str]) -> dict[str, float]:
-        values = {
-            label: [v for e in episodes if (v := getattr(e, name)) is not None]
-            for name, label in names.items()
-        }
-        return {label: statistics.fmean(found) for label, found in values.items() if found}
-
-    by_type: dict[str, list[float]] = {}
-    for episode in episodes:
-        for name, accuracy in episode.belief_accuracy_by_type.items():
-            by_type.setdefault(name, []).append(accuracy)
-    beliefs = [f"{value:.0%} {label}" for label, value in means(_BELIEFS).items()]
-    beliefs += [f"collapse at step {step:.3g}" for step in means({"collapse_onset": ""}).values()]
+    means = mean_figures(episodes)
+    beliefs = [f"{means[name]:.0%} {label}" for name, label in _BELIEFS.items() if name in means]
+    if "collapse_onset" in means:
+        beliefs.append(f"collapse at step {means['collapse_onset']:.3g}")
     parts = {
         "mean" if len(episodes) > 1 else "spent": [
-            f"{round(value, 1):,g} {label}" for label, value in means(_MEANS).items() if value
+            f"{means[name]:,.{0 if means[name] >= 100 else 1}f}".removesuffix(".0")
+            + f" {name.replace('_', ' ')}"
+            for name in _SPENT
+            if means.get(name, 0) >= 0.05
         ],
-        "rates": [f"{value:.0%} {label}" for label, value in means(_RATES).items()],
+        "rates": [f"{means[name]:.0%} {label}" for name, label in _RATES.items() if name in means],
         "beliefs right": beliefs,
-        "by type": [f"{statistics.fmean(values):.0%} {name}" for name, values in by_type.items()],
-        "obtained with": [aid for aid in ("hints", "probes") if any(getattr(e, aid) for e in episodes)],
+        "by type": [f"{accuracy:.0%} {name}" for name, accuracy in mean_accuracy_by_type(episodes).items()],
+        "obtained with": [aid for aid in ("hints", "probes") if means.get(aid)],
     }
     return [Text(printable(f"{title}: {', '.join(items)}"), "dim") for title, items in parts.items() if items]

@@ -14,9 +14,9 @@ from waystate.environments.worlds.world import (
     Sight,
     World,
     key_for,
-    listed,
     parse,
     spatial,
+    surroundings,
 )
 from waystate.v1.world_pb2 import Aids, Fact, Field, Observation
 
@@ -96,11 +96,14 @@ class Graph(World):
             Fact(field=DESTINATION, value=self.rooms[-1]),
             Fact(field=UNEXPLORED, value=", ".join(room for room in heard_of if room not in self._visited)),
         ]
-        ways = listed(f"{exits.get(room, 'gate')} to {room}" for room in nearby)
+        ways = (f"{exits.get(room, 'gate')} to {room}" for room in nearby)
         return Observation(
-            text=f"You are in the {here}. You see: {listed(lying)}. You hold: {listed(held)}. Exits: {ways}.",
+            text=surroundings(here, lying, held, ways),
             # Noise may hide the only exit, and an agent that is offered nothing would have to guess the syntax.
-            actions=[*(f"collect_key({key})" for key in lying), *(f"move_to({room})" for room in nearby or [here])],
+            actions=[
+                *(f"collect_key({key})" for key in lying),
+                *(f"move_to({room})" for room in nearby or [here]),
+            ],
             fields=fresh,
             facts=facts,
         )
@@ -119,7 +122,9 @@ class Graph(World):
     def _draw(self, chance: random.Random) -> None:
         count, key_count = (6, 12, 20)[self.regime.size], (2, 3, 5)[self.regime.size]
         self.rooms = chance.sample(names.ROOMS, count)
-        extra = [sorted(chance.sample(range(count), 2)) for _ in range(count // (4, 2, 1)[self.regime.dependency])]
+        extra = [
+            sorted(chance.sample(range(count), 2)) for _ in range(count // (4, 2, 1)[self.regime.dependency])
+        ]
         pairs = sorted({*((i, i + 1) for i in range(count - 1)), *((a, b) for a, b in extra)})
         colours = chance.sample(names.COLOURS[: len(pairs) + key_count + 4], len(pairs) + key_count)
         gates = {f"{colours.pop()} gate": (self.rooms[a], self.rooms[b]) for a, b in pairs}
@@ -147,8 +152,14 @@ class Graph(World):
         for room, keys in (queue := list(routes)):
             if room == self.rooms[-1]:
                 return routes[room, keys]
-            moves = {f"move_to({to})": (to, keys) for to, by in self.exits[room].items() if self._passable(by, keys)}
-            moves |= {f"collect_key({key})": (room, keys | {key}) for key in self.keys if self.values[key] == room}
+            moves = {
+                f"move_to({to})": (to, keys)
+                for to, by in self.exits[room].items()
+                if self._passable(by, keys)
+            }
+            moves |= {
+                f"collect_key({key})": (room, keys | {key}) for key in self.keys if self.values[key] == room
+            }
             for action, reached in moves.items():
                 if reached not in routes:
                     routes[reached] = [*routes[room, keys], action]

@@ -17,7 +17,9 @@ def script(beliefs: Mapping[str, Belief], actions: Sequence[str]) -> Realized:
     """Go to the destination; failing that, somewhere new; failing that, to a key or a gate that was locked."""
     values = believed(beliefs)
     here, goal = values[POSITION], values[DESTINATION]
-    gates = {name: (b.field.about[1], b.field.about[2]) for name, b in beliefs.items() if b.field.kind == "gate"}
+    gates = {
+        name: (b.field.about[1], b.field.about[2]) for name, b in beliefs.items() if b.field.kind == "gate"
+    }
     barred = [gate for gate in gates if values[gate] == LOCKED and values.get(key_for(gate)) != HELD]
     routes = _routes(here, {gate: ends for gate, ends in gates.items() if gate not in barred})
     unexplored = values[UNEXPLORED].split(", ")
@@ -31,7 +33,9 @@ def script(beliefs: Mapping[str, Belief], actions: Sequence[str]) -> Realized:
     if route is None:  # The gate that was found locked longest ago is the likeliest to have opened.
         blocked = _routes(here, gates)
         beyond = [r for room, r in blocked.items() if room not in routes and room in (goal, *unexplored)]
-        route = min(beyond, key=lambda r: max(beliefs[g].verified_at for g, _ in r if g in barred), default=None)
+        route = min(
+            beyond, key=lambda r: max(beliefs[g].verified_at for g, _ in r if g in barred), default=None
+        )
         if route and f"move_to({route[0][1]})" not in actions:
             route = None
     stakes = [Stake(field=key, steps=len(routes) / 3) for key in keys if key in beliefs and not onward]

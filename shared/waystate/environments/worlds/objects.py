@@ -6,8 +6,20 @@ from collections.abc import Iterable
 from waystate.environments.worlds import names, objects_script
 from waystate.environments.worlds.objects_aids import AIDS
 from waystate.environments.worlds.objects_script import CAME_FROM, UNEXPLORED
-from waystate.environments.worlds.world import HELD, LOCKED, OPEN, POSITION, World, key_for, listed, parse, spatial
+from waystate.environments.worlds.world import (
+    HELD,
+    LOCKED,
+    OPEN,
+    POSITION,
+    World,
+    key_for,
+    parse,
+    spatial,
+    surroundings,
+)
 from waystate.v1.world_pb2 import Belief, Fact, Field, Observation
+
+_IN_REACH = "in reach"
 
 
 class Objects(World):
@@ -42,12 +54,16 @@ class Objects(World):
             self.declare(spatial(thing, kind, criticality, thing), places[thing])
         for i, door in enumerate(self.doors):
             self.declare(
-                spatial(door, "door", 0.5, door, *self.rooms[i : i + 2], key_for(door)), LOCKED if i in locked else OPEN
+                spatial(door, "door", 0.5, door, *self.rooms[i : i + 2], key_for(door)),
+                LOCKED if i in locked else OPEN,
             )
         return f"You hold the {self.wanted}."
 
     def opening_fields(self) -> Iterable[Field]:
-        return [*self.fields.values(), Field(id=CAME_FROM, note=True), Field(id=UNEXPLORED, note=True)]
+        return [
+            *self.fields.values(),
+            *(Field(id=name, note=True) for name in (_IN_REACH, CAME_FROM, UNEXPLORED)),
+        ]
 
     def act(self, verb: str, arguments: list[str]) -> bool:
         values, here, exits = self.values, self.values[POSITION], self._exits()
@@ -91,6 +107,7 @@ class Objects(World):
                 facts.append(Fact(field=thing, value=here, negated=True))
         self._visited = [*(room for room in self._visited if room != here), here]
         facts.append(Fact(field=UNEXPLORED, value="".join(self.rooms[len(self._visited) :][:1])))
+        facts.append(Fact(field=_IN_REACH, value=", ".join(sight.shown)))
         actions = [
             *(f"pick_up({thing})" for thing in sight.shown),
             *(f"unlock({door})" for door in exits.values() if key_for(door) in held),
@@ -98,8 +115,7 @@ class Objects(World):
             *(f"open({box})" for box in sight.shown if box in self.boxes),
             *(f"place({thing}, {here})" for thing in held),
         ]
-        doors = listed(f"{door} to {room}" for room, door in exits.items())
-        text = f"You are in the {here}. You see: {listed(sight.shown)}. You hold: {listed(held)}. Exits: {doors}."
+        text = surroundings(here, sight.shown, held, (f"{door} to {room}" for room, door in exits.items()))
         return Observation(text=text, actions=actions, facts=facts)
 
     def uses(self, action: str) -> list[str]:

@@ -40,7 +40,9 @@ class Tools(World):
     def lay_out(self, chance: random.Random) -> str:
         self.products = chance.sample(names.PRODUCTS, (5, 9, 16)[self.regime.size])
         self.inputs = {
-            product: [self.products[j] for j in sorted(chance.sample(range(i), min(i, self.regime.dependency + 1)))]
+            product: [
+                self.products[j] for j in sorted(chance.sample(range(i), min(i, self.regime.dependency + 1)))
+            ]
             for i, product in enumerate(self.products)
         }
         self._made: set[str] = set()
@@ -81,7 +83,9 @@ class Tools(World):
             elif product in just_made:
                 facts.append(Fact(field=product, value=READY, confidence=0.8))
             else:
-                facts.append(Fact(field=product, value=READY, negated=True, confidence=sight.absence(product)))
+                facts.append(
+                    Fact(field=product, value=READY, negated=True, confidence=sight.absence(product))
+                )
         return Observation(
             text=f"You have: {listed(sight.shown)}. Tools, in order: {listed(self.products)}.",
             actions=[f"call_tool({product})" for product in self.products if product not in sight.shown],
@@ -102,4 +106,6 @@ class Tools(World):
 
     def _field(self, name: str, kind: str, product: str) -> Field:
         criticality = 1 if product == self.products[-1] else 0.5
-        return Field(id=name, kind=kind, category=CATEGORY_PROCEDURAL, criticality=criticality, about=[product])
+        return Field(
+            id=name, kind=kind, category=CATEGORY_PROCEDURAL, criticality=criticality, about=[product]
+        )

@@ -186,6 +186,11 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(names) or "nothing"
 
 
+def surroundings(room: str, seen: Iterable[str], held: Iterable[str], exits: Iterable[str]) -> str:
+    sees, holds = (listed(f"the {thing}" for thing in things) for things in (seen, held))
+    return f"You are in the {room}. You see {sees}. You hold {holds}. Exits: {listed(exits)}."
+
+
 def believed(beliefs: Mapping[str, Belief]) -> dict[str, str]:
     return {name: belief.value for name, belief in beliefs.items()}
 

@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/waystate/v1/*.proto
+export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+.PHONY: install demo test lint proto lock
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[local,plot,twx,scienceworld,dev]"
+	touch $@
+
+demo: install
+	@deploy/demo.sh
+
+test: install
+	-@deploy/get-program.sh nats-server
+	-@deploy/get-program.sh java
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/buf lint proto
+	$(BIN)/buf format --diff --exit-code proto
+	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && $(PROTOC) --python_out=$$fresh --pyi_out=$$fresh \
+		&& diff -r -x __init__.py -x __pycache__ $$fresh/waystate/v1 shared/waystate/v1 \
+		|| { echo "the generated protobuf code is stale; run: make proto"; exit 1; }
+
+proto: install
+	$(PROTOC) --python_out=shared --pyi_out=shared
+
+# Pins what .venv holds. A build label such as +cpu is dropped, so that the file suits every platform.
+lock:
+	$(BIN)/pip freeze --exclude-editable | sed 's/+.*//' > requirements.lock

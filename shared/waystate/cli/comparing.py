@@ -1,0 +1,118 @@
+"""`waystate sweep` and `report`."""
+
+import asyncio
+import contextlib
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from waystate.cli import options
+from waystate.cli.running import INTERRUPTED
+
+if TYPE_CHECKING:
+    from waystate.comparison import Report
+
+Plot = Annotated[Path | None, Option(metavar="FILE", help="Plot accuracy against success: PNG, SVG or PDF.")]
+Markdown = Annotated[bool, Option("--markdown", help="Print the tables as Markdown.")]
+
+
+def sweep(
+    spec_file: options.SpecFile = None,
+    vary: Annotated[
+        list[str] | None, Option(metavar="KEY=A,B", help="Repeat it to run every combination.")
+    ] = None,
+    env: options.Env = None,
+    agent: options.Agent = None,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    episodes: options.Episodes = None,
+    seed: options.Seed = None,
+    data: options.Data = None,
+    split: options.Split = None,
+    settings: options.Settings = None,
+    server: options.Server = None,
+    jobs: Annotated[
+        int | None, Option(min=1, help="Processes, if no model is used. Default: a core each.")
+    ] = None,
+    plot: Plot = None,
+    markdown: Markdown = False,
+    as_json: options.Json = False,
+) -> None:
+    """Make a run for each value of a setting, on the same seeds, and compare them."""
+    from rich.console import Console
+
+    from waystate import comparison, launch, specfile, sweeping
+    from waystate.spec import Spec
+    from waystate.summary import Run
+    from waystate.views import plot as plotting
+    from waystate.views.live import Display
+
+    flags = {"env": env, "agent": agent, "model": model, "base_url": base_url, "episodes": episodes}
+    flags |= {"seed": seed, "data": data, "split": split}
+    layers = [specfile.parse_settings(settings or []), specfile.settings_of(flags)]
+    base = specfile.read_file(spec_file) if spec_file else {}
+    varied = base.pop("vary", None) or {}
+    if isinstance(varied, dict):  # A flag overrides the file, even where the file varies that key.
+        varied = {key: values for key, values in varied.items() if not any(key in layer for layer in layers)}
+        varied |= specfile.parse_variations(vary or [])
+    specs = sweeping.combinations(base, layers, varied)
+    if plot:
+        plotting.check(plot)
+    runs: list[tuple[Spec, Run]] = []
+
+    def done(spec: Spec, run: Run) -> None:
+        runs.append((spec, run))
+        typer.echo(f"{len(runs)}/{len(specs)} runs: {run.run} won {run.success_rate:.0%}", err=True)
+
+    with contextlib.suppress(KeyboardInterrupt):
+        display = Display(Console(stderr=True), 0)
+        asyncio.run(sweeping.sweep(specs, server, jobs or os.cpu_count() or 1, display, done))
+    if runs:
+        _present(comparison.compare(runs), plot, markdown, as_json)
+    if len(runs) < len(specs):
+        typer.echo(f"interrupted; {len(runs)} finished runs are kept", err=True)
+        raise typer.Exit(INTERRUPTED)
+    for spec, run in runs:
+        if error := launch.failure(run, spec.episodes):
+            raise error
+
+
+def report(
+    runs: Annotated[
+        list[str], Argument(metavar="RUN...", help="In each environment, the first is the baseline.")
+    ],
+    server: options.Server = None,
+    plot: Plot = None,
+    markdown: Markdown = False,
+    as_json: options.Json = False,
+) -> None:
+    """Compare stored runs, with paired bootstrap intervals."""
+    from waystate import comparison
+    from waystate.stores import open_stores
+    from waystate.views import plot as plotting
+
+    async def read() -> "Report":
+        async with open_stores(server) as stores:
+            return await comparison.compare_stored(stores, runs)
+
+    if plot:
+        plotting.check(plot)
+    _present(asyncio.run(read()), plot, markdown, as_json)
+
+
+def _present(found: "Report", plot: Path | None, markdown: bool, as_json: bool) -> None:
+    from rich.console import Console
+
+    from waystate.views import plot as plotting
+    from waystate.views import report as view
+
+    if as_json or markdown:
+        typer.echo(found.model_dump_json() if as_json else view.markdown(found))
+    else:
+        console = Console(width=400)  # A row that runs past the edge is easier to read than crushed columns.
+        console.print(view.tables(found), soft_wrap=True)
+    if plot:
+        plotting.accuracy_against_success(found, plot)

@@ -1,0 +1,124 @@
+"""Runs side by side. In each environment every run is compared with the first, seed by seed."""
+
+import json
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from waystate.errors import one_line
+from waystate.spec import Spec, stored_spec
+from waystate.stores import Stores
+from waystate.summary import Run, mean_accuracy_by_type, mean_figures, wilson_interval
+
+_QUOTE = '"'
+_RESAMPLES = 5000
+_COMPARED = ("success", "score", "belief_accuracy")
+_GROUPED_BY = ("env", "split", "data")
+_INCIDENTAL = ("episodes", "seed", "concurrency", "model.base_url", "model.timeout", *_GROUPED_BY)
+
+
+class Difference(BaseModel):
+    mean: float
+    low: float
+    high: float
+    """With `low`, the 95% interval."""
+    pairs: int
+
+
+class Row(BaseModel):
+    run: str
+    label: str
+    """The settings in which it differs from the other runs."""
+    scored: int
+    success_interval: tuple[float, float] | None
+    means: dict[str, float]
+    """Each figure of an episode, over the scored episodes that have it."""
+    belief_accuracy_by_type: dict[str, float]
+    differences: dict[str, Difference]
+    """From the first row."""
+
+
+class Report(BaseModel):
+    environments: dict[str, list[Row]]
+
+
+def paired_bootstrap(differences: Sequence[float]) -> Difference:
+    """The percentile interval of a mean difference, resampling pairs. Seeded, so a report repeats."""
+    values, counts = np.unique(differences, return_counts=True)
+    draws = np.random.default_rng(0).multinomial(len(differences), counts / counts.sum(), _RESAMPLES)
+    low, high = np.quantile(draws @ values / len(differences), [0.025, 0.975])
+    return Difference(mean=statistics.fmean(differences), low=low, high=high, pairs=len(differences))
+
+
+async def compare_stored(stores: Stores, names: Sequence[str]) -> Report:
+    runs = []
+    for name in names:
+        run = await stores.run(name)
+        records = await stores.records(run.episodes[0].id if run.episodes else run.run)
+        started = next((event.started for record in records for event in record.events), None)
+        runs.append((stored_spec(started.spec if started else ""), run))
+    return compare(runs)
+
+
+def compare(runs: Sequence[tuple[Spec, Run]]) -> Report:
+    groups: dict[str, list[tuple[Spec, Run]]] = {}
+    for spec, run in runs:
+        task = next((episode.task for episode in run.scored), spec.env)
+        groups.setdefault(" ".join(filter(None, (task, spec.split, spec.data))), []).append((spec, run))
+    return Report(
+        environments={
+            name: [
+                _row(label, run, group[0][1])
+                for label, (_, run) in zip(_labels([spec for spec, _ in group]), group, strict=True)
+            ]
+            for name, group in groups.items()
+        }
+    )
+
+
+def _row(label: str, run: Run, baseline: Run) -> Row:
+    before = {episode.seed: episode for episode in baseline.scored} if run is not baseline else {}
+    differences = {}
+    for name in _COMPARED:
+        pairs = [(getattr(e, name), getattr(before[e.seed], name)) for e in run.scored if e.seed in before]
+        if paired := [float(now) - float(was) for now, was in pairs if None not in (now, was)]:
+            differences[name] = paired_bootstrap(paired)
+    wins = sum(bool(episode.success) for episode in run.scored)
+    return Row(
+        run=run.run,
+        label=label,
+        scored=len(run.scored),
+        success_interval=wilson_interval(wins, len(run.scored)) if run.scored else None,
+        means=mean_figures(run.scored),
+        belief_accuracy_by_type=mean_accuracy_by_type(run.scored),
+        differences=differences,
+    )
+
+
+def _labels(specs: Sequence[Spec]) -> list[str]:
+    """The agent or the probe policy by its bare name, then whatever else differs and is not the preset's."""
+    flat = [_flat(spec.model_dump()) for spec in specs]
+    varied = [
+        key for key in dict.fromkeys(k for f in flat for k in f) if len({str(f.get(key)) for f in flat}) > 1
+    ]
+    labels = []
+    for spec, values in zip(specs, flat, strict=True):
+        preset = _flat(Spec(agent=spec.agent).model_dump())
+        name = spec.probe.policy if "probe.policy" in varied and "agent" not in varied else spec.agent
+        changed = [
+            f"{key.removeprefix('probe.')}={one_line(json.dumps(values[key]).strip(_QUOTE), 40)}"
+            for key in varied
+            if key not in _INCIDENTAL and values.get(key) not in (None, preset.get(key), name)
+        ]
+        labels.append(" ".join([name, *changed]))
+    return labels
+
+
+def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        flat |= _flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat

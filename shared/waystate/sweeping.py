@@ -1,0 +1,91 @@
+"""One run for each combination of settings, all on the same seeds."""
+
+import asyncio
+import contextlib
+import itertools
+import math
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from waystate import embedded, launch
+from waystate.environments.hosts import Hosts
+from waystate.errors import BadInput, WaystateError
+from waystate.progress import Progress
+from waystate.spec import Spec
+from waystate.specfile import spec_from
+from waystate.summary import Run
+
+MAX_RUNS = 1000
+
+
+def combinations(base: Mapping[str, Any], settings: Sequence[Mapping[str, Any]], vary: object) -> list[Spec]:
+    if not vary or not isinstance(vary, Mapping) or not all(isinstance(v, list) and v for v in vary.values()):
+        raise BadInput("give each key to vary a list of values, such as --vary probe.policy=none,value")
+    if (count := math.prod(map(len, vary.values()))) > MAX_RUNS:
+        raise BadInput(f"this sweep has {count:,} runs, and the limit is {MAX_RUNS:,}")
+    return [
+        spec_from(base, *settings, *map(_layer, vary, values)) for values in itertools.product(*vary.values())
+    ]
+
+
+def _layer(key: str, value: object) -> Mapping[str, Any]:
+    """Under the key `spec`, each value is a mapping that may change several keys together."""
+    return value if key == "spec" and isinstance(value, Mapping) else {key: value}
+
+
+async def sweep(
+    specs: Sequence[Spec],
+    server: str | None,
+    jobs: int,
+    progress: Progress,
+    done: Callable[[Spec, Run], None],
+) -> None:
+    """Runs that need no model go to `jobs` processes. The others take turns, and share their model."""
+    if not server:
+        async with contextlib.aclosing(Hosts()) as hosts:
+            for spec in specs:
+                await embedded.check(spec, hosts)
+    if jobs > 1 and not server and not any(spec.uses_model for spec in specs):
+        with multiprocessing.get_context("spawn").Pool(min(jobs, len(specs)), _follow_parent) as pool:
+            for spec, result in [(spec, pool.apply_async(_run_here, (spec,))) for spec in specs]:
+                while not result.ready():
+                    await asyncio.sleep(0.05)
+                done(spec, _whole(spec, result.get()))
+        return
+    async with contextlib.AsyncExitStack() as stack:
+        urls: dict[str | None, str] = {}
+        for spec in specs:
+            if spec.uses_model and not (server or spec.model.base_url or spec.model.name in urls):
+                await stack.aclose()
+                urls = {
+                    spec.model.name: await stack.enter_async_context(embedded.local_model(spec, progress))
+                }
+            await launch.execute(spec, one := Progress(), server, urls.get(spec.model.name))
+            done(spec, _whole(spec, one.run))
+
+
+def _whole(spec: Spec, run: Run) -> Run:
+    if error := launch.fatal(run):
+        raise error
+    if not run.scored:
+        raise launch.failure(run, spec.episodes) or WaystateError(run.run)
+    return run
+
+
+def _run_here(spec: Spec) -> Run:
+    asyncio.run(launch.execute(spec, progress := Progress(), None))
+    return progress.run
+
+
+def _follow_parent() -> None:
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,83 @@
+"""A comparison as tables."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from waystate.comparison import Difference, Report, Row
+from waystate.terminal import printable
+from waystate.views.run import cells, plain_table
+
+_NOTE = (
+    "Success and belief accuracy are in percent. Δ is the difference from the first row on the seeds that both "
+    "have, with its 95% paired bootstrap interval."
+)
+_CATEGORIES = ("spatial", "procedural")
+_SPENT = {"steps": ".1f", "probes": ".1f", "prompt_tokens": ",.0f", "completion_tokens": ",.0f"}
+
+
+def tables(report: Report) -> RenderableType:
+    parts: list[RenderableType] = []
+    for name, rows in report.environments.items():
+        columns = dict(_columns(rows)) | {"run": [row.run for row in rows]}
+        table = plain_table(*columns)
+        for line in zip(*columns.values(), strict=True):
+            table.add_row(*cells(*line))
+        parts += [Text(printable(name), "bold underline"), table, Text()]
+    return Group(*parts, Text(_NOTE, "dim"))
+
+
+def markdown(report: Report) -> str:
+    def line(values: Sequence[str]) -> str:
+        escaped = ("".join(f"\\{c}" if c in "\\|<>*`[]" else c for c in printable(value)) for value in values)
+        return f"| {' | '.join(escaped)} |"
+
+    lines = []
+    for name, rows in report.environments.items():
+        columns = dict(_columns(rows))
+        lines += [line([name, *list(columns)[1:]]), "|---" * len(columns) + "|"]
+        lines += [*map(line, zip(*columns.values(), strict=True)), ""]
+    return "\n".join([*lines, _NOTE])
+
+
+def _columns(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
+    """Those that have something to show."""
+    types = dict.fromkeys(name for row in rows for name in row.belief_accuracy_by_type)
+    one_category = len(types.keys() & _CATEGORIES) == 1  # Then it repeats the overall figure.
+    columns = {
+        "agent": [row.label for row in rows],
+        "n": [str(row.scored) for row in rows],
+        "success": [_success(row) for row in rows],
+        "Δ success": [_difference(row.differences.get("success")) for row in rows],
+        "score": [_points(row.means.get("score")) for row in rows],
+        "accuracy": [_points(row.means.get("belief_accuracy")) for row in rows],
+        "Δ accuracy": [_difference(row.differences.get("belief_accuracy")) for row in rows],
+    }
+    if all(row.means.get("score") == row.means.get("success") for row in rows):
+        del columns["score"]
+    for name in types:
+        if not (one_category and name in _CATEGORIES):
+            columns[name] = [_points(row.belief_accuracy_by_type.get(name)) for row in rows]
+    used_model = any(row.means.get("prompt_tokens") for row in rows)
+    for name, form in (_SPENT | ({"seconds": ".1f"} if used_model else {})).items():
+        if any(row.means.get(name) for row in rows):
+            columns[name.replace("_", " ")] = [format(row.means.get(name, 0), form) for row in rows]
+    columns["useful probes"] = [_points(row.means.get("useful_probe_rate")) for row in rows]
+    return ((name, values) for name, values in columns.items() if any(values))
+
+
+def _points(share: float | None) -> str:
+    return "" if share is None else f"{100 * share:.1f}"
+
+
+def _success(row: Row) -> str:
+    if row.success_interval is None:
+        return ""
+    return (
+        f"{_points(row.means['success'])} ({' to '.join(f'{100 * end:.0f}' for end in row.success_interval)})"
+    )
+
+
+def _difference(found: Difference | None) -> str:
+    return f"{100 * found.mean:+.1f} ({100 * found.low:+.1f} to {100 * found.high:+.1f})" if found else ""

@@ -1,0 +1,62 @@
+"""An OpenAI-compatible server whose answers a test decides."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+
+def completion(text, **choice):
+    message = {"role": "assistant", "content": text}
+    usage = {"prompt_tokens": 10, "completion_tokens": 2}
+    return 200, {"choices": [{"message": message, "finish_reason": "stop", **choice}], "usage": usage}
+
+
+def arbitrary(body):
+    """Readable, and a pure function of the request."""
+    digest = hashlib.sha256(json.dumps([body["messages"], body["seed"]]).encode()).digest()
+    if choices := body.get("structured_outputs", {}).get("choice"):
+        return completion(
+            "No" if choices == ["Yes", "No"] and digest[1] % 2 else choices[digest[0] % len(choices)]
+        )
+    return completion(f"You see the sign {digest[0]}.\nYou hold the coin {digest[1]}.")
+
+
+class FakeModel(ThreadingHTTPServer):
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.owner = "vllm"
+        self.answer = arbitrary
+        """From a request's body to (status, body) or (status, body, headers)."""
+        self.bodies = []
+        self.headers = []
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def handle_error(self, request, client_address):
+        """A client that has timed out is no error of ours."""
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.reply(200, {"data": [{"id": "fake", "owned_by": self.server.owner}]})
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.bodies.append(body)
+        self.server.headers.append(self.headers)
+        self.reply(*self.server.answer(body))
+
+    def reply(self, status, body, headers=None):
+        data = json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {"Content-Length": len(data), **(headers or {})}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass

@@ -1,0 +1,102 @@
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+import waystate
+from support import COMMAND, alive, cli, journal_of, of_kind, until
+from waystate import Setup, processes
+from waystate.environments.science import ScienceWorld
+from waystate.environments.twx import TextWorldExpress
+
+
+@pytest.mark.parametrize("env", ["twx:twc", "twx:coin", "twx:cookingworld", "scienceworld:find-plant"])
+def test_the_expert_wins_in_the_real_simulator(java, env):
+    run = waystate.run(env=env, agent="expert", episodes=2, split="dev", concurrency=1)
+    assert [(episode.success, episode.score) for episode in run.episodes] == [(True, 1)] * 2
+
+
+def test_twx_beliefs_follow_the_object_and_a_probe_agrees(java):
+    game = TextWorldExpress(Setup("twc"))
+    _, first = game.reset(0)
+    (thing,) = (action.removeprefix("take ") for action in first.actions if action.startswith("take "))
+    believed = {fact.field: fact.value for fact in first.facts}
+    assert believed[thing] == believed["your room"]
+    assert {fact.field: fact.value for fact in game.step(f"take {thing}").facts}[thing] == "inventory"
+    assert game.probe(thing) == "inventory"
+    game.close()
+
+
+def test_scienceworld_shows_only_what_was_seen_and_reports_a_blunder_as_zero(java):
+    world = ScienceWorld(Setup("find-non-living-thing"))
+    world.reset(0)
+    kitchen = {fact.field: fact.value for fact in world.step("teleport to kitchen").facts}
+    assert (kitchen["thermometer"], kitchen["cupboard door"]) == ("kitchen", "closed")
+    assert "metal pot" not in kitchen and "metal pot" not in {field.id for field, _ in world.gold()}
+    assert {fact.field: fact.value for fact in world.step("open cupboard").facts}["metal pot"] == "cupboard"
+    away = world.step("teleport to hallway")
+    assert (world.probe("metal pot"), away.score > 0) == ("cupboard", True)
+    blunder = world.step("focus on agent")
+    assert (blunder.score, blunder.done, blunder.success, blunder.reward < -1) == (0, True, False, True)
+    world.close()
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason", "said"),
+    [
+        ("hang", "environment_timeout", "raise step_timeout"),
+        ("die", "environment_failure", "died in step"),
+        ("raise", "environment_failure", "no such door"),
+        ("huge", "environment_failure", "the limit is 65,536"),
+    ],
+)
+def test_a_faulty_simulator_costs_one_unscored_episode_and_leaves_no_process(tmp_path, fault, reason, said):
+    options = {"pids": str(tmp_path)}
+    run = waystate.run(
+        env=f"faulty:{fault}", env_options=options, agent="random", episodes=3, concurrency=1, step_timeout=1
+    )
+    assert [(e.stop_reason, e.success) for e in run.episodes] == [
+        (reason, None),
+        *[("environment_done", True)] * 2,
+    ]
+    assert said in run.episodes[0].detail
+    pids = [int(path.name) for path in tmp_path.glob("[0-9]*")]
+    assert 2 <= len(pids) <= 4
+    until(lambda: not any(map(alive, pids)))
+
+
+def test_simulators_are_reused_and_files_stay_flat(tmp_path):
+    before = psutil.Process().num_fds()
+    run = waystate.run(env="faulty", env_options={"pids": str(tmp_path)}, agent="random", episodes=200)
+    assert run.success_rate == 1
+    assert len(list(tmp_path.glob("[0-9]*"))) <= 2 * 4
+    assert psutil.Process().num_fds() <= before
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_however_a_run_is_ended_it_keeps_what_finished_and_leaves_no_process(tmp_path, home, ending):
+    flags = ["--env=faulty:hang", "--agent=random", "--episodes=100000", f"--set=env_options.pids={tmp_path}"]
+    with subprocess.Popen(
+        [*COMMAND, "run", *flags], env=processes.python_environment(), stderr=subprocess.PIPE
+    ) as run:
+        until(lambda: len(list(home.glob("runs/*/*.pb"))) > 30)
+        run.send_signal(ending)
+        assert b"Traceback" not in run.communicate(timeout=30)[1]
+    assert run.returncode == (-9 if ending == signal.SIGKILL else 130)
+    until(lambda: not any(alive(int(path.name)) for path in tmp_path.glob("[0-9]*")))
+    assert len(waystate.load().scored) > 20
+
+
+def test_missing_java_is_named_with_its_cure(tmp_path):
+    result = cli(
+        "run", "--env=twx", "--agent=random", env=processes.python_environment() | {"PATH": str(tmp_path)}
+    )
+    assert (result.returncode, result.stderr.count("\n")) == (2, 1)
+    assert "apt install default-jre-headless" in result.stderr
+
+
+def test_an_environment_with_only_the_minimum_runs_unprobed_on_beliefs_read_from_text(model):
+    run = waystate.run(env="bare", agent="sdp-probe", base_url=model.url, horizon=8)
+    assert run.episodes[0].probes == 0 and run.episodes[0].belief_accuracy is None
+    assert len(of_kind(journal_of(run), "beliefs_read")) == run.episodes[0].steps + 1

@@ -1,0 +1,182 @@
+"""Episodes on the bus: the queue, the journal, and runners that die."""
+
+import asyncio
+import signal
+from concurrent import futures
+
+import grpc
+import pytest
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
+
+import waystate
+from support import eventually, journal_of, of_kind, until, without_origin
+from waystate.bus.connection import connect
+from waystate.errors import Fenced
+from waystate.journal import events_of
+from waystate.journal.jetstream import StreamJournal
+from waystate.launch import execute
+from waystate.progress import Progress
+from waystate.spec import Spec
+from waystate.v1.trajectory_pb2 import Event, Strategized
+
+EVERYTHING = ("proposer", "realizer", "validator", "replanner", "prober", "runner")
+
+
+def said(text):
+    return Event(strategized=Strategized(strategy=text))
+
+
+class Watcher(Progress):
+    def __init__(self):
+        super().__init__()
+        self.actions = 0
+
+    def saw(self, events):
+        self.actions += len(of_kind(events, "acted"))
+
+
+async def under_way(cluster, env="counter", **options):
+    """One slow episode, and the task that follows it, once it has taken a few steps."""
+    spec = Spec.of({"env": env, "agent": "random", "env_options": {"length": 30, "pause": 0.05} | options})
+    following = asyncio.create_task(execute(spec, watcher := Watcher(), cluster.url))
+    await eventually(lambda: watcher.actions >= 3)
+    return watcher, following
+
+
+def test_the_same_seed_gives_the_same_trajectory_embedded_and_over_nats(cluster, model):
+    cluster.serve(*EVERYTHING, flags=[f"--base-url={model.url}"])
+    spec = {"env": "objects:S2", "agent": "sdp-probe", "episodes": 6, "probe.policy": "envprobe"}
+    embedded, remote = waystate.run(spec, base_url=model.url), waystate.run(spec, server=cluster.url)
+    for index in range(6):
+        assert without_origin(journal_of(remote, index, server=cluster.url)) == without_origin(
+            journal_of(embedded, index)
+        )
+    assert all(sum(getattr(e, name) for e in remote.episodes) for name in ("probes", "replans", "revoked"))
+    assert waystate.load(remote.run, server=cluster.url) == remote
+
+
+def test_so_it_does_with_the_real_model(cluster, small_model):
+    cluster.serve(*EVERYTHING, flags=[f"--base-url={small_model}"])
+    spec = {"horizon": 3, "sdp.max_plan": 3, "episodes": 2}
+    embedded, remote = waystate.run(spec, base_url=small_model), waystate.run(spec, server=cluster.url)
+    for index, kind in [(index, kind) for index in range(2) for kind in ("proposed", "acted")]:
+        there = of_kind(journal_of(remote, index, server=cluster.url), kind)
+        assert there and there == of_kind(journal_of(embedded, index), kind)
+
+
+async def test_a_claim_fences_the_runner_before_it(cluster):
+    async with connect(cluster.url, "test") as bus:
+        journal = StreamJournal(bus)
+        old = await journal.claim("run-0", "old")
+        await old.append([said("one")])
+        new = await journal.claim("run-0", "new")
+        with pytest.raises(Fenced):
+            await old.append([said("stale")])
+        await new.append([said("x" * 2**21)])
+        records = await journal.records("run-0")
+    assert new.earlier == [said("one")]
+    assert [(record.epoch, record.runner) for record in records] == [(1, "old")] * 2 + [(2, "new")] * 2
+    assert events_of(records) == [said("one"), said("x" * 2**21)]
+
+
+async def test_a_write_whose_acknowledgement_was_lost_is_stored_once(cluster, monkeypatch):
+    async with connect(cluster.url, "test") as bus:
+        writer, publish = await StreamJournal(bus).claim("run-0", "me"), bus.js.publish
+
+        async def lossy(*arguments, **options):
+            await publish(*arguments, **options)
+            monkeypatch.undo()
+            raise TimeoutError
+
+        monkeypatch.setattr(bus.js, "publish", lossy)
+        await writer.append([said("one")])
+        await writer.append([said("two")])
+        assert events_of(await StreamJournal(bus).records("run-0")) == [said("one"), said("two")]
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])
+async def test_another_runner_resumes_an_episode_and_no_step_is_taken_twice(cluster, blow):
+    _, first = cluster.serve("realizer", "runner", flags=["--drain=0"])
+    watcher, following = await under_way(cluster)
+    first.send_signal(blow)
+    await asyncio.to_thread(cluster.serve, "runner")
+    if blow == signal.SIGSTOP:
+        frozen_at = watcher.actions
+        await eventually(lambda: watcher.actions > frozen_at + 3)
+        first.send_signal(signal.SIGCONT)
+    await following
+    async with connect(cluster.url, "test") as bus:
+        records = await StreamJournal(bus).records(watcher.run.episodes[0].id)
+    seen = [acted.observation.text for acted in of_kind(events_of(records), "acted")]
+    assert seen == [f"count {n}" for n in range(1, 31)] and len(of_kind(events_of(records), "stopped")) == 1
+    epochs = [record.epoch for record in records]
+    assert epochs == sorted(epochs) and epochs[-1] >= 2
+
+
+@pytest.mark.parametrize(("env", "reason"), [("once", "interrupted"), ("counter", "replay_mismatch")])
+async def test_an_episode_that_cannot_be_replayed_says_so(cluster, env, reason):
+    _, first = cluster.serve("realizer", "runner", flags=["--drain=0"])
+    watcher, following = await under_way(cluster, env, inexact=True)
+    first.terminate()
+    await asyncio.to_thread(cluster.serve, "runner")
+    await following
+    assert [(e.stop_reason, e.success) for e in watcher.run.episodes] == [(reason, None)]
+
+
+async def test_interrupting_the_client_cancels_the_run(cluster):
+    cluster.serve("realizer", "runner")
+    watcher, following = await under_way(cluster, length=900)
+    following.cancel()
+    await asyncio.wait([following])
+    assert [episode.stop_reason for episode in watcher.run.episodes] == ["cancelled"]
+
+
+@pytest.mark.parametrize("store", ["store", "wiped"])
+def test_an_idle_runner_takes_work_after_nats_restarts(cluster, store):
+    cluster.serve("runner")
+    cluster.stop_nats()
+    cluster.start_nats(store)
+    assert waystate.run(agent="expert", episodes=9, server=cluster.url).success_rate == 1
+
+
+def test_what_is_missing_or_wrong_is_named(cluster):
+    with pytest.raises(waystate.WaystateError, match="there is no realizer or runner on nats://"):
+        waystate.run(agent="random", server=cluster.url)
+    (runner,) = cluster.serve("runner")
+    with pytest.raises(waystate.BadInput, match="did you mean 'objects'"):
+        waystate.run(env="object", agent="expert", episodes=1000, server=cluster.url)
+    assert len(waystate.load(server=cluster.url).episodes) <= 4
+    assert runner.poll() is None
+
+
+def test_one_trace_spans_runner_operators_and_the_model_call(cluster, model, monkeypatch):
+    spans = []
+
+    class Collector(trace_service_pb2_grpc.TraceServiceServicer):
+        def Export(self, request, context):
+            for batch in request.resource_spans:
+                service = next(
+                    a.value.string_value for a in batch.resource.attributes if a.key == "service.name"
+                )
+                spans.extend((service, span) for scope in batch.scope_spans for span in scope.spans)
+            return trace_service_pb2.ExportTraceServiceResponse()
+
+    collector = grpc.server(futures.ThreadPoolExecutor(2))
+    trace_service_pb2_grpc.add_TraceServiceServicer_to_server(Collector(), collector)
+    monkeypatch.setenv(
+        "OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{collector.add_insecure_port('127.0.0.1:0')}"
+    )
+    monkeypatch.setenv("OTEL_BSP_SCHEDULE_DELAY", "100")
+    collector.start()
+    cluster.serve(*EVERYTHING, flags=[f"--base-url={model.url}"])
+    run = waystate.run(horizon=2, server=cluster.url)
+    wanted = {
+        ("waystate-runner", "episode"),
+        ("waystate-proposer", "model.call"),
+        ("waystate-validator", "validator.Validate"),
+    }
+    until(lambda: wanted <= {(service, span.name) for service, span in spans})
+    collector.stop(0)
+    trace_id = of_kind(journal_of(run, server=cluster.url), "reset")[0].trace_id
+    assert {span.trace_id.hex() for _, span in spans} == {trace_id}
+    assert all(trace_id in headers["traceparent"] for headers in model.headers)

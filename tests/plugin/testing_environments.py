@@ -1,0 +1,116 @@
+"""Environments for tests, installed as a user's own would be."""
+
+import os
+import subprocess
+import time
+from pathlib import Path
+
+from waystate import Environment
+from waystate.v1.world_pb2 import Fact, Field, Observation, Task
+
+ROOMS = ["hall", "study", "kitchen", "porch", "garden", "stable"]
+
+
+class Bare(Environment):
+    """Only reset, step and a goal. Nothing ever happens."""
+
+    isolated = False
+
+    def reset(self, seed):
+        return Task(goal="The lamp is on."), self.step("")
+
+    def step(self, action):
+        return Observation(text=self.setup.options.get("text", "It is dark. The lamp is off."))
+
+
+class Counter(Environment):
+    """Won by `length` ticks. The world counts what it is told, so a step taken twice would show."""
+
+    replay = "exact"
+
+    def reset(self, seed):
+        self.count = 0
+        return Task(goal="The count is reached.", horizon=1000), self.observe()
+
+    def step(self, action):
+        time.sleep(self.setup.options.get("pause", 0))
+        self.count += 1
+        return self.observe()
+
+    def observe(self):
+        done = self.count >= self.setup.options.get("length", 5)
+        salt = f" in process {os.getpid()}" if self.setup.options.get("inexact") else ""
+        text = f"count {self.count}{salt}"
+        return Observation(text=text, actions=["tick"], done=done, success=done, score=float(done))
+
+
+class Once(Counter):
+    replay = "never"
+
+
+class Faulty(Counter):
+    """Seed 0 misbehaves in its first step, as its task says. It has a child, as a JVM simulator has."""
+
+    def __init__(self, setup):
+        super().__init__(setup)
+        self.child = subprocess.Popen(["sleep", "300"])
+        if folder := setup.options.get("pids"):
+            for pid in (os.getpid(), self.child.pid):
+                (Path(folder) / str(pid)).touch()
+
+    def reset(self, seed):
+        self.fault = self.setup.task if seed == 0 else ""
+        return super().reset(seed)
+
+    def step(self, action):
+        match self.fault:
+            case "hang":
+                time.sleep(300)
+            case "die":
+                os._exit(3)
+            case "raise":
+                raise KeyError("no such door")
+            case "huge":
+                return Observation(text="x" * 70_000)
+        return super().step(action)
+
+
+class Corridor(Environment):
+    """The key lies in the hall, where the agent starts. At step 2 it is moved to the far end."""
+
+    isolated = False
+    replay = "exact"
+
+    def reset(self, seed):
+        self.at, self.key, self.clock = 0, "hall", 0
+        observation = self.observe()
+        observation.fields.extend([Field(id="your room", kind="position"), Field(id="key", kind="key")])
+        return Task(goal="You hold the key.", horizon=16), observation
+
+    def step(self, action):
+        if action == "take" and self.key == ROOMS[self.at]:
+            self.key = "inventory"
+        self.at = min(5, max(0, self.at + {"on": 1, "back": -1}.get(action, 0)))
+        self.tick()
+        return self.observe()
+
+    def probe(self, field):
+        self.tick()
+        return {"key": self.key, "your room": ROOMS[self.at]}[field]
+
+    def tick(self):
+        self.clock += 1
+        if self.clock == 2:
+            self.key = "stable"
+
+    def observe(self):
+        here, won = ROOMS[self.at], self.key == "inventory"
+        seen = "You hold the key." if won else f"The key is in the {here}." if self.key == here else ""
+        key = Fact(field="key", value=self.key if seen else here, negated=not seen, external=not won)
+        return Observation(
+            text=f"You are in the {here}. {seen}",
+            actions=["on", "back", "take"],
+            facts=[Fact(field="your room", value=here), key],
+            done=won,
+            success=won,
+        )

@@ -1,0 +1,113 @@
+"""What tests are built from."""
+
+import asyncio
+import json
+import os
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+import waystate
+from waystate import processes, stack
+from waystate.service import free_port
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+COMMAND = [sys.executable, "-m", "waystate"]
+
+
+def need(found, what):
+    """Skip for want of something, except in CI, where nothing may be missing."""
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+    return found
+
+
+def cli(*arguments, timeout=200, **options):
+    options.setdefault("env", processes.python_environment() | {"COLUMNS": "200"})
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **options
+    )
+
+
+def cli_json(*arguments):
+    result = cli(*arguments, "--json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def of_kind(events, kind):
+    return [getattr(event, kind) for event in events if event.HasField(kind)]
+
+
+def journal_of(run, index=0, **options):
+    return waystate.events(run.episodes[index].id, **options)
+
+
+def without_origin(events):
+    """A trajectory, less its ids and timings."""
+    return [str(getattr(event, event.WhichOneof("kind"))) for event in events[1:]]
+
+
+def until(condition, seconds=30):
+    end = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < end, "it never happened"
+        time.sleep(0.05)
+    return found
+
+
+async def eventually(condition, seconds=30):
+    return await asyncio.to_thread(until, condition, seconds)
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+class Cluster:
+    """A real nats-server on loopback, and whichever services a test starts on it."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.port = free_port("127.0.0.1", 0)
+        self.url = f"nats://127.0.0.1:{self.port}"
+        self.children = []
+        self.start_nats()
+
+    def start_nats(self, store="store"):
+        program = need(stack.nats_server(), "nats-server")
+        log = self.folder / "nats.log"
+        flags = ["-a", "127.0.0.1", "-p", str(self.port), "-js", "-sd", str(self.folder / store)]
+        self.nats = processes.launch([program, *flags], log)
+        self.children.append(self.nats)
+        until(lambda: "Server is ready" in log.read_text())
+
+    def stop_nats(self):
+        self.nats.terminate()
+        self.nats.wait(10)
+
+    def serve(self, *names, flags=()):
+        """The processes, each with its `address`, `metrics` and `log`."""
+        started = []
+        for name in names:
+            log = self.folder / f"{name}-{len(self.children)}.log"
+            process = processes.spawn([name, f"--server={self.url}", *flags], log, tied=True)
+            process.log = log
+            self.children.append(process)
+            started.append(process)
+        for process in started:
+            line = process.stdout.readline().decode()
+            assert line.startswith(processes.READY), process.log.read_text()
+            _, process.address, process.metrics = line.split()
+        return started
+
+    def close(self):
+        for child in reversed(self.children):
+            with child:
+                child.kill()

@@ -1,0 +1,127 @@
+"""The core's promises, against operators that answer anything at all."""
+
+import asyncio
+import itertools
+import random
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from waystate.core import State, apply, fold, next_command
+from waystate.environments.hosts import Hosts
+from waystate.episode import Driver
+from waystate.progress import episodes_of
+from waystate.spec import Spec
+from waystate.v1 import operators_pb2 as messages
+from waystate.v1.trajectory_pb2 import STOP_REASON_CANCELLED, Event
+from waystate.v1.world_pb2 import Fact
+
+PREDICATES = ["You see a key.", "you see a KEY", "You hold a key.", "", "x" * 999, *map(str, range(40))]
+
+
+class WildOperators:
+    """A pure function of the call, so that a resumed episode can be compared with a whole one."""
+
+    def __init__(self):
+        self.requests = []
+
+    async def call(self, request):
+        self.requests.append(request)
+        assert len(self.requests) < 2000, "the episode does not stop"
+        chance = random.Random(f"{request.call.id}/{request.call.seed}")
+        targets = chance.choices(PREDICATES, k=chance.choice([0, 1, 3, 50]))
+        match request:
+            case messages.ProposeRequest():
+                return messages.ProposeResponse(targets=targets)
+            case messages.ReplanRequest():
+                return messages.ReplanResponse(targets=targets)
+            case messages.ValidateRequest():
+                k = chance.choice([None, -1, 0, 0, 0, 0, 1, 1, 2, len(request.targets), 99])
+                return messages.ValidateResponse(k=k, evidence=[request.observation])
+            case messages.DecideRequest():
+                return messages.DecideResponse(
+                    field=chance.choice(["", "junk", *(b.field.id for b in request.beliefs)])
+                )
+            case messages.ReadRequest():
+                return messages.ReadResponse(facts=[Fact(field=t, value="x", confidence=7) for t in targets])
+        return messages.RealizeResponse(action=chance.choice([*request.actions, *request.actions, "dance"]))
+
+
+class Memory:
+    def __init__(self, earlier=()):
+        self.earlier = earlier
+        self.records = []
+
+    async def append(self, events):
+        self.records.append([Event.FromString(event.SerializeToString()) for event in events])
+
+    async def finish(self, summary):
+        pass
+
+
+def play(spec, earlier=()):
+    writer, operators = Memory(earlier), WildOperators()
+    driver = Driver(next(episodes_of(spec, "run")), writer, operators, Hosts())
+    asyncio.run(driver.run())
+    return driver.state, writer.records, operators.requests
+
+
+specs = st.fixed_dictionaries(
+    {
+        "env": st.sampled_from(["objects:S1", "objects:S3", "graph:S2", "graph:R6", "tools:S2", "bare"]),
+        "agent": st.sampled_from(["sdp", "sdp", "sdp-probe", "sdp-probe", "react"]),
+        "seed": st.integers(0, 1000),
+        "horizon": st.integers(1, 25),
+        "beliefs": st.sampled_from(["view", "view", "text"]),
+        "sdp": st.fixed_dictionaries(
+            {
+                "mode": st.sampled_from(["grounded", "strict"]),
+                "attempts": st.integers(1, 3),
+                "replans": st.integers(0, 4),
+                "max_plan": st.integers(1, 6),
+                "check": st.booleans(),
+                "cascade": st.booleans(),
+            }
+        ),
+    }
+).map(Spec.of)
+
+
+@settings(max_examples=300)
+@given(specs)
+def test_every_episode_stops_within_its_budgets_and_folds_to_the_live_state(spec):
+    live, records, _ = play(spec)
+    journal = list(itertools.chain(*records))
+    assert fold(journal) == live
+    assert 0 < live.stopped.reason < STOP_REASON_CANCELLED, live.stopped
+    assert next_command(live) is None
+    states = list(itertools.accumulate(journal, apply, initial=State()))
+    for before, after in itertools.pairwise(states[1:]):
+        assert after.certified[: len(before.certified)] == before.certified
+        assert before.revoked <= after.revoked <= set(range(len(after.certified)))
+        assert after.actions + after.probes <= spec.horizon
+        assert after.probes <= spec.horizon // 4
+        assert after.replans <= spec.sdp.replans
+        assert after.failed_attempts < spec.sdp.attempts
+        assert len(after.plan or ()) <= spec.sdp.max_plan
+        assert not after.plan or after.plan[-1] == after.goal
+        assert spec.sdp.cascade or len(after.certified) - len(before.certified) <= 1
+
+
+@settings(max_examples=100)
+@given(specs.filter(lambda spec: spec.env != "bare"), st.floats(0, 1, exclude_max=True))
+def test_resuming_from_any_record_gives_the_same_episode(spec, where):
+    whole, records, _ = play(spec)
+    resumed, _, _ = play(spec, list(itertools.chain(*records[: int(where * len(records))])))
+    assert resumed == whole
+
+
+@settings(max_examples=100)
+@given(specs)
+def test_no_raw_observation_reaches_propose_realize_or_replan(spec):
+    """Not even when the validator hands the whole of it back as evidence."""
+    live, _, requests = play(spec)
+    shielded = (messages.ProposeRequest, messages.RealizeRequest, messages.ReplanRequest)
+    sent = b"".join(request.SerializeToString() for request in requests if isinstance(request, shielded))
+    assert bool(sent) == spec.plans
+    assert not any(turn.observation.encode() in sent for turn in live.history)

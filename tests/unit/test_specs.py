@@ -1,0 +1,87 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from waystate import BadInput, specfile, sweeping
+from waystate.dispatch import check_operators
+from waystate.spec import keys, stored_spec
+from waystate.specfile import load_spec, parse_settings
+
+ROOT = Path(__file__).parents[2]
+CLEAN = "env: objects:S2\nagent: react\ndata: données\nmodel:\n  timeout: 5\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.replace("\n", "\n\n").encode(),
+        CLEAN.replace("react", "ReAct").encode(),
+        CLEAN.replace(":\n  timeout", ".timeout").encode(),
+    ],
+)
+def test_a_spec_as_users_save_it_equals_the_clean_one(tmp_path, saved):
+    (tmp_path / "clean.yaml").write_bytes(CLEAN.encode())
+    (tmp_path / "saved.yaml").write_bytes(saved)
+    assert load_spec(tmp_path / "saved.yaml") == load_spec(tmp_path / "clean.yaml")
+
+
+@pytest.mark.parametrize(
+    ("saved", "said"),
+    [
+        (b"horizn: 3", "did you mean 'horizon'"),
+        (b"timeout: 3", "did you mean 'model.timeout'"),
+        (b"horizon: 3\nhorizon: 4", "line 2: 'horizon' is given twice"),
+        (b"horizon: 0", "horizon: input should be greater"),
+        (b"model: big", "model is a section"),
+        (b"- env", "expected lines of 'key: value'"),
+        (b"env: [", "line"),
+        (CLEAN.encode("cp1252"), "save it as UTF-8"),
+        (b"a: &a [1]\nb: *a", "aliases"),
+        (b"env_options: " + b"[" * 50 + b"]" * 50, "nested more than 16"),
+        (b"#" * 70_000, "limit of 64 KiB"),
+        (b"model.base_url: http://me:secret@localhost/v1", "WAYSTATE_API_KEY"),
+        (b"vary: {horizon: [1]}", "waystate sweep"),
+    ],
+)
+def test_a_bad_spec_gets_one_line_with_the_cause(tmp_path, saved, said):
+    (tmp_path / "spec.yaml").write_bytes(saved)
+    with pytest.raises(BadInput, match=said) as refusal:
+        load_spec(tmp_path / "spec.yaml")
+    assert "\n" not in str(refusal.value) and "secret" not in str(refusal.value)
+
+
+def test_flags_override_the_file_which_overrides_the_preset(tmp_path):
+    (tmp_path / "spec.yaml").write_text("agent: sdp-probe\nprobe: {terms: cd}\nhorizon: 5\nmask: false")
+    spec = load_spec(tmp_path / "spec.yaml", parse_settings(["horizon=7"]))
+    assert (spec.probe.policy, spec.probe.terms, spec.horizon, spec.mask) == ("value", "cd", 7, False)
+
+
+def test_a_prompt_is_read_from_beside_the_spec_and_checked(tmp_path):
+    (tmp_path / "mine.jinja").write_bytes("Vise à {{ target }".encode("utf-8-sig"))
+    (tmp_path / "spec.yaml").write_text("realizer: {prompts: {realize: mine.jinja}}")
+    spec = load_spec(tmp_path / "spec.yaml")
+    assert spec.realizer.prompts == {"realize": "Vise à {{ target }"}
+    with pytest.raises(BadInput, match="line 1 of a prompt template"):
+        check_operators(spec)
+
+
+def test_a_stored_spec_opens_with_keys_from_a_later_release():
+    assert stored_spec('{"horizon": 4, "novelty": 1, "sdp": {"other": 2}}').horizon == 4
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "deploy").glob("*.yaml")), ids=lambda path: path.name)
+def test_every_shipped_spec_loads(path):
+    values = specfile.read_file(path)
+    for spec in sweeping.combinations(values, [], values.pop("vary", {"seed": [0]})):
+        check_operators(spec)
+        assert spec.episodes > 1
+
+
+def test_the_manual_lists_every_key():
+    listed = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "configuration.md").read_text()))
+    shared = re.compile(r"\w+\.(?=implementation|prompts|options)")
+    assert {shared.sub("OPERATOR.", key) for key in keys()} <= listed
