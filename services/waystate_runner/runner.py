@@ -53,9 +53,15 @@ class Runner:
         """One at a time, so that a new runner gets its share at once."""
         subscription = await self._bus.js.pull_subscribe_bind(RUNNERS, QUEUE)
         while True:
-            await self._room.acquire()
             try:
+                await self._room.acquire()
                 (message,) = await subscription.fetch(1, timeout=_TICK_SECONDS)
+            except asyncio.CancelledError:
+                with contextlib.suppress(
+                    nats.errors.Error
+                ):  # Or what we hand back would be sent to us again.
+                    await subscription.unsubscribe()
+                raise
             except (nats.errors.Error, TimeoutError):
                 self._room.release()
                 await asyncio.sleep(0.05)

@@ -29,14 +29,14 @@ def test_twx_beliefs_follow_the_object_and_a_probe_agrees(java):
 
 
 def test_scienceworld_shows_only_what_was_seen_and_reports_a_blunder_as_zero(java):
-    world = ScienceWorld(Setup("find-non-living-thing"))
+    world = ScienceWorld(Setup("find-plant"))
     world.reset(0)
     kitchen = {fact.field: fact.value for fact in world.step("teleport to kitchen").facts}
     assert (kitchen["thermometer"], kitchen["cupboard door"]) == ("kitchen", "closed")
     assert "metal pot" not in kitchen and "metal pot" not in {field.id for field, _ in world.gold()}
     assert {fact.field: fact.value for fact in world.step("open cupboard").facts}["metal pot"] == "cupboard"
-    away = world.step("teleport to hallway")
-    assert (world.probe("metal pot"), away.score > 0) == ("cupboard", True)
+    assert world.step("teleport to greenhouse").score > 0
+    assert world.probe("metal pot") == "cupboard"
     blunder = world.step("focus on agent")
     assert (blunder.score, blunder.done, blunder.success, blunder.reward < -1) == (0, True, False, True)
     world.close()

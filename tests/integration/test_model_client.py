@@ -120,7 +120,7 @@ def test_the_realize_prompt_does_not_grow_with_the_steps_but_reacts_does(model):
             return arbitrary(body | {"structured_outputs": {"choice": harmless}} if harmless[0] else body)
 
         model.answer = never_wins
-        events = journal_of(run(model, agent=agent, horizon=120, seed=3))
+        events = journal_of(run(model, agent=agent, horizon=120, mask=False))
         prompts = [event.origin.calls[0].messages for event in events if event.HasField("realized")]
         assert len(prompts) == 120
         return [sum(len(message.content) for message in prompt) for prompt in prompts]

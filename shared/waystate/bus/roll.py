@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import socket
 from collections.abc import AsyncIterator, Callable
@@ -14,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 from waystate.bus.connection import Bus
 
 _SUBJECT = "waystate.roll"
+_ASK_EVERY = 0.25
 
 
 class Replica(BaseModel):
@@ -47,18 +49,21 @@ async def present(bus: Bus, service: str, address: str, busy: Callable[[], int])
 
 async def call(bus: Bus, seconds: float = 0.5, until: frozenset[str] = frozenset()) -> list[Replica]:
     """The replicas that answer within `seconds`, or as soon as each service in `until` has."""
-    replicas: list[Replica] = []
-    subscription = await bus.nats.subscribe(inbox := bus.nats.new_inbox())
-    try:
+    replicas: dict[tuple[str, str, int], Replica] = {}
+    complete = asyncio.Event()
+
+    async def note(message: Msg) -> None:
+        with contextlib.suppress(ValidationError):  # With nobody there, NATS itself answers.
+            replica = Replica.model_validate_json(message.data)
+            replicas[replica.service, replica.host, replica.pid] = replica
+        if until and until <= {service for service, _, _ in replicas}:
+            complete.set()
+
+    subscription = await bus.nats.subscribe(inbox := bus.nats.new_inbox(), cb=note)
+    for _ in range(math.ceil(seconds / _ASK_EVERY)):  # Again and again, for those that are reconnecting.
         await bus.nats.publish(_SUBJECT, reply=inbox)
-        async with asyncio.timeout(seconds):
-            async for message in subscription.messages:
-                with contextlib.suppress(ValidationError):  # With nobody there, NATS itself answers.
-                    replicas.append(Replica.model_validate_json(message.data))
-                if until and until <= {replica.service for replica in replicas}:
-                    break
-    except TimeoutError:
-        pass
-    finally:
-        await subscription.unsubscribe()
-    return sorted(replicas, key=lambda replica: (replica.service, replica.host, replica.pid))
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(complete.wait(), _ASK_EVERY)
+            break
+    await subscription.unsubscribe()
+    return [replicas[key] for key in sorted(replicas)]

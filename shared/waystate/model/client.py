@@ -77,7 +77,7 @@ def _is_transient(error: BaseException) -> bool:
 def _pause(state: tenacity.RetryCallState) -> float:
     _RETRIES.inc()
     error = state.outcome.exception() if state.outcome else None
-    backoff = tenacity.wait_exponential_jitter(0.2, jitter=0.2)(state)
+    backoff = (tenacity.wait_exponential(0.2) + tenacity.wait_random(0, 0.2))(state)
     return max(backoff, error.wait if isinstance(error, _Refused) else 0)
 
 

@@ -46,7 +46,7 @@ class Display(Progress):
             for line in story.narrate(self.state, event):
                 self._console.print(line)
             self.state = apply(self.state, event)
-        self.live.update(Group(story.checklist(self.state), Spinner("dots")))
+        self.live.update(Group(story.checklist(self.state), Spinner("dots")), refresh=True)
 
     def finished(self, episode: Episode) -> None:
         self._wins += bool(episode.success) and episode.index not in self.episodes

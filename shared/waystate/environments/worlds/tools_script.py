@@ -9,7 +9,7 @@ from waystate.v1.world_pb2 import Belief, Stake
 
 READY, MISSING = "ready", "missing"
 
-_WORTH_A_TRY = 0.4
+_WORTH_A_TRY = 0.7  # The best value for the agent that never probes, on seeds from 1000.
 _ASSUMED_INPUTS = 2
 
 
