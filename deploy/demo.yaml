@@ -3,4 +3,4 @@ env: objects:S1
 agent: sdp-probe
 seed: 0
 episodes: 3
-horizon: 12
+horizon: 8
