@@ -43,10 +43,12 @@ def in_plan(belief: Belief, request: DecideRequest) -> int:
 
 
 def required_by(belief: Belief, request: DecideRequest) -> int:
-    """Predicates that name it, a stake on it, doors that it opens, and tools believed to take it as input."""
+    """Predicates that name it, a stake on it, locked doors that it opens, and tools believed to take it as input."""
     name = belief.field.id
     others = sum(
-        name in other.field.about[1:] or (other.field.kind == "inputs" and name in other.value.split(", "))
+        (other.value == "locked" and name in other.field.about)
+        or (other.field.kind == "inputs" and name in other.value.split(", "))
         for other in request.beliefs
+        if other.field.id != name
     )
     return in_plan(belief, request) + any(stake.field == name for stake in request.stakes) + others

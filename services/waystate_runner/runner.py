@@ -18,7 +18,7 @@ from waystate.core.state import episode_id
 from waystate.dispatch import Operators
 from waystate.environments.hosts import Hosts
 from waystate.episode import FATAL, Driver
-from waystate.errors import BadInput, Fenced, WaystateError
+from waystate.errors import BadInput, Fenced, WaystateError, one_line
 from waystate.journal.jetstream import StreamJournal
 from waystate.spec import stored_spec
 from waystate.summary import Episode
@@ -100,6 +100,7 @@ class Runner:
             stored_spec(started.spec)
         except (DecodeError, BadInput) as error:
             _drop("unreadable", error)
+            await self._complain(message, f"a runner cannot read this run, and may need upgrading: {error}")
             self._room.release()
             await _settle(message, done=True)
             return
@@ -117,6 +118,7 @@ class Runner:
             raise
         except Exception as error:  # The lease runs out, and the episode is delivered again.
             _drop("failed", error)
+            await self._complain(lease.message, f"a runner failed: {one_line(error)}")
         finally:
             del self.leases[lease]
             self._room.release()
@@ -139,6 +141,12 @@ class Runner:
         elif episode.stop_reason != "cancelled":
             await queue.enqueue_successor(self._bus, started)
         return None
+
+    async def _complain(self, message: Msg, text: str) -> None:
+        with contextlib.suppress(nats.errors.Error):
+            await self._bus.nats.publish(
+                queue.trouble_subject(message.subject.rpartition(".")[2]), text.encode()
+            )
 
     async def _claim(self, started: Started) -> Driver:
         writer = await self._journal.claim(episode_id(started.run_id, started.index), self._name)

@@ -30,7 +30,8 @@ class LlmValidator(Operator):
                 break
             k += 1
         evidence = [""] * k
-        if 0 < k < len(request.targets) and model.spec.validator.evidence:  # Only the last is passed on.
+        reached_goal = k == len(request.targets) and model.spec.sdp.cascade
+        if k and not reached_goal and model.spec.validator.evidence:  # Only the last is passed on.
             evidence[-1] = await _quote(model, request.targets[k - 1], request.observation)
         return ValidateResponse(origin=model.origin, k=k, evidence=evidence, log_odds=log_odds)
 

@@ -16,7 +16,7 @@ from waystate.errors import BadInput, WaystateError, one_line
 from waystate.model import prompts
 from waystate.model.client import ModelClient
 from waystate.operators import Operator
-from waystate.spec import Spec, stored_spec
+from waystate.spec import OperatorSpec, Spec, stored_spec
 from waystate.v1 import operators_pb2
 
 _LABELS = ["operator", "method", "implementation"]
@@ -62,10 +62,14 @@ def check_operators(spec: Spec) -> None:
     for operator, settings in spec.operators.items():
         kind = _installed(operator, settings.implementation)
         kind.check(spec)
-        for name, source in settings.prompts.items():
-            if name not in kind.templates:
-                raise plugins.unknown(f"prompt of the {operator}", name, list(kind.templates))
-            prompts.compiled(source)
+        _check_prompts(operator, kind, settings)
+
+
+def _check_prompts(operator: str, kind: type[Operator], settings: OperatorSpec) -> None:
+    for name, source in settings.prompts.items():
+        if name not in kind.templates:
+            raise plugins.unknown(f"prompt of the {operator}", name, list(kind.templates))
+        prompts.compiled(source)
 
 
 class Dispatcher:
@@ -75,8 +79,10 @@ class Dispatcher:
 
     async def call(self, request: Request) -> Response:
         method = METHODS[type(request)]
-        implementation = getattr(stored_spec(request.call.spec), method.operator).implementation
+        settings = getattr(stored_spec(request.call.spec), method.operator)
+        implementation = settings.implementation
         kind = _installed(method.operator, implementation)  # First, so that no junk becomes a label.
+        _check_prompts(method.operator, kind, settings)
         labels, status, began = (method.operator, method.name, implementation), "CANCELLED", time.monotonic()
         try:
             with telemetry.span(f"{method.operator}.{method.name}", implementation=implementation):

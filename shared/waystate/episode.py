@@ -8,9 +8,10 @@ from opentelemetry.trace import StatusCode
 from waystate import episode_metrics, telemetry
 from waystate.core import State, apply, commands, event_for, fold, next_command
 from waystate.dispatch import METHODS, Operators
+from waystate.environments.child import as_failure
 from waystate.environments.hosts import Hosts
 from waystate.environments.session import Session
-from waystate.errors import DeadlineExceeded, Fenced, JournalFailure, WaystateError
+from waystate.errors import DeadlineExceeded, Fenced, JournalFailure
 from waystate.journal import Writer
 from waystate.summary import Episode, summarize
 from waystate.v1 import trajectory_pb2 as events
@@ -25,10 +26,11 @@ class Driver:
         self._writer = writer
         self._operators = operators
         self._hosts = hosts
-        self._began = time.monotonic()
+        self._began = time.monotonic() - writer.seconds
         self._journal = list(writer.earlier)
         self._written = len(self._journal)
         self.state: State = fold(self._journal)
+        self._counted = bool(self.state.stopped)
         if not self._journal:
             self._note(events.Event(started=started))
 
@@ -43,7 +45,11 @@ class Driver:
                     await self._play()
             except (Fenced, JournalFailure):
                 raise
-            except WaystateError as error:
+            except (
+                Exception
+            ) as unexplained:  # Operators explain their own, so any other is the environment's.
+                error = as_failure(unexplained, self.state.spec.env_name, "what it returned")
+                telemetry.log.debug("episode failed", exc_info=True)
                 span.set_status(StatusCode.ERROR, str(error))
                 self._note(commands.stop(f"STOP_REASON_{error.stop_reason.upper()}", str(error)))
             return await self._finish()
@@ -101,5 +107,6 @@ class Driver:
         await self._flush()
         summary = summarize(self.state, self._journal, time.monotonic() - self._began)
         await self._writer.finish(summary)
-        episode_metrics.record(self.state.spec, summary)
+        if not self._counted:
+            episode_metrics.record(self.state.spec, summary)
         return summary

@@ -18,6 +18,7 @@ _TOTALS = {
         "probes": "Probes.",
         "certified": "Certified states that stood at the end.",
         "revoked": "Certified states that were revoked.",
+        "false_claims": "Goals certified while the environment said otherwise.",
         "replans": "Replans.",
         "prompt_tokens": "Prompt tokens.",
         "completion_tokens": "Completion tokens.",

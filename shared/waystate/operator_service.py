@@ -22,7 +22,9 @@ from waystate.servicer import Servicer
 @contextlib.asynccontextmanager
 async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
     async with contextlib.AsyncExitStack() as stack:
-        models = await stack.enter_async_context(contextlib.aclosing(ModelClient(settings.base_url)))
+        models = await stack.enter_async_context(
+            contextlib.aclosing(ModelClient(settings.base_url, settings.model))
+        )
         servicer = Servicer(settings.name, Dispatcher(models), settings.concurrency)
         address = await stack.enter_async_context(_grpc(servicer, settings))
         if settings.server:

@@ -1,13 +1,15 @@
 """Running episodes on the bus: submit them, and follow them in the journal."""
 
 import asyncio
-import contextlib
 import time
+
+import nats.errors
+from nats.aio.msg import Msg
 
 from waystate.bus import queue, roll
 from waystate.bus.connection import Bus, connect
 from waystate.episode import FATAL
-from waystate.errors import Unavailable, WaystateError
+from waystate.errors import Unavailable, WaystateError, one_line
 from waystate.journal.jetstream import StreamJournal
 from waystate.progress import Progress
 from waystate.spec import Spec
@@ -27,16 +29,22 @@ async def run_remote(spec: Spec, progress: Progress, server: str) -> None:
                 f"or one with `waystate serve {min(missing)} --server {bus.address}`"
             )
         follower = _Follower(bus, spec, progress)
+        await bus.nats.subscribe(queue.trouble_subject(progress.run_id), cb=follower.hear_of_trouble)
         try:
             await queue.submit(bus, spec, progress.run_id)
             progress.began()
             await follower.follow()
-        except asyncio.CancelledError:
-            with contextlib.suppress(TimeoutError, WaystateError):
-                async with asyncio.timeout(2 * _WIND_DOWN_SECONDS):
-                    await queue.cancel(bus, progress.run_id)
-                    await follower.wind_down()
+        except (asyncio.CancelledError, _Trouble):
+            try:
+                await asyncio.wait_for(queue.cancel(bus, progress.run_id), _WIND_DOWN_SECONDS)
+                await asyncio.wait_for(follower.wind_down(), 2 * _WIND_DOWN_SECONDS)
+            except (TimeoutError, WaystateError, nats.errors.Error):
+                progress.waiting(f"{bus.address} does not answer, so run {progress.run_id} may go on there")
             raise
+
+
+class _Trouble(WaystateError):
+    pass
 
 
 class _Follower:
@@ -47,10 +55,16 @@ class _Follower:
         self._journal = StreamJournal(bus)
         self._last_record = self._last_summary = 0
         self._failed = False
+        self._trouble = ""
+
+    async def hear_of_trouble(self, message: Msg) -> None:
+        self._trouble = one_line(message.data.decode(errors="replace"))
 
     async def follow(self) -> None:
         checked = runner_seen = time.monotonic()
         while not await self._catch_up():
+            if self._trouble:
+                raise _Trouble(self._trouble)
             if self._failed:
                 return await self.wind_down()
             if (now := time.monotonic()) - checked < _CHECK_SECONDS:

@@ -93,10 +93,8 @@ async def start(
             if stack.model and not base_url:
                 say(f"loading {stack.model}; the first time, that is a download")
                 stack.base_url = await _start_service(stack, "model", f"--model={stack.model}")
-            flags = [
-                f"--server={stack.server}",
-                *([f"--base-url={stack.base_url}"] if stack.base_url else []),
-            ]
+            given = {"server": stack.server, "base-url": stack.base_url, "model": stack.model}
+            flags = [f"--{flag}={value}" for flag, value in given.items() if value]
             await asyncio.gather(*(_start_service(stack, name, *flags) for name in (*OPERATORS, "runner")))
         except BaseException:
             stop()

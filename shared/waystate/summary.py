@@ -32,8 +32,11 @@ class Episode(BaseModel):
     certified: int
     """Certified states that stand at the end."""
     revoked: int = 0
+    """Certified states that lost a belief which they rested on."""
+    false_claims: int = 0
     replans: int = 0
     goal_certified: bool = False
+    """Whether it ever was, rightly or not."""
     stop_reason: str
     detail: str = ""
     hints: bool = False
@@ -89,9 +92,10 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         steps=state.steps,
         probes=state.probes,
         certified=len(state.standing),
-        revoked=len(state.revoked),
+        revoked=len(state.revoked) - state.false_claims,
+        false_claims=state.false_claims,
         replans=state.replans,
-        goal_certified=state.plan == (),
+        goal_certified=state.plan == () or state.false_claims > 0,
         stop_reason=stop_reason_name(reason),
         detail=state.stopped.detail if state.stopped else "",
         hints=bool(calls and state.spec.hints and state.task and state.task.aids.ByteSize()),
@@ -142,8 +146,9 @@ def wilson_interval(wins: int, total: int) -> tuple[float, float]:
 
 
 def collapse_onset(accuracy: Sequence[float]) -> int | None:
-    """The first of two steps in a row under 0.6. Step 0 is before the first action."""
-    pairs = range(len(accuracy) - 1)
+    """The first of two steps in a row under 0.6. A table that is still being filled has not collapsed."""
+    filled = next((t for t, share in enumerate(accuracy) if share >= _COLLAPSED_BELOW), len(accuracy))
+    pairs = range(filled, len(accuracy) - 1)
     return next((t for t in pairs if max(accuracy[t], accuracy[t + 1]) < _COLLAPSED_BELOW), None)
 
 

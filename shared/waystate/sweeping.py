@@ -11,7 +11,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from waystate import embedded, launch
+from waystate import embedded, launch, telemetry
 from waystate.environments.hosts import Hosts
 from waystate.errors import BadInput, WaystateError
 from waystate.progress import Progress
@@ -23,13 +23,14 @@ MAX_RUNS = 1000
 
 
 def combinations(base: Mapping[str, Any], settings: Sequence[Mapping[str, Any]], vary: object) -> list[Spec]:
+    """`settings` override even what is varied, and runs that then come out the same are made once."""
     if not vary or not isinstance(vary, Mapping) or not all(isinstance(v, list) and v for v in vary.values()):
         raise BadInput("give each key to vary a list of values, such as --vary probe.policy=none,value")
     if (count := math.prod(map(len, vary.values()))) > MAX_RUNS:
         raise BadInput(f"this sweep has {count:,} runs, and the limit is {MAX_RUNS:,}")
-    return [
-        spec_from(base, *settings, *map(_layer, vary, values)) for values in itertools.product(*vary.values())
-    ]
+    varied = [list(map(_layer, vary, values)) for values in itertools.product(*vary.values())]
+    specs = [spec_from(base, *layers, *settings) for layers in varied]
+    return list({spec.model_dump_json(): spec for spec in specs}.values())
 
 
 def _layer(key: str, value: object) -> Mapping[str, Any]:
@@ -51,8 +52,13 @@ async def sweep(
                 await embedded.check(spec, hosts)
     if jobs > 1 and not server and not any(spec.uses_model for spec in specs):
         with multiprocessing.get_context("spawn").Pool(min(jobs, len(specs)), _follow_parent) as pool:
+            workers = multiprocessing.active_children()
             for spec, result in [(spec, pool.apply_async(_run_here, (spec,))) for spec in specs]:
                 while not result.ready():
+                    if not all(worker.is_alive() for worker in workers):
+                        raise WaystateError(
+                            "a process of the sweep was killed; if memory ran out, lower --jobs"
+                        )
                     await asyncio.sleep(0.05)
                 done(spec, _whole(spec, result.get()))
         return
@@ -87,5 +93,6 @@ def _follow_parent() -> None:
             parent.join()
             os._exit(1)
 
+    telemetry.configure_command("sweep")
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

@@ -13,6 +13,7 @@ from opentelemetry.trace import Span, SpanKind
 
 _tracer = trace.get_tracer("waystate")
 
+logging.getLogger("waystate").addHandler(logging.NullHandler())
 # Through `logging`, so that a program that imports waystate decides what is shown.
 log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
     logging.getLogger("waystate"),
@@ -40,6 +41,11 @@ def configure(service: str, level: int = logging.INFO) -> None:
     logging.getLogger("waystate").setLevel(level)
     if os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):
         _export_traces(service)
+
+
+def configure_command(name: str) -> None:
+    """A command explains its own errors, so it logs only if tracebacks were asked for."""
+    configure(name, logging.DEBUG if os.environ.get("WAYSTATE_TRACEBACK") else logging.CRITICAL)
 
 
 def span(

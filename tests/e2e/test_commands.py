@@ -57,6 +57,7 @@ def test_json_output_has_the_fixed_fields_and_nothing_else_is_on_standard_output
         ("run --server nats://me:secret@127.0.0.1:{closed}", 1, "cannot reach NATS"),
         ("run --server 127.0.0.1:{busy}", 1, "cannot reach NATS"),
         ("serve validatr", 2, "did you mean 'validator'"),
+        ("serve validator --base-url http://me:secret@127.0.0.1", 2, "WAYSTATE_API_KEY"),
         ("serve runner", 2, "pass --server"),
         ("serve validator --port {busy}", 2, "it is in use"),
         ("serve validator --metrics-port {busy}", 2, "--metrics-port"),

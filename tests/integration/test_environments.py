@@ -48,6 +48,7 @@ def test_scienceworld_shows_only_what_was_seen_and_reports_a_blunder_as_zero(jav
         ("hang", "environment_timeout", "raise step_timeout"),
         ("die", "environment_failure", "died in step"),
         ("raise", "environment_failure", "no such door"),
+        ("careless", "environment_failure", "in what it returned: TypeError"),
         ("huge", "environment_failure", "the limit is 65,536"),
     ],
 )

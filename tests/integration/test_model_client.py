@@ -73,6 +73,19 @@ def test_a_refused_connection_and_a_wrong_name_are_named_before_any_episode(mode
     assert waystate.status().runs == []
 
 
+def test_a_name_that_a_plain_server_refuses_late_is_bad_input_in_every_episode(model):
+    model.owner, model.answer = "someone", lambda body: time.sleep(0.1) or (404, {})
+    with pytest.raises(waystate.BadInput, match="no model 'other'"):
+        run(model, episodes=4, **{"model.name": "other"})
+    assert {episode.stop_reason for episode in waystate.load().episodes} <= {"bad_input", "cancelled"}
+
+
+def test_a_server_that_has_worked_is_given_time_to_come_back(model):
+    faults = iter([None, *[(503, {})] * 5])
+    model.answer = lambda body: next(faults, None) or arbitrary(body)
+    assert run(model, agent="react", horizon=2).episodes[0].steps == 2
+
+
 def test_a_silent_server_meets_the_deadline(model):
     model.answer = lambda body: time.sleep(3) or arbitrary(body)
     with pytest.raises(ModelFailure, match=r"raise model\.timeout"):

@@ -149,6 +149,22 @@ def test_what_is_missing_or_wrong_is_named(cluster):
     assert runner.poll() is None
 
 
+async def test_a_runner_that_cannot_read_a_run_says_so(cluster):
+    cluster.serve("runner", "realizer")
+    from_a_later_release = Spec(agent="expert").model_copy(update={"agent": "novel"})
+    with pytest.raises(waystate.WaystateError, match="may need upgrading: agent"):
+        await execute(from_a_later_release, Progress(), cluster.url)
+
+
+def test_a_misspelt_prompt_is_refused_on_the_bus_too(cluster, model, tmp_path):
+    cluster.serve("runner", "realizer", flags=[f"--base-url={model.url}"])
+    (tmp_path / "mine.jinja").write_text("Act.")
+    with pytest.raises(waystate.BadInput, match="did you mean 'react'"):
+        waystate.run(
+            {"agent": "react", "realizer.prompts.reakt": tmp_path / "mine.jinja"}, server=cluster.url
+        )
+
+
 def test_one_trace_spans_runner_operators_and_the_model_call(cluster, model, monkeypatch):
     spans = []
 

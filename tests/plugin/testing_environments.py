@@ -74,6 +74,9 @@ class Faulty(Counter):
                 return Observation(text="x" * 70_000)
         return super().step(action)
 
+    def uses(self, action):
+        return None if self.fault == "careless" else []
+
 
 class Corridor(Environment):
     """The key lies in the hall, where the agent starts. At step 2 it is moved to the far end."""

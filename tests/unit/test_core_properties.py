@@ -43,11 +43,16 @@ class WildOperators:
                     field=chance.choice(["", "junk", *(b.field.id for b in request.beliefs)])
                 )
             case messages.ReadRequest():
-                return messages.ReadResponse(facts=[Fact(field=t, value="x", confidence=7) for t in targets])
+                return messages.ReadResponse(
+                    facts=[Fact(field=t, value=request.observation, confidence=7) for t in targets]
+                    + [Fact(field=t, value="x") for t in targets[:40]]
+                )
         return messages.RealizeResponse(action=chance.choice([*request.actions, *request.actions, "dance"]))
 
 
 class Memory:
+    seconds = 0
+
     def __init__(self, earlier=()):
         self.earlier = earlier
         self.records = []

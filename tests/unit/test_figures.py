@@ -16,6 +16,7 @@ def test_wilson_interval_of_eight_in_ten():
 def test_collapse_is_the_first_of_two_low_steps_in_a_row():
     assert summary.collapse_onset([0.9, 0.5, 0.6, 0.5, 0.4]) == 3
     assert summary.collapse_onset([0.9, 0.5, 0.6, 0.5]) is None
+    assert summary.collapse_onset([0.1, 0.2, 0.7, 0.5, 0.5]) == 3
 
 
 def test_a_dip_is_recovered_if_it_is_made_good_within_three_steps():

@@ -5,6 +5,7 @@ import pytest
 from waystate.core import State, apply, commands, event_for, next_command
 from waystate.progress import episodes_of
 from waystate.specfile import load_spec
+from waystate.summary import summarize
 from waystate.v1 import operators_pb2 as messages
 from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.world_pb2 import Fact, Field, Observation, Task
@@ -96,7 +97,13 @@ def test_the_mask_withholds_what_was_tried_under_the_same_beliefs():
 def test_a_certified_goal_is_a_false_claim_if_the_environment_says_so():
     walk = Walk().planned()
     walk.act(1)
-    assert walk.state.standing == []
+    summary = summarize(walk.state, [], 0)
+    assert (summary.certified, summary.revoked, summary.false_claims, summary.goal_certified) == (
+        0,
+        0,
+        1,
+        True,
+    )
     assert walk.request.cause == messages.REPLAN_CAUSE_FALSE_CLAIM
 
 
@@ -133,6 +140,12 @@ def test_a_change_that_the_agent_did_not_cause_revokes_what_rested_on_it():
     assert walk.request.cause == messages.REPLAN_CAUSE_REVOKED
     assert walk.request.revoked == ["You see the key."]
     assert walk.request.state.predicate == "You are in the den."
+
+
+def test_a_state_does_not_rest_on_what_merely_came_into_sight_with_it():
+    walk = Walk().planned("You are in the den.", "You see the key.", "Three.")
+    walk.act(2, Fact(field="room", value="den"), Fact(field="key", value="den", external=True))
+    assert [certified.rests_on for certified in walk.state.certified] == [{"room"}, {"room", "key"}]
 
 
 def test_the_agents_own_progress_revokes_nothing():

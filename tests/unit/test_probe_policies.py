@@ -25,7 +25,8 @@ def chosen(policy, asked, **settings):
 
 def test_the_score_is_the_sum_of_its_four_terms():
     key = belief("red key", seen=1, confidence=0.8, criticality=0.5)
-    asked = request(key, belief("red door", about=["red key"]), uses=["red key"])
+    door = Belief(field=Field(id="red door", about=["red door", "red key"]), value="locked")
+    asked = request(key, door, uses=["red key"])
     assert score.score(key, asked, "csud") == pytest.approx(0.5 + 0.3 + 0.2 + (0.5 + 0.5 / 3))
     assert score.score(key, asked, "su") == pytest.approx(0.5)
     assert (score.threshold("csud"), score.threshold("cd")) == (1.5, 0.75)

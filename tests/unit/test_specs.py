@@ -81,6 +81,12 @@ def test_every_shipped_spec_loads(path):
         assert spec.episodes > 1
 
 
+def test_a_flag_overrides_what_a_sweep_varies():
+    vary = {"env": ["graph", "tools"], "probe": [{"policy": "none"}, {"policy": "blind"}]}
+    specs = sweeping.combinations({}, [{"probe.policy": "value"}], vary)
+    assert [(spec.env, spec.probe.policy) for spec in specs] == [("graph", "value"), ("tools", "value")]
+
+
 def test_the_manual_lists_every_key():
     listed = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "configuration.md").read_text()))
     shared = re.compile(r"\w+\.(?=implementation|prompts|options)")

@@ -38,6 +38,11 @@ async def cancel(bus: Bus, run_id: str) -> None:
     await bus.put(RUNS, run_id, RunEntry(cancelled=True).model_dump_json().encode())
 
 
+def trouble_subject(run_id: str) -> str:
+    """Where a runner says that it can neither run an episode nor journal why. It needs no store."""
+    return f"waystate.trouble.{run_id}"
+
+
 async def entry(bus: Bus, run_id: str) -> RunEntry | None:
     stored = await bus.get(RUNS, run_id)
     return RunEntry.model_validate_json(stored) if stored else None

@@ -44,7 +44,7 @@ def sweep(
     """Make a run for each value of a setting, on the same seeds, and compare them."""
     from rich.console import Console
 
-    from waystate import comparison, launch, specfile, sweeping
+    from waystate import comparison, launch, specfile, sweeping, telemetry
     from waystate.spec import Spec
     from waystate.summary import Run
     from waystate.views import plot as plotting
@@ -55,12 +55,12 @@ def sweep(
     layers = [specfile.parse_settings(settings or []), specfile.settings_of(flags)]
     base = specfile.read_file(spec_file) if spec_file else {}
     varied = base.pop("vary", None) or {}
-    if isinstance(varied, dict):  # A flag overrides the file, even where the file varies that key.
-        varied = {key: values for key, values in varied.items() if not any(key in layer for layer in layers)}
+    if isinstance(varied, dict):
         varied |= specfile.parse_variations(vary or [])
     specs = sweeping.combinations(base, layers, varied)
     if plot:
         plotting.check(plot)
+    telemetry.configure_command("sweep")
     runs: list[tuple[Spec, Run]] = []
 
     def done(spec: Spec, run: Run) -> None:

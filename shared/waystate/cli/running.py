@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 
 import typer
 
@@ -38,7 +37,7 @@ def run(
     flags = {"env": env, "agent": agent, "model": model, "base_url": base_url, "episodes": episodes}
     flags |= {"seed": seed, "data": data, "split": split}
     spec = load_spec(spec_file, parse_settings(settings or []), settings_of(flags))
-    telemetry.configure("run", logging.CRITICAL)
+    telemetry.configure_command("run")
     display, interrupted = Display(Console(stderr=True), spec.episodes), True
     with contextlib.suppress(KeyboardInterrupt), display.live:
         asyncio.run(launch.execute(spec, display, server))

@@ -98,16 +98,19 @@ def _replanned(state: State, response: operators.ReplanResponse) -> events.Repla
 
 
 def _read(state: State, response: operators.ReadResponse) -> events.BeliefsRead:
-    """A bounded table of short entries, so that prompts do not grow with the episode."""
+    """A bounded table of short entries, so that prompts neither grow nor come to hold the observation."""
     invented = {name for name, belief in state.beliefs.items() if not belief.field.kind}
     facts = []
     for fact in response.facts[:MAX_READ_FIELDS]:
         if not fact.field or max(len(fact.field), len(fact.value)) > MAX_READ_CHARS:
+            continue
+        if gist(state.observation.text) in gist(f"{fact.field} {fact.value}"):
             continue
         if fact.field not in state.beliefs and fact.field not in invented:
             if len(invented) >= MAX_READ_FIELDS:
                 continue
             invented.add(fact.field)
         confidence = min(1.0, max(0.0, fact.confidence)) if fact.HasField("confidence") else 1.0
-        facts.append(Fact(field=fact.field, value=fact.value, confidence=confidence))
+        external = state.features.uses and fact.field not in state.touched
+        facts.append(Fact(field=fact.field, value=fact.value, confidence=confidence, external=external))
     return events.BeliefsRead(facts=facts)

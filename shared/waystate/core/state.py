@@ -17,7 +17,7 @@ class Certified(NamedTuple):
     evidence: str
     step: int
     rests_on: frozenset[str]
-    """The fields that its action used or changed."""
+    """The fields that its action used or changed, and those just seen that it names."""
 
 
 class State(NamedTuple):
@@ -57,11 +57,15 @@ class State(NamedTuple):
     failed_attempts: int = 0
     failed_plans: tuple[tuple[str, ...], ...] = ()
     replans: int = 0
+    false_claims: int = 0
 
     # The step in hand.
     intended: events.Realized | None = None
     decided: events.Decided | None = None
     touched: frozenset[str] = frozenset()
+    """The fields that the action used or changed."""
+    sighted: frozenset[str] = frozenset()
+    """The fields whose belief changed, for whatever reason."""
     learned: bool = False
 
     # What is due before the next step.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from waystate.core import beliefs
+from waystate.core.answers import names_it
 from waystate.core.state import Certified, State
 from waystate.v1 import operators_pb2 as operators
 from waystate.v1 import trajectory_pb2 as events
@@ -37,6 +38,7 @@ def _acted(state: State, event: events.Acted) -> State:
         actions=state.actions + 1,
         trajectory=(*state.trajectory, attempt),
         touched=frozenset(state.intended.uses if state.intended else ()),
+        sighted=frozenset(),
         learned=False,
         intended=None,
         decided=None,
@@ -80,7 +82,8 @@ def _learn(state: State, fields: Iterable[Field], facts: Iterable[Fact]) -> Stat
         drift=drift,
         ever_believed=state.ever_believed | news if news else state.ever_believed,
         learned=state.learned or bool(news),
-        touched=state.touched.union(changed),
+        touched=state.touched.union(name for name, s in changed.items() if state.actions and not s.external),
+        sighted=state.sighted.union(changed),
         supports={name: states for name, states in state.supports.items() if name not in released},
         contradicted=state.contradicted | contradicted,
     )
@@ -119,12 +122,12 @@ def _validated(state: State, event: events.Validated) -> State:
             failed_plans=tuple(dict.fromkeys((*state.failed_plans, plan))),
             replan_cause=operators.REPLAN_CAUSE_ATTEMPTS,
         )
-    rests_on = frozenset(
-        name for name in state.touched if name in state.beliefs and state.beliefs[name].value
-    )
-    fresh = [Certified(plan[i], event.evidence[i], state.steps, rests_on) for i in range(event.k)]
-    positions = range(len(state.certified), len(state.certified) + event.k)
-    supports = {name: state.supports.get(name, frozenset()).union(positions) for name in rests_on}
+    fresh = [
+        Certified(plan[i], event.evidence[i], state.steps, _basis(state, plan[i])) for i in range(event.k)
+    ]
+    supports = dict(state.supports)
+    for position, certified in enumerate(fresh, len(state.certified)):
+        supports |= {name: supports.get(name, frozenset()) | {position} for name in certified.rests_on}
     if judged_action:
         last = state.trajectory[-1]
         credited = operators.Attempt(
@@ -134,8 +137,15 @@ def _validated(state: State, event: events.Validated) -> State:
     return state._replace(
         plan=plan[event.k :],
         certified=(*state.certified, *fresh),
-        supports={**state.supports, **supports},
+        supports=supports,
         failed_attempts=0,
+    )
+
+
+def _basis(state: State, predicate: str) -> frozenset[str]:
+    named = {name for name in state.sighted if names_it(predicate, name)}
+    return frozenset(
+        name for name in state.touched | named if name in state.beliefs and state.beliefs[name].value
     )
 
 
@@ -145,6 +155,7 @@ def _revoked(state: State, event: events.Revoked) -> State:
         revoked=state.revoked | gone,
         supports={name: left for name, states in state.supports.items() if (left := states - gone)},
         contradicted=frozenset(),
+        false_claims=state.false_claims + (not event.fields),
         plan=state.plan or (state.goal,),
         replan_cause=operators.REPLAN_CAUSE_REVOKED if event.fields else operators.REPLAN_CAUSE_FALSE_CLAIM,
     )

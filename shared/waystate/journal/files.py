@@ -39,6 +39,7 @@ def writing(path: Path) -> Iterator[None]:
 
 class _FileWriter:
     earlier: Sequence[Event] = ()
+    seconds = 0.0
 
     def __init__(self, path: Path, watch: Callable[[Sequence[Event]], None] | None) -> None:
         self._path = path

@@ -24,6 +24,7 @@ _CLAIM_TRIES = 5
 class _StreamWriter:
     def __init__(self, bus: Bus, episode_id: str, runner: str, before: Sequence[Record], last: int) -> None:
         self.earlier: Sequence[Event] = journal.events_of(before)
+        self.seconds = before[-1].time - before[0].time if before else 0.0
         self._bus = bus
         self._id = episode_id
         self._runner = runner

@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from waystate import telemetry
 from waystate.errors import BadInput, ContextOverflow, ModelFailure, WaystateError, one_line
 from waystate.model import wire
-from waystate.spec import ModelSpec
+from waystate.spec import ModelSpec, Spec
 from waystate.v1 import origin_pb2 as origin
 
 _SECONDS = Histogram(
@@ -29,6 +29,7 @@ _TOKENS = Counter("waystate_model_tokens", "Tokens sent to and drawn from the mo
 _RETRIES = Counter("waystate_model_retries", "Model calls that were sent again.")
 
 _ATTEMPTS = 5
+_OUTAGE_SECONDS = 60
 _CONNECT_SECONDS = 2
 _MAX_REPLY_BYTES = 16 * 2**20
 _CONSTRAINTS = {"waystate": origin.CONSTRAINT_TOKEN_TREE, "vllm": origin.CONSTRAINT_TEXT_PREFIX}
@@ -74,18 +75,31 @@ def _is_transient(error: BaseException) -> bool:
     return isinstance(error, aiohttp.ClientError)
 
 
+def _is_hopeless(state: tenacity.RetryCallState) -> bool:
+    """A server that has never worked is probably misconfigured. One that has may only be restarting."""
+    client, url = state.args[:2]
+    waited = state.seconds_since_start or 0
+    return state.attempt_number >= _ATTEMPTS and (url not in client.proven or waited > _OUTAGE_SECONDS)
+
+
 def _pause(state: tenacity.RetryCallState) -> float:
     _RETRIES.inc()
     error = state.outcome.exception() if state.outcome else None
-    backoff = (tenacity.wait_exponential(0.2) + tenacity.wait_random(0, 0.2))(state)
+    backoff = (tenacity.wait_exponential(0.2, max=5) + tenacity.wait_random(0, 0.2))(state)
     return max(backoff, error.wait if isinstance(error, _Refused) else 0)
 
 
 class ModelClient:
-    """`base_url` is the server that this process was started with. Only that one is sent the API key."""
+    """`base_url` is the server that this process was started with. Only that one is sent the API key.
 
-    def __init__(self, base_url: str | None = None) -> None:
-        self._base_url = ModelSpec(base_url=base_url).base_url
+    `model` is the model to use there if a spec names none.
+    """
+
+    def __init__(self, base_url: str | None = None, model: str | None = None) -> None:
+        self._base_url = Spec.of({"model": {"base_url": base_url}}).model.base_url
+        self._default_model = model
+        self.proven: set[str] = set()
+        """The servers that have completed a call."""
         self._key = (os.environ.get("WAYSTATE_API_KEY") or os.environ.get("OPENAI_API_KEY") or "").strip()
         self._servers: dict[str, Server] = {}
         self._session: aiohttp.ClientSession | None = None
@@ -116,11 +130,12 @@ class ModelClient:
         began = time.monotonic()
         with telemetry.span("model.call", kind=SpanKind.CLIENT):
             async with self._explained(settings) as url:
-                server = await self._server(url, settings.name)
+                name = settings.name or (self._default_model if url == self._base_url else None)
+                server = await self._server(url, name)
                 if settings.record_tokens and not server.constraint:
                     raise BadInput(f"{url} returns no token ids; use vLLM, or unset model.record_tokens")
                 body: dict[str, Any] = {
-                    "model": server.model_for(settings.name),
+                    "model": server.model_for(name),
                     "messages": [{"role": message.role, "content": message.content} for message in messages],
                     "max_tokens": settings.max_tokens or max_tokens,
                     "temperature": settings.temperature,
@@ -137,6 +152,7 @@ class ModelClient:
                     if choices:
                         body["structured_outputs"] = {"choice": list(choices)}
                 completion = wire.Completion.model_validate_json(await self._post(server, body))
+        self.proven.add(server.url)
         reply = _reply(body, messages, completion, server, time.monotonic() - began)
         _SECONDS.observe(reply.call.seconds)
         _TOKENS.labels("prompt").inc(reply.call.prompt_tokens)
@@ -163,7 +179,7 @@ class ModelClient:
             return await self._send(server.url, "chat/completions", body)
         except _Refused as refusal:
             if refusal.status == 404:
-                del self._servers[server.url]
+                self._servers.pop(server.url, None)
                 raise BadInput(
                     f"there is no model {body['model']!r} at {server.url}; "
                     f"check --base-url, and pass --model{server.offer()}"
@@ -175,7 +191,7 @@ class ModelClient:
     @tenacity.retry(
         retry=tenacity.retry_if_exception(_is_transient),
         wait=_pause,
-        stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        stop=_is_hopeless,
         reraise=True,
     )
     async def _send(self, url: str, route: str, body: dict[str, Any] | None = None) -> bytes:

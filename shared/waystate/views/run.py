@@ -15,6 +15,7 @@ _SPENT = (
     "probes",
     "certified",
     "revoked",
+    "false_claims",
     "replans",
     "prompt_tokens",
     "completion_tokens",

@@ -46,12 +46,17 @@ class _Line:
         return self.towards(self.at + 1 if onward else self.at - 1)
 
     def missing_keys(self) -> dict[int, str]:
-        """For each door that may be in the way, by its position, the key that is not yet held."""
+        """For each door that may be in the way, by its position, the key that is not yet held.
+
+        That the table has a row for a key is not taken as a sign that its door is locked.
+        """
         goal = self.place(self.wanted)
         return {
             i: key_for(door)
             for i, door in enumerate(self.doors[:goal])
-            if self.values[door] != OPEN and self.values.get(key_for(door), HELD) != HELD
+            if self.values[door] != OPEN
+            and (place := self.values.get(key_for(door))) != HELD
+            and (place or self.values[door] == LOCKED)
         }
 
 
