@@ -4,22 +4,35 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/waystate/v1/*.proto
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo test lint proto lock
+.PHONY: install demo demo-train test bench-rollout bench-learner lint proto lock
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[local,plot,twx,scienceworld,dev]"
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[train,twx,scienceworld,dev]"
 	touch $@
 
 demo: install
 	@deploy/demo.sh
 
+demo-train: install
+	@deploy/get-program.sh java
+	@$(BIN)/waystate train deploy/train-demo.yaml --json
+
 test: install
 	-@deploy/get-program.sh nats-server
 	-@deploy/get-program.sh java
 	$(BIN)/pytest
+
+bench-rollout: install
+	@deploy/get-program.sh java
+	@$(BIN)/python tests/benchmarks/rollout.py
+
+bench-learner: install
+	@deploy/get-program.sh java
+	@$(BIN)/pip install --quiet trl==1.20.0
+	@$(BIN)/python tests/benchmarks/learner.py
 
 lint: install
 	$(BIN)/ruff check

@@ -1,8 +1,9 @@
-"""The HTTP routes: /v1/models, /v1/chat/completions and /health, in vLLM's shapes."""
+"""The HTTP routes: /v1/models, /v1/chat/completions, /health and those for LoRA, in vLLM's shapes."""
 
 import asyncio
 import secrets
 import time
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from aiohttp import web
@@ -10,11 +11,14 @@ from jinja2 import TemplateError
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from waystate import telemetry
+from waystate.errors import one_line
+from waystate_model.adapters import Adapter
 from waystate_model.engine import Engine
 from waystate_model.generation import Generation, Sampling
 
 _MAX_BODY_BYTES = 4 * 2**20
 _MAX_IN_FLIGHT = 1024
+_MAX_ADAPTERS = 32
 
 
 class _Message(BaseModel):
@@ -44,6 +48,11 @@ class _ChatRequest(BaseModel):
     chat_template_kwargs: dict[Literal["enable_thinking"], bool] = {}
 
 
+class _AdapterRequest(BaseModel):
+    lora_name: str = Field(min_length=1, max_length=256)
+    lora_path: str = ""
+
+
 def _refusal(status: int, message: str, param: str | None = None) -> web.Response:
     kind = {400: "BadRequestError", 404: "NotFoundError", 429: "RateLimitError"}[status]
     error = {"message": message, "type": kind, "param": param, "code": status}
@@ -51,8 +60,9 @@ def _refusal(status: int, message: str, param: str | None = None) -> web.Respons
 
 
 class Api:
-    def __init__(self, name: str, engine: Engine, tokenizer: Any) -> None:
-        self._name = name
+    def __init__(self, models: dict[str, Adapter | None], engine: Engine, tokenizer: Any) -> None:
+        self._served = models
+        self._permanent = set(models)
         self._engine = engine
         self._tokenizer = tokenizer
         self._end_tokens = engine.network.end_tokens | {tokenizer.eos_token_id}
@@ -63,11 +73,37 @@ class Api:
         app.router.add_get("/health", self._models)
         app.router.add_get("/v1/models", self._models)
         app.router.add_post("/v1/chat/completions", self._traced_chat)
+        app.router.add_post("/v1/load_lora_adapter", self._load_adapter)
+        app.router.add_post("/v1/unload_lora_adapter", self._unload_adapter)
         return app
 
     async def _models(self, _: web.Request) -> web.Response:
-        card = {"id": self._name, "object": "model", "owned_by": "waystate"}
-        return web.json_response({"object": "list", "data": [card | {"max_model_len": self._engine.context}]})
+        card = {"object": "model", "owned_by": "waystate", "max_model_len": self._engine.context}
+        return web.json_response({"object": "list", "data": [card | {"id": name} for name in self._served]})
+
+    async def _load_adapter(self, http: web.Request) -> web.Response:
+        try:
+            asked = _AdapterRequest.model_validate_json(await http.read())
+            adapter = await asyncio.to_thread(self._engine.network.adapters.read, Path(asked.lora_path))
+        except (OSError, ValueError) as error:
+            return _refusal(400, f"cannot load the adapter: {one_line(error, 200)}")
+        if asked.lora_name in self._served:
+            return _refusal(400, f"The name {asked.lora_name} is taken.", "lora_name")
+        if len(self._served) > _MAX_ADAPTERS:
+            return _refusal(400, f"{_MAX_ADAPTERS} adapters are loaded already; unload one.")
+        self._served[asked.lora_name] = adapter
+        return web.Response(text="loaded")
+
+    async def _unload_adapter(self, http: web.Request) -> web.Response:
+        """Requests that are under way keep their adapter until they end."""
+        try:
+            name = _AdapterRequest.model_validate_json(await http.read()).lora_name
+        except ValidationError as error:
+            return _refusal(400, one_line(error, 200))
+        if name in self._permanent or name not in self._served:
+            return _refusal(404, f"No adapter was loaded as {name}.", "lora_name")
+        del self._served[name]
+        return web.Response(text="unloaded")
 
     async def _traced_chat(self, http: web.Request) -> web.Response:
         if self._in_flight >= _MAX_IN_FLIGHT:
@@ -86,8 +122,8 @@ class Api:
             self._in_flight -= 1
 
     async def _chat(self, request: _ChatRequest) -> web.Response:
-        if request.model != self._name:
-            return _refusal(404, f"This server has the model {self._name}, not {request.model}.", "model")
+        if request.model not in self._served:
+            return _refusal(404, f"This server has {', '.join(self._served)}, not {request.model}.", "model")
         prompt: list[int] = self._tokenizer.apply_chat_template(
             [message.model_dump() for message in request.messages],
             add_generation_prompt=True,
@@ -106,7 +142,7 @@ class Api:
                 "id": f"chatcmpl-{secrets.token_hex(8)}",
                 "object": "chat.completion",
                 "created": int(time.time()),
-                "model": self._name,
+                "model": request.model,
                 "choices": [self._choice(request, index, g) for index, g in enumerate(generations)],
                 "prompt_token_ids": prompt if request.return_token_ids else None,
                 "usage": {
@@ -134,6 +170,7 @@ class Api:
                 Sampling(max_tokens, request.temperature, request.top_p, seed + index, request.top_logprobs),
                 is_complete,
                 choices,
+                self._served[request.model],
             )
             for index in range(request.n)
         ]

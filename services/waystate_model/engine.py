@@ -63,17 +63,19 @@ class Engine:
                     future.set_result(None)
 
     def step(self, generations: Sequence[Generation]) -> None:
-        """One forward pass, first come first served."""
+        """One forward pass, first come first served, for those that have the same adapter as the first."""
+        adapter = generations[0].adapter
         self._cache.begin_pass(room=self._budget)
         nodes: dict[Node, None] = {}
         asked: dict[Generation, dict[Branch, Node]] = {}
         for generation in generations:
             if len(nodes) >= self._budget or self._cache.in_use > _KEYS_PER_PASS:
                 break
-            asked[generation] = self._place(generation, nodes)
+            if generation.adapter is adapter:
+                asked[generation] = self._place(generation, nodes)
         scored = list({node: None for ends in asked.values() for node in ends.values()})
         ordered = sorted(nodes, key=lambda node: node.position)
-        logits = dict(zip(scored, self.network.evaluate(ordered, scored), strict=True))
+        logits = dict(zip(scored, self.network.evaluate(ordered, scored, adapter), strict=True))
         _PASSES.inc()
         _EVALUATED.inc(len(nodes))
         for generation, ends in asked.items():
@@ -82,11 +84,12 @@ class Engine:
     def _place(self, generation: Generation, nodes: dict[Node, None]) -> dict[Branch, Node]:
         """Add to `nodes` what `generation` needs evaluated; return where its branches end."""
         text = generation.prompt + generation.tokens
+        root = self._cache.root(generation.adapter or self.network)
         if generation.cached_tokens is None:
-            matched = self._cache.match(self._cache.root, generation.prompt).position + 1
+            matched = self._cache.match(root, generation.prompt).position + 1
             generation.cached_tokens = min(matched, len(generation.prompt) - 1)
         ends: dict[Branch, Node] = {}
-        if trunk := self._extend(self._cache.root, text, nodes):
+        if trunk := self._extend(root, text, nodes):
             for branch in generation.branches():
                 if end := self._extend(trunk, branch, nodes):
                     nodes[end] = None  # Logits are not cached, so a stored token is evaluated again.

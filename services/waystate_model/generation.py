@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
+from waystate_model.adapters import Adapter
+
 Branch = tuple[int, ...]
 
 _TREE_TOKENS_PER_PASS = 48
@@ -41,6 +43,7 @@ class Generation:
     is_complete: Callable[[list[int]], bool]
     choices: Sequence[Branch] = ()
     """The token tree: each allowed reply in its usual tokenisation, ending in the end token."""
+    adapter: Adapter | None = None
     draws: list[Draw] = field(default_factory=list)
     finish_reason: str | None = None
     cached_tokens: int | None = None

@@ -9,6 +9,7 @@ import transformers
 from torch import Tensor
 
 from waystate.errors import BadInput
+from waystate_model.adapters import Adapter, Adapters
 from waystate_model.prefixes import Node
 
 _ATTENTION = "waystate_trie"
@@ -48,6 +49,7 @@ class _PackedLinear(torch.nn.Module):
         super().__init__()
         self._packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 64)
         self._bias = linear.bias
+        self.in_features, self.out_features = linear.in_features, linear.out_features
 
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._packed, self._bias, "none", [], "")
@@ -96,10 +98,12 @@ class Network:
         )
         self._capacity = capacity
         self._store: dict[int, Tensor] = {}
+        self.adapters = Adapters(self._model, self.device, self.dtype)
 
     @torch.inference_mode()
-    def evaluate(self, nodes: Sequence[Node], scored: Sequence[Node]) -> Tensor:
+    def evaluate(self, nodes: Sequence[Node], scored: Sequence[Node], adapter: Adapter | None) -> Tensor:
         """Store the keys and values of `nodes` (parents first); return logits [scored, vocabulary]."""
+        self.adapters.activate(adapter)
         rows = {node: row for row, node in enumerate(nodes)}
         visible = torch.zeros(len(nodes), self._capacity, dtype=torch.bool)
         for node, row in rows.items():

@@ -6,6 +6,7 @@ and identical requests in one batch.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
 
 
 @dataclass(eq=False, slots=True)
@@ -30,12 +31,16 @@ class Node:
 class PrefixCache:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
-        self.root = Node(token=-1, position=-1, slot=-1, parent=None)
+        self._roots: WeakKeyDictionary[object, Node] = WeakKeyDictionary()
         self.in_use = 0
         """How many nodes the current pass has touched."""
         self._pass = 0
         self._nodes: dict[int, Node] = {}
         self._free = list(range(capacity - 1, -1, -1))
+
+    def root(self, weights: object) -> Node:
+        """Keys and values depend on the weights, so each adapter has a trie of its own."""
+        return self._roots.setdefault(weights, Node(token=-1, position=-1, slot=-1, parent=None))
 
     def begin_pass(self, room: int) -> None:
         """Start a forward pass with at least `room` free slots, dropping the least recently used."""

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 from aiohttp import web
 
@@ -15,17 +16,22 @@ from waystate.spec import DEFAULT_MODEL
 async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
     name = settings.model or DEFAULT_MODEL
     hub.check_model(name)  # Before torch, whose import takes long enough to make a typo tedious.
+    import torch
     import transformers
 
     from waystate_model.api import Api
     from waystate_model.engine import Engine
 
+    if settings.threads:
+        torch.set_num_threads(settings.threads)
+    base = hub.base_of(name) or name
     with hub.loading(name):
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(base)
         if not tokenizer.chat_template:
             raise ValueError("it has no chat template; choose an instruction-tuned model")
-        engine = Engine(name, settings.context, settings.dtype)
-    app = Api(name, engine, tokenizer).application()
+        engine = Engine(base, settings.context, settings.dtype)
+        adapter = None if base == name else engine.network.adapters.read(Path(name))
+    app = Api({name: adapter, base: None}, engine, tokenizer).application()
     server = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=settings.drain)
     await server.setup()
     passes = asyncio.create_task(engine.run())

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from waystate.core.answers import gist
+from waystate.core.answers import gist, names_it
 from waystate.model import replies
 from waystate.model.client import Reply
 from waystate.model.wire import Token
@@ -11,22 +11,31 @@ from waystate.v1.world_pb2 import Belief, Fact
 
 _WITHOUT_LOGPROBS = 0.8
 _NO_VALUE = {"", "unknown", "none", "nothing", "n a"}
+_MAX_NAMES = 24
 
 EXAMPLES = [
-    {"observation": observation, "facts": facts}
-    for observation, facts in [
+    {"observation": observation, "names": names, "facts": facts}
+    for observation, names, facts in [
         (
             "You are in the yard. You see the rope, the tan key. You hold the drum. Exits: lime door to den.",
+            ["your room", "drum", "rope", "tan key", "lime door"],
             "your room: yard\nrope: yard\ntan key: yard\ndrum: inventory",
         ),
-        ("You open the safe. It contains an atlas.", "safe: open\natlas: safe"),
+        ("You open the safe. It contains an atlas.", [], "safe: open\natlas: safe"),
         (
-            "You are in the den. You see nothing. You hold nothing. Exits: lime door to yard.",
+            "Step 3: move_to(den) worked. You are in the den. You see nothing. You hold nothing.",
+            ["your room"],
             "your room: den",
         ),
-        ("Nothing happens.", "nothing new"),
+        ("Nothing happens.", [], "nothing new"),
     ]
 ]
+
+
+def names(beliefs: Iterable[Belief], observation: str) -> list[str]:
+    """The fields that the observation may speak of, so that the model does not name them anew each time."""
+    fields = (belief.field for belief in beliefs if not belief.field.note)
+    return [f.id for f in fields if f.kind == "position" or names_it(observation, f.id)][:_MAX_NAMES]
 
 
 def facts(reply: Reply, beliefs: Iterable[Belief]) -> list[Fact] | None:

@@ -15,7 +15,7 @@ class Prober(Operator):
     async def read(self, request: ReadRequest) -> ReadResponse:
         model = self.consult(request, "prober")
         facts = await model.ask(
-            model.prompt("read", reading.EXAMPLES),
+            model.prompt("read", reading.EXAMPLES, names=reading.names(request.beliefs, request.observation)),
             lambda reply: reading.facts(reply, request.beliefs),
             max_tokens=128,
             logprobs=True,

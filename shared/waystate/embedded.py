@@ -40,11 +40,14 @@ async def run_embedded(spec: Spec, progress: Progress, local_url: str | None = N
         await _play(spec, Dispatcher(models), hosts, progress)
 
 
-def local_model(spec: Spec, progress: Progress) -> contextlib.AbstractAsyncContextManager[str]:
+def local_model(
+    spec: Spec, progress: Progress, threads: int | None = None
+) -> contextlib.AbstractAsyncContextManager[str]:
     name = spec.model.name or DEFAULT_MODEL
     hub.check_model(name)
     progress.waiting(f"loading {name}; the first time, that is a download")
     arguments = ["model", f"--model={name}", "--port=0", "--metrics-port=0"]
+    arguments += [f"--threads={threads}"] if threads else []
     return processes.tied_service(arguments, home() / "logs" / "embedded-model.log")
 
 

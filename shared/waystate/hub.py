@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,12 +17,22 @@ def check_extra() -> None:
             raise plugins.missing_extra("local", module)
 
 
+def base_of(name: str) -> str | None:
+    """If `name` is the folder of a LoRA adapter, the model that it adapts."""
+    if not (config := Path(name) / "adapter_config.json").is_file():
+        return None
+    with loading(name):
+        return str(json.loads(config.read_bytes()).get("base_model_name_or_path") or "") or None
+
+
 def check_model(name: str) -> None:
     """Fail in a moment if `name` cannot be loaded, before anything heavy is imported."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     check_extra()
     if (Path(name) / "config.json").is_file():
-        return
+        return None
+    if base := base_of(name):
+        return check_model(base)
     from huggingface_hub import errors, hf_hub_download
 
     try:

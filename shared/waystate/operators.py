@@ -7,6 +7,7 @@ from waystate.core.requests import Request
 from waystate.model import prompts
 from waystate.model.client import ModelClient, Reply
 from waystate.spec import OperatorSpec, Spec, stored_spec
+from waystate.v1.operators_pb2 import JudgeRequest
 from waystate.v1.origin_pb2 import ChatMessage, Origin
 
 T = TypeVar("T")
@@ -66,19 +67,28 @@ class Consultation:
         choices: Sequence[str] = (),
         stop: Sequence[str] = (),
         logprobs: bool = False,
+        draw: int = 0,
     ) -> T | None:
-        """What `read` makes of the model's reply; None if it can make nothing of three replies."""
-        settings = self.spec.model
+        """What `read` makes of the model's reply; None if it can make nothing of three replies.
+
+        Calls that differ in `draw` are sampled independently.
+        """
+        settings, policy = self.spec.model, self._request.call.policy
+        if policy.model:
+            trained = settings.temperature > 0 and not isinstance(self._request, JudgeRequest)
+            settings = settings.model_copy(update={"name": policy.model, "record_tokens": trained})
         for attempt in range(_READINGS):
             reply = await self._owner.models.chat(
                 settings,
                 messages,
-                seed=(self._request.call.seed + attempt) % 2**31,
+                seed=(self._request.call.seed + _READINGS * draw + attempt) % 2**31,
                 max_tokens=max_tokens,
                 choices=choices,
                 stop=stop,
                 logprobs=logprobs,
             )
+            if reply.call.HasField("tokens"):
+                reply.call.tokens.policy_version = policy.version
             self.origin.calls.append(reply.call)
             if (result := read(reply)) is not None:
                 return result

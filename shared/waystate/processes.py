@@ -19,8 +19,7 @@ _START_SECONDS = 3600  # The first start downloads a model.
 
 def python_environment() -> dict[str, str]:
     """An environment in which a child Python finds the same packages and plug-ins as this one."""
-    added = [path for path in sys.path[not sys.flags.safe_path :] if path]
-    return {**os.environ, "PYTHONPATH": os.pathsep.join(added)}
+    return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
 
 
 def launch(command: Sequence[str], log: Path, *, tied: bool = False) -> subprocess.Popen[bytes]:

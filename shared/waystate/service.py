@@ -35,6 +35,7 @@ class ServiceSettings:
     model: str | None = None
     context: int = 4096
     dtype: str | None = None
+    threads: int | None = None
 
 
 Serve = Callable[[ServiceSettings], contextlib.AbstractAsyncContextManager[str]]

@@ -26,6 +26,8 @@ MAX_PLAN = 32
 PRESETS: dict[str, dict[str, Any]] = {
     "sdp": {},
     "sdp-probe": {"probe": {"policy": "value"}},
+    "strata": {"strategy": {"enabled": True}, "history": 1},
+    "full": {"strategy": {"enabled": True}, "probe": {"policy": "value"}},
     "react": {},
     "random": {"mask": False, "realizer": {"implementation": "random"}},
     "expert": {},
@@ -37,15 +39,15 @@ def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-_AnyCase = BeforeValidator(_lower)
+AnyCase = BeforeValidator(_lower)
 Policy = Literal["none", "random", "periodic", "uncertainty", "envprobe", "judge", "oracle", "blind", "value"]
 
 
-class _Section(BaseModel):
+class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True)
 
 
-class ModelSpec(_Section):
+class ModelSpec(Section):
     name: str | None = None
     """A Hugging Face id, a folder, or a name that the server knows. Unset: whatever the server has."""
     base_url: str | None = None
@@ -74,8 +76,8 @@ class ModelSpec(_Section):
         return parts._replace(path=parts.path.rstrip("/") or "/v1").geturl()
 
 
-class SdpSpec(_Section):
-    mode: Annotated[Literal["grounded", "strict"], _AnyCase] = "grounded"
+class SdpSpec(Section):
+    mode: Annotated[Literal["grounded", "strict"], AnyCase] = "grounded"
     """`strict` gives each operator only what the paper gives it."""
     attempts: int = Field(default=3, ge=1)
     """Failed attempts at one target before a replan."""
@@ -89,8 +91,8 @@ class SdpSpec(_Section):
     """False is the ablation that caps k at 1."""
 
 
-class OperatorSpec(_Section):
-    implementation: Annotated[str, _AnyCase] = "llm"
+class OperatorSpec(Section):
+    implementation: Annotated[str, AnyCase] = "llm"
     """The name under which it is installed."""
     prompts: dict[str, str] = {}
     """Templates that replace the operator's own, by name. In a spec file or flag, the path of each."""
@@ -108,29 +110,45 @@ class ValidatorSpec(OperatorSpec):
 
 
 class ProberSpec(OperatorSpec):
-    implementation: Annotated[str, _AnyCase] = "standard"
+    implementation: Annotated[str, AnyCase] = "standard"
     """The name under which it is installed."""
 
 
-class ProbeSpec(_Section):
-    policy: Annotated[Policy, _AnyCase] = "none"
+class ProbeSpec(Section):
+    policy: Annotated[Policy, AnyCase] = "none"
     """When to probe, and what."""
-    terms: Annotated[str, _AnyCase] = Field(default="csud", pattern="^[csud]{1,4}$")
+    terms: Annotated[str, AnyCase] = Field(default="csud", pattern="^[csud]{1,4}$")
     """The terms of the `envprobe` score: criticality, staleness, uncertainty, dependency."""
     weighted: bool = False
     """`oracle` weights wrong fields by their use to the task."""
 
 
-class Spec(_Section):
+class StrategistSpec(OperatorSpec):
+    encoder: str = "sentence-transformers/all-MiniLM-L6-v2"
+    """The sentence encoder by which candidates are told apart."""
+
+
+class StrategySpec(Section):
+    enabled: bool = False
+    """Write a strategy from the first observation, and show it to the other operators."""
+    max_tokens: int = Field(default=64, ge=1)
+    """Its greatest length."""
+    revise: bool = False
+    """Write it again before each replan."""
+    judge: bool = False
+    """At the end, flag the steps that neither follow it nor advance the task."""
+
+
+class Spec(Section):
     env: str = "objects:S1"
     """NAME or NAME:TASK."""
     env_options: dict[str, JsonValue] = {}
     """Settings of that environment."""
-    split: Annotated[str | None, _AnyCase] = None
+    split: Annotated[str | None, AnyCase] = None
     """The part of the benchmark to draw tasks from."""
     data: str | None = None
     """The path of the benchmark's files, if it needs any."""
-    agent: Annotated[str, _AnyCase] = "sdp"
+    agent: Annotated[str, AnyCase] = "sdp"
     """A preset."""
     episodes: int = Field(default=1, ge=1, le=1_000_000)
     """Episode i uses seed + i."""
@@ -142,9 +160,11 @@ class Spec(_Section):
     """Episodes at once."""
     mask: bool = True
     """Withhold the actions that were already tried under the same beliefs."""
+    history: int | None = Field(default=None, ge=0)
+    """The turns that a reactive realizer is shown. Unset: all."""
     hints: bool = True
     """Show the model the environment's hint, predicate templates and examples."""
-    beliefs: Annotated[Literal["view", "text"], _AnyCase] = "view"
+    beliefs: Annotated[Literal["view", "text"], AnyCase] = "view"
     """`text` has a model read beliefs even where the environment has a structured view."""
     step_timeout: float = Field(default=60, gt=0)
     """Seconds for one call to a simulator."""
@@ -153,11 +173,14 @@ class Spec(_Section):
     model: ModelSpec = ModelSpec()
     sdp: SdpSpec = SdpSpec()
     probe: ProbeSpec = ProbeSpec()
+    strategy: StrategySpec = StrategySpec()
     proposer: OperatorSpec = OperatorSpec()
     realizer: OperatorSpec = OperatorSpec()
     validator: ValidatorSpec = ValidatorSpec()
     replanner: OperatorSpec = OperatorSpec()
     prober: ProberSpec = ProberSpec()
+    strategist: StrategistSpec = StrategistSpec()
+    judge: OperatorSpec = OperatorSpec()
 
     @model_validator(mode="before")
     @classmethod
@@ -179,7 +202,7 @@ class Spec(_Section):
         try:
             spec = cls.model_validate(values)
         except ValidationError as error:
-            raise BadInput(_explain(error)) from None
+            raise BadInput(explain(error)) from None
         if len(spec.model_dump_json().encode()) > MAX_SPEC_BYTES:
             raise BadInput(f"a spec, with its prompts, may hold at most {MAX_SPEC_BYTES // 1024} KiB")
         return spec
@@ -195,7 +218,7 @@ class Spec(_Section):
     @property
     def plans(self) -> bool:
         """Whether the agent works through certified states."""
-        return self.agent in ("sdp", "sdp-probe")
+        return self.agent in ("sdp", "sdp-probe", "full")
 
     @property
     def operators(self) -> dict[str, OperatorSpec]:
@@ -206,6 +229,8 @@ class Spec(_Section):
             "validator": self.plans and self.sdp.check,
             "replanner": self.plans and self.sdp.replans > 0,
             "prober": self.probe.policy != "none" or self.beliefs == "text",
+            "strategist": self.strategy.enabled,
+            "judge": self.strategy.judge,
         }
         return {name: getattr(self, name) for name, is_needed in needed.items() if is_needed}
 
@@ -221,7 +246,7 @@ def stored_spec(text: str) -> Spec:
     try:
         return Spec.model_validate_json(text or "{}", extra="ignore")
     except ValidationError as error:
-        raise BadInput(_explain(error)) from None
+        raise BadInput(explain(error)) from None
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -243,19 +268,20 @@ def keys(section: type[BaseModel] = Spec) -> list[str]:
     return found
 
 
-def _explain(error: ValidationError) -> str:
-    first = error.errors()[0]
-    key = one_line(".".join(map(str, first["loc"])), 80) or "spec"
+def explain(error: ValidationError, section: type[BaseModel] = Spec, prefix: str = "") -> str:
+    first, known_keys = error.errors()[0], [prefix + key for key in keys(section)]
+    key = one_line(prefix + ".".join(map(str, first["loc"])), 80).rstrip(".") or "spec"
     if first["type"] == "extra_forbidden":
         if isinstance(first["input"], Mapping) and first["input"]:
             key += f".{next(iter(first['input']))}"
-        if key.partition(".")[0] == "vary":
-            return "this spec has a `vary` section; run it with `waystate sweep`"
-        same_leaf = [known for known in keys() if known.endswith(f".{key.lower()}")]
-        close = same_leaf or difflib.get_close_matches(key.lower(), keys(), n=1)
+        for name, command in (("vary", "sweep"), ("train", "train")):
+            if first["loc"] == (name,):
+                return f"this spec has a `{name}` section; run it with `waystate {command}`"
+        same_leaf = [known for known in known_keys if known.endswith(f".{key.lower()}")]
+        close = same_leaf or difflib.get_close_matches(key.lower(), known_keys, n=1)
         cure = f"did you mean {close[0]!r}?" if close else "docs/configuration.md lists the keys"
         return f"unknown key {key!r}; {cure}"
-    if first["type"] == "model_type" and (inner := [k for k in keys() if k.startswith(f"{key}.")]):
+    if first["type"] == "model_type" and (inner := [k for k in known_keys if k.startswith(f"{key}.")]):
         return f"{key} is a section; set one of its keys, such as {inner[0]}"
     if first["type"] == "value_error":
         return f"{key}: {first['ctx']['error']}"

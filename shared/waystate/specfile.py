@@ -31,9 +31,13 @@ def load_spec(path: str | Path | None = None, *layers: Mapping[str, Any]) -> Spe
 
 
 def spec_from(values: Mapping[str, Any], *layers: Mapping[str, Any]) -> Spec:
+    return Spec.of(layered(values, *layers))
+
+
+def layered(values: Mapping[str, Any], *layers: Mapping[str, Any]) -> Mapping[str, Any]:
     for layer in layers:
         values = merged(values, _with_prompts(_nested(layer), Path()))
-    return Spec.of(values)
+    return values
 
 
 def settings_of(flags: Mapping[str, Any]) -> dict[str, Any]:

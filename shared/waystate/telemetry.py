@@ -37,6 +37,7 @@ def configure(service: str, level: int = logging.INFO) -> None:
             processor=structlog.processors.JSONRenderer(), foreign_pre_chain=shared
         )
     )
+    handler.setLevel(level)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("waystate").setLevel(level)
     if os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"):

@@ -65,6 +65,11 @@ def test_json_output_has_the_fixed_fields_and_nothing_else_is_on_standard_output
         ("show", 2, "there is no run"),
         ("sweep --agent random", 2, "give each key to vary"),
         ("sweep --agent random --vary horizon=1,0", 2, "horizon: input should be greater"),
+        ("train --set train.rolouts=2", 2, "did you mean 'train.rollouts'"),
+        ("train --set model.temperature=0.6", 2, "both at 1"),
+        ("train --set model.top_p=0.8", 2, "both at 1"),
+        ("train --agent expert", 2, "no model to train"),
+        ("train --resume nowhere", 2, "there is no checkpoint"),
         ("report last --plot out.txt", 2, "must end in .png"),
     ],
 )
@@ -112,7 +117,16 @@ def test_up_run_show_and_down_with_the_real_model():
         assert cli("up").stdout.strip() == started["server"]
         assert "already up" in cli("up", "--model", "other").stderr
         services = {replica["service"] for replica in cli_json("status")["services"]}
-        assert services == {"proposer", "realizer", "validator", "replanner", "prober", "runner"}
+        assert services == {
+            "proposer",
+            "realizer",
+            "validator",
+            "replanner",
+            "prober",
+            "strategist",
+            "judge",
+            "runner",
+        }
         run = cli_json("run", "--server", started["server"], "--set=horizon=2", "--set=sdp.max_plan=2")
         assert run["episodes"][0]["prompt_tokens"] > 0
         assert "plan: " in cli("show").stdout

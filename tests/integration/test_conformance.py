@@ -3,9 +3,11 @@
 vLLM must serve the 135M model with a context of 2048; docs/contributing.md has the command.
 """
 
+import asyncio
 import contextlib
 import math
 import os
+import statistics
 
 import pytest
 import torch
@@ -17,7 +19,10 @@ from waystate.errors import ContextOverflow
 from waystate.model import replies
 from waystate.model.client import ModelClient
 from waystate.spec import ModelSpec
+from waystate.training import Sample
+from waystate.training.settings import LearnerSpec
 from waystate.v1 import origin_pb2 as origin
+from waystate_learner.learner import TorchLearner
 
 VLLM = os.environ.get("WAYSTATE_TEST_VLLM_URL")
 QUESTION = "What is the capital of France?"
@@ -93,6 +98,46 @@ async def test_overflow_and_a_wrong_name_are_typed(ask):
         await ask("word " * 5000)
     with pytest.raises(waystate.BadInput, match=SMALL_MODEL):
         await ask(settings={"name": "other"})
+
+
+async def test_a_training_cycle_keeps_the_server_and_the_learner_in_parity(ask, url, tmp_path):
+    """Sample, update, load the adapter and sample again."""
+    learner = TorchLearner(SMALL_MODEL, LearnerSpec(learning_rate=0.001, dtype="float32"), seed=0)
+    # At a high temperature vLLM also spells these in unusual tokens.
+    choices, sampling = (
+        ["take lantern", "take teapot", "open wardrobe"],
+        {"record_tokens": True, "temperature": 2},
+    )
+
+    async def sample(model):
+        asked = [(seed, bound) for seed in range(12) for bound in (choices, ())]
+        replies = await asyncio.gather(
+            *(ask("Act.", sampling | {"name": model}, s, 16, choices=c) for s, c in asked)
+        )
+        return [reply.call.tokens for reply in replies]
+
+    def gaps(records):
+        pairs = {True: [], False: []}
+        for record in records:
+            pairs[bool(record.choices)] += zip(record.logprobs, learner.logprobs(record), strict=True)
+        return [statistics.fmean(abs(a - b) for a, b in found if a or b) for found in pairs.values()]
+
+    before = await sample(SMALL_MODEL)
+    assert max(gaps(before)) < 0.15
+    for _ in range(2):
+        learner.update([Sample(record, 1 if index % 4 < 2 else -1) for index, record in enumerate(before)])
+    assert min(gaps(before)) > 0.3
+    learner.save(tmp_path)
+    async with contextlib.aclosing(ModelClient(url)) as client:
+        await client.load_adapter(ModelSpec(), "cycle", str(tmp_path))
+        try:
+            after = await sample("cycle")
+        finally:
+            await client.unload_adapter(ModelSpec(), "cycle")
+    assert max(gaps(after)) < 0.15
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMALL_MODEL)
+    usual = [[*tokenizer.encode(choice), tokenizer.eos_token_id] for choice in choices]
+    assert any(record.choices and list(record.sampled_ids) not in usual for record in after) == (url == VLLM)
 
 
 @pytest.mark.parametrize("spec", [{"agent": "sdp"}, {"agent": "react"}, {"sdp.mode": "strict"}])

@@ -117,3 +117,23 @@ class Corridor(Environment):
             done=won,
             success=won,
         )
+
+
+class Levers(Environment):
+    """One step, and one right lever of three."""
+
+    isolated = False
+
+    def reset(self, seed):
+        facts = [Fact(field="lamp", value="off")]
+        actions = ["pull the red lever", "pull the green lever", "wait"]
+        return Task(goal="The lamp is on.", horizon=1), Observation(
+            text="Levers.", actions=actions, facts=facts
+        )
+
+    def step(self, action):
+        won = action == f"pull the {self.setup.task or 'green'} lever"
+        return Observation(text="Clunk.", done=True, success=won, score=won)
+
+    def expert(self):
+        return f"pull the {self.setup.task or 'green'} lever"

@@ -42,6 +42,12 @@ class WildOperators:
                 return messages.DecideResponse(
                     field=chance.choice(["", "junk", *(b.field.id for b in request.beliefs)])
                 )
+            case messages.StrategizeRequest():
+                return messages.StrategizeResponse(
+                    strategies=[messages.Strategy(text=text) for text in targets]
+                )
+            case messages.JudgeRequest():
+                return messages.JudgeResponse(flagged=[0, 1, 1, 999])
             case messages.ReadRequest():
                 return messages.ReadResponse(
                     facts=[Fact(field=t, value=request.observation, confidence=7) for t in targets]
@@ -74,7 +80,8 @@ def play(spec, earlier=()):
 specs = st.fixed_dictionaries(
     {
         "env": st.sampled_from(["objects:S1", "objects:S3", "graph:S2", "graph:R6", "tools:S2", "bare"]),
-        "agent": st.sampled_from(["sdp", "sdp", "sdp-probe", "sdp-probe", "react"]),
+        "agent": st.sampled_from(["sdp", "sdp", "sdp-probe", "sdp-probe", "react", "strata", "full"]),
+        "strategy": st.fixed_dictionaries({"revise": st.booleans(), "judge": st.booleans()}),
         "seed": st.integers(0, 1000),
         "horizon": st.integers(1, 25),
         "beliefs": st.sampled_from(["view", "view", "text"]),

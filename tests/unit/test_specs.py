@@ -7,6 +7,7 @@ from waystate import BadInput, specfile, sweeping
 from waystate.dispatch import check_operators
 from waystate.spec import keys, stored_spec
 from waystate.specfile import load_spec, parse_settings
+from waystate.training.settings import Training, TrainSpec
 
 ROOT = Path(__file__).parents[2]
 CLEAN = "env: objects:S2\nagent: react\ndata: données\nmodel:\n  timeout: 5\n"
@@ -76,9 +77,12 @@ def test_a_stored_spec_opens_with_keys_from_a_later_release():
 @pytest.mark.parametrize("path", sorted((ROOT / "deploy").glob("*.yaml")), ids=lambda path: path.name)
 def test_every_shipped_spec_loads(path):
     values = specfile.read_file(path)
+    if "train" in values:
+        return check_operators(Training.of(values).spec)
     for spec in sweeping.combinations(values, [], values.pop("vary", {"seed": [0]})):
         check_operators(spec)
         assert spec.episodes > 1
+    return None
 
 
 def test_a_flag_overrides_what_a_sweep_varies():
@@ -91,3 +95,4 @@ def test_the_manual_lists_every_key():
     listed = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "configuration.md").read_text()))
     shared = re.compile(r"\w+\.(?=implementation|prompts|options)")
     assert {shared.sub("OPERATOR.", key) for key in keys()} <= listed
+    assert set(keys(TrainSpec)) <= set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "training.md").read_text()))

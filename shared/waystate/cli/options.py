@@ -8,7 +8,10 @@ from typer import Argument, Option
 SpecFile = Annotated[Path | None, Argument(metavar="[SPEC.yaml]", help="A spec. Flags override it.")]
 Env = Annotated[str | None, Option(metavar="NAME[:TASK]", help="The environment. Default: objects:S1.")]
 Agent = Annotated[
-    str | None, Option(metavar="PRESET", help="sdp (default), sdp-probe, react, random, expert or scripted.")
+    str | None,
+    Option(
+        metavar="PRESET", help="sdp (default), sdp-probe, strata, full, react, random, expert or scripted."
+    ),
 ]
 Model = Annotated[str | None, Option(metavar="ID", help="A Hugging Face id, a folder, or a served name.")]
 BaseUrl = Annotated[

@@ -11,9 +11,7 @@ from waystate.cli.options import BaseUrl, Json, Model
 
 
 def serve(
-    service: Annotated[
-        str, Argument(help="proposer, realizer, validator, replanner, prober, runner or model.")
-    ],
+    service: Annotated[str, Argument(help="An operator, such as validator; or runner, or model.")],
     server: Annotated[
         str | None, Option(envvar="WAYSTATE_SERVER", help="The NATS URL. An operator can do without it.")
     ] = None,
@@ -28,6 +26,9 @@ def serve(
     dtype: Annotated[
         Literal["float32", "bfloat16", "float16"] | None, Option(help="Default: the device's fastest.")
     ] = None,
+    threads: Annotated[
+        int | None, Option(min=1, help="For the model on a CPU. Default: a core each.")
+    ] = None,
     tied: Annotated[bool, Option(hidden=True)] = False,
 ) -> None:
     """Run one service in the foreground."""
@@ -36,7 +37,18 @@ def serve(
     if tied:
         end_with_parent()
     settings = ServiceSettings(
-        service.lower(), server, host, port, metrics_port, base_url, concurrency, drain, model, context, dtype
+        service.lower(),
+        server,
+        host,
+        port,
+        metrics_port,
+        base_url,
+        concurrency,
+        drain,
+        model,
+        context,
+        dtype,
+        threads,
     )
     asyncio.run(run_service(settings))
 

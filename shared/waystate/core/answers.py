@@ -11,6 +11,7 @@ from waystate.v1.world_pb2 import Fact
 
 MAX_PREDICATE_CHARS = 300
 MAX_ACTION_CHARS = 8192
+MAX_STRATEGY_CHARS = 8192
 MAX_EVIDENCE_CHARS = 80
 MAX_READ_FIELDS = 64
 MAX_READ_CHARS = 80
@@ -23,6 +24,8 @@ Response = (
     | operators.ReplanResponse
     | operators.ReadResponse
     | operators.DecideResponse
+    | operators.StrategizeResponse
+    | operators.JudgeResponse
 )
 
 
@@ -38,6 +41,15 @@ def event_for(state: State, response: Response) -> events.Event:
             return events.Event(origin=origin, validated=_validated(state, response))
         case operators.ReplanResponse():
             return events.Event(origin=origin, replanned=_replanned(state, response))
+        case operators.StrategizeResponse():
+            strategy = next(iter(response.strategies), operators.Strategy())
+            text = strategy.text[:MAX_STRATEGY_CHARS]
+            event = events.Event(origin=origin, strategized=events.Strategized(strategy=text))
+            event.origin.calls.extend([strategy.call] if strategy.HasField("call") else [])
+            return event
+        case operators.JudgeResponse():
+            flagged = sorted({number for number in response.flagged if 1 <= number <= state.actions})
+            return events.Event(origin=origin, judged=events.Judged(flagged=flagged))
         case operators.ReadResponse():
             return events.Event(origin=origin, beliefs_read=_read(state, response))
         case operators.DecideResponse():

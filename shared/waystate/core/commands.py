@@ -60,7 +60,7 @@ def next_command(state: State) -> Command | None:
         return None
     if state.task is None:
         return Reset()
-    return _settle(state) or _ending(state) or _replan(state) or _step(state)
+    return _settle(state) or _judged(state, _ending(state)) or _replan(state) or _step(state)
 
 
 def stop(reason: events.StopReason | str, detail: str = "") -> events.Event:
@@ -77,6 +77,8 @@ def _settle(state: State) -> Command | None:
         fields = sorted(state.contradicted)
         resting = sorted({index for field in fields for index in state.supports.get(field, ())})
         return Note(events.Event(revoked=events.Revoked(states=resting, fields=fields)))
+    if state.spec.strategy.enabled and state.strategy_for < 0:
+        return Ask(requests.strategize(state))
     if state.spec.plans and state.plan is None:
         return Ask(requests.propose(state))
     if state.unvalidated and state.spec.sdp.check:
@@ -100,10 +102,18 @@ def _ending(state: State) -> Command | None:
     return None
 
 
+def _judged(state: State, ending: Command | None) -> Command | None:
+    if ending and state.spec.strategy.judge and state.actions and not state.judged:
+        return Ask(requests.judge(state))
+    return ending
+
+
 def _replan(state: State) -> Command | None:
-    if state.replan_cause and state.replans < state.spec.sdp.replans:
-        return Ask(requests.replan(state))
-    return None
+    if not state.replan_cause or state.replans >= state.spec.sdp.replans:
+        return None
+    if state.spec.strategy.enabled and state.spec.strategy.revise and state.strategy_for <= state.replans:
+        return Ask(requests.strategize(state))
+    return Ask(requests.replan(state))
 
 
 def _step(state: State) -> Command:

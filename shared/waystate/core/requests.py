@@ -15,7 +15,29 @@ Request = (
     | operators.ReplanRequest
     | operators.ReadRequest
     | operators.DecideRequest
+    | operators.StrategizeRequest
+    | operators.JudgeRequest
 )
+
+_ON_POLICY = ("strategist", "realizer", "judge")
+"""The roles that use the weights in training. Were the validator one, the agent could learn to certify itself."""
+
+
+def strategize(state: State) -> operators.StrategizeRequest:
+    return operators.StrategizeRequest(
+        call=_call(state, "strategist"),
+        goal=state.goal,
+        observation=state.observation.text if state.plan is None else "",
+        beliefs=beliefs.known(state.beliefs),
+        aids=_aids(state),
+        previous=state.strategy,
+    )
+
+
+def judge(state: State) -> operators.JudgeRequest:
+    return operators.JudgeRequest(
+        call=_call(state, "judge"), goal=state.goal, strategy=state.strategy, history=state.history
+    )
 
 
 def propose(state: State) -> operators.ProposeRequest:
@@ -45,9 +67,10 @@ def realize(state: State) -> operators.RealizeRequest:
 
 
 def react(state: State) -> operators.ReactRequest:
+    shown = len(state.history) if state.spec.history is None else state.spec.history
     return operators.ReactRequest(
         call=_call(state, "realizer"),
-        history=state.history,
+        history=state.history[-shown:] if shown else (),
         goal=state.goal,
         beliefs=beliefs.known(state.beliefs),
         aids=_aids(state),
@@ -121,9 +144,13 @@ def offered_actions(state: State) -> list[str]:
 
 
 def _call(state: State, operator: str) -> operators.Call:
-    digest = hashlib.sha256(f"{state.started.seed}/{state.steps}/{operator}".encode()).digest()
+    started = state.started
+    draw = f"{started.seed}/{state.steps}/{operator}" + (f"/{started.rollout}" if started.rollout else "")
     return operators.Call(
-        id=f"{state.id}/{state.event_count}", seed=int.from_bytes(digest[:4]) >> 1, spec=state.started.spec
+        id=f"{state.id}/{state.event_count}",
+        seed=int.from_bytes(hashlib.sha256(draw.encode()).digest()[:4]) >> 1,
+        spec=started.spec,
+        policy=started.policy if started.policy.model and operator in _ON_POLICY else None,
     )
 
 

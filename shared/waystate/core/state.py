@@ -44,6 +44,8 @@ class State(NamedTuple):
 
     # The plan.
     strategy: str = ""
+    strategy_for: int = -1
+    """The number of plans that had been made when it was written."""
     opening: str = ""
     """The first certified state: a description of the initial beliefs."""
     draft: tuple[str, ...] = ()
@@ -76,6 +78,7 @@ class State(NamedTuple):
     """Whether the validation that is due judges an action, not merely a new plan."""
     contradicted: frozenset[str] = frozenset()
     replan_cause: ReplanCause = REPLAN_CAUSE_UNSPECIFIED
+    judged: bool = False
 
     @property
     def id(self) -> str:

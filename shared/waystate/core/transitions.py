@@ -23,6 +23,12 @@ def fold(journal: Iterable[events.Event]) -> State:
     return functools.reduce(apply, journal, State())
 
 
+def _started(state: State, event: events.Started) -> State:
+    if event.HasField("strategy"):
+        state = state._replace(strategy=event.strategy.text, strategy_for=0)
+    return state._replace(started=event)
+
+
 def _reset(state: State, event: events.Reset) -> State:
     has_view = bool(event.observation.facts or event.observation.fields)
     reads_text = state.spec.beliefs == "text" or (not has_view and state.spec.uses_model)
@@ -173,10 +179,12 @@ def _replanned(state: State, event: events.Replanned) -> State:
 
 
 _TRANSITIONS: dict[str, Callable[[State, Any], State]] = {
-    "started": lambda state, event: state._replace(started=event),
+    "started": _started,
     "reset": _reset,
     "beliefs_read": lambda state, event: _learn(state._replace(unread=False), (), event.facts),
-    "strategized": lambda state, event: state._replace(strategy=event.strategy),
+    "strategized": lambda state, event: state._replace(
+        strategy=event.strategy, strategy_for=state.replans + (state.plan is not None)
+    ),
     "proposed": _proposed,
     "realized": lambda state, event: state._replace(intended=event),
     "decided": lambda state, event: state._replace(decided=event),
@@ -186,5 +194,6 @@ _TRANSITIONS: dict[str, Callable[[State, Any], State]] = {
     "revoked": _revoked,
     "replanned": _replanned,
     "scored": lambda state, _: state._replace(unscored=False),
+    "judged": lambda state, _: state._replace(judged=True),
     "stopped": lambda state, event: state._replace(stopped=event),
 }

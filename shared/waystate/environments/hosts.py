@@ -21,7 +21,6 @@ from waystate.spec import Spec
 
 _CHILDREN = Counter("waystate_simulators_started", "Child processes started for environments.")
 
-_MAX_IDLE = 8
 _OPEN_SECONDS = 120
 
 
@@ -92,7 +91,8 @@ class _Child:
 class Hosts:
     """Lends each episode an environment of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_idle: int = 8) -> None:
+        self._max_idle = max_idle
         self._idle: list[_Child] = []
 
     @contextlib.asynccontextmanager
@@ -117,7 +117,7 @@ class Hosts:
                 self._idle.append(host)
             else:
                 await host.end()
-            if len(self._idle) > _MAX_IDLE:
+            if len(self._idle) > self._max_idle:
                 await self._idle.pop(0).end()
 
     async def aclose(self) -> None:

@@ -159,6 +159,22 @@ class ModelClient:
         _TOKENS.labels("completion").inc(reply.call.completion_tokens)
         return reply
 
+    async def load_adapter(self, settings: ModelSpec, name: str, path: str) -> None:
+        """Have the server hold the LoRA adapter in its folder `path`, unless it has one of that name."""
+        async with self._explained(settings) as url:
+            self._servers.pop(url, None)
+            if not (server := await self._server(url, None)).constraint:
+                raise BadInput(
+                    f"{url} returns no token ids, which training needs; use vLLM or the local server"
+                )
+            if name not in server.models:
+                await self._send(url, "load_lora_adapter", {"lora_name": name, "lora_path": path})
+
+    async def unload_adapter(self, settings: ModelSpec, name: str) -> None:
+        async with self._explained(settings) as url:
+            with contextlib.suppress(_Refused):  # A server that has restarted does not have it.
+                await self._send(url, "unload_lora_adapter", {"lora_name": name})
+
     async def _server(self, url: str, model: str | None) -> Server:
         known = self._servers.get(url)
         if known and not (known.constraint and model and model not in known.models):

@@ -20,15 +20,25 @@ REPLAN_CAUSE_ATTEMPTS: ReplanCause
 REPLAN_CAUSE_FALSE_CLAIM: ReplanCause
 REPLAN_CAUSE_REVOKED: ReplanCause
 
+class Policy(_message.Message):
+    __slots__ = ("model", "version")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    version: int
+    def __init__(self, model: _Optional[str] = ..., version: _Optional[int] = ...) -> None: ...
+
 class Call(_message.Message):
-    __slots__ = ("id", "seed", "spec")
+    __slots__ = ("id", "seed", "spec", "policy")
     ID_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     SPEC_FIELD_NUMBER: _ClassVar[int]
+    POLICY_FIELD_NUMBER: _ClassVar[int]
     id: str
     seed: int
     spec: str
-    def __init__(self, id: _Optional[str] = ..., seed: _Optional[int] = ..., spec: _Optional[str] = ...) -> None: ...
+    policy: Policy
+    def __init__(self, id: _Optional[str] = ..., seed: _Optional[int] = ..., spec: _Optional[str] = ..., policy: _Optional[_Union[Policy, _Mapping]] = ...) -> None: ...
 
 class CertifiedState(_message.Message):
     __slots__ = ("predicate", "evidence")
@@ -195,6 +205,62 @@ class ReplanResponse(_message.Message):
     origin: _origin_pb2.Origin
     targets: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., targets: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class StrategizeRequest(_message.Message):
+    __slots__ = ("call", "goal", "observation", "beliefs", "aids", "previous", "count", "candidates")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    GOAL_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    BELIEFS_FIELD_NUMBER: _ClassVar[int]
+    AIDS_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    CANDIDATES_FIELD_NUMBER: _ClassVar[int]
+    call: Call
+    goal: str
+    observation: str
+    beliefs: _containers.RepeatedCompositeFieldContainer[_world_pb2.Belief]
+    aids: _world_pb2.Aids
+    previous: str
+    count: int
+    candidates: int
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., goal: _Optional[str] = ..., observation: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., previous: _Optional[str] = ..., count: _Optional[int] = ..., candidates: _Optional[int] = ...) -> None: ...
+
+class Strategy(_message.Message):
+    __slots__ = ("text", "call")
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    text: str
+    call: _origin_pb2.ModelCall
+    def __init__(self, text: _Optional[str] = ..., call: _Optional[_Union[_origin_pb2.ModelCall, _Mapping]] = ...) -> None: ...
+
+class StrategizeResponse(_message.Message):
+    __slots__ = ("origin", "strategies")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    STRATEGIES_FIELD_NUMBER: _ClassVar[int]
+    origin: _origin_pb2.Origin
+    strategies: _containers.RepeatedCompositeFieldContainer[Strategy]
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., strategies: _Optional[_Iterable[_Union[Strategy, _Mapping]]] = ...) -> None: ...
+
+class JudgeRequest(_message.Message):
+    __slots__ = ("call", "goal", "strategy", "history")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    GOAL_FIELD_NUMBER: _ClassVar[int]
+    STRATEGY_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
+    call: Call
+    goal: str
+    strategy: str
+    history: _containers.RepeatedCompositeFieldContainer[Turn]
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., goal: _Optional[str] = ..., strategy: _Optional[str] = ..., history: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ...) -> None: ...
+
+class JudgeResponse(_message.Message):
+    __slots__ = ("origin", "flagged")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    FLAGGED_FIELD_NUMBER: _ClassVar[int]
+    origin: _origin_pb2.Origin
+    flagged: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., flagged: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ReadRequest(_message.Message):
     __slots__ = ("call", "observation", "beliefs")

@@ -56,6 +56,10 @@ def narrate(state: State, event: Event) -> Iterator[RenderableType]:
             )
             yield _line(f"goal: {event.reset.task.goal}", "bold")
             yield _line(one_line(event.reset.observation.text, _OBSERVATION_CHARS), "dim", 4)
+            if state.strategy:
+                yield _line(f"strategy: {state.strategy}", "cyan", 4)
+        case "judged" if event.judged.flagged:
+            yield _line(f"the judge flags actions {', '.join(map(str, event.judged.flagged))}", "yellow", 4)
         case "strategized":
             yield _line(f"strategy: {event.strategized.strategy}", "cyan", 4)
         case "proposed" if event.proposed.complete:

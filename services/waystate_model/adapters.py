@@ -1,0 +1,68 @@
+"""LoRA adapters in peft's format, applied beside the base weights.
+
+Merging would be quicker, but bfloat16 rounds away the small changes of early training.
+"""
+
+import functools
+import json
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+_KEY = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
+
+
+@dataclass(eq=False)
+class Adapter:
+    layers: dict[str, tuple[Tensor, Tensor]]
+    """For each linear layer: A [in, rank] and B [rank, out], with the scale folded into B."""
+
+
+class Adapters:
+    def __init__(self, model: torch.nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+        self._linears = {
+            name: layer for name, layer in model.named_modules() if hasattr(layer, "in_features")
+        }
+        self._like = torch.empty(0, device=device, dtype=dtype)
+        self._hooked: set[str] = set()
+        self._active: Adapter | None = None
+
+    def read(self, folder: Path) -> Adapter:
+        """Raises `ValueError` for anything that would not be applied exactly."""
+        config = json.loads((folder / "adapter_config.json").read_bytes())
+        try:
+            tensors = load_file(folder / "adapter_model.safetensors")
+        except SafetensorError as error:
+            raise ValueError(error) from None
+        if not tensors or config.get("alpha_pattern") or not all(map(_KEY.fullmatch, tensors)):
+            raise ValueError("only plain LoRA on linear layers is supported")
+        parts = {found.groups(): tensor for key, tensor in tensors.items() if (found := _KEY.fullmatch(key))}
+        layers = {}
+        for name in {name for name, _ in parts}:
+            a, b, layer = parts.get((name, "A")), parts.get((name, "B")), self._linears.get(name)
+            if (
+                a is None
+                or b is None
+                or layer is None
+                or (layer.out_features, layer.in_features) != (len(b), a.shape[1])
+            ):
+                raise ValueError(f"its layer {name} does not fit this model")
+            scale = config.get("lora_alpha", 8) / (math.sqrt(len(a)) if config.get("use_rslora") else len(a))
+            layers[name] = (a.T.contiguous().to(self._like), (scale * b).T.contiguous().to(self._like))
+        return Adapter(layers)
+
+    def activate(self, adapter: Adapter | None) -> None:
+        self._active = adapter
+        for name in adapter.layers.keys() - self._hooked if adapter else ():
+            self._linears[name].register_forward_hook(functools.partial(self._adapt, name))
+            self._hooked.add(name)
+
+    def _adapt(self, name: str, _: torch.nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+        if self._active and (weights := self._active.layers.get(name)):
+            output[0].addmm_(inputs[0][0] @ weights[0], weights[1])

@@ -1,0 +1,108 @@
+"""`waystate train` and `distill`."""
+
+import asyncio
+import contextlib
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from waystate.cli import options
+from waystate.cli.running import INTERRUPTED
+
+
+def train(
+    spec_file: options.SpecFile = None,
+    env: options.Env = None,
+    agent: Annotated[
+        str | None, Option(metavar="PRESET", help="strata (default), full, react or sdp.")
+    ] = None,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    settings: options.Settings = None,
+    resume: Annotated[Path | None, Option(metavar="FOLDER", help="Go on from its newest checkpoint.")] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Train the strategist and the realizer by reinforcement learning, as a LoRA adapter."""
+    from rich.console import Console
+
+    from waystate import journal, plugins, specfile, telemetry
+    from waystate.errors import BadInput
+    from waystate.journal.files import home
+    from waystate.training.checkpoints import Checkpoint, Checkpoints
+    from waystate.training.settings import Training
+    from waystate.views.learning import Curves
+
+    flags = {"env": env, "agent": agent, "model": model, "base_url": base_url}
+    layers = [specfile.parse_settings(settings or []), specfile.settings_of(flags)]
+    if resume and spec_file:
+        raise BadInput("a checkpoint holds its spec; give --resume alone, and change keys with --set")
+    checkpoints = Checkpoints(resume.absolute() if resume else home() / "training" / journal.new_run_id())
+    if resume:
+        checkpoint = checkpoints.newest()
+        checkpoint.training = Training.of(specfile.layered(checkpoint.training.values, *layers))
+    else:
+        values = specfile.layered(specfile.read_file(spec_file) if spec_file else {}, *layers)
+        checkpoint = Checkpoint(training=Training.of(values))
+    telemetry.configure_command("train")
+    curves, interrupted = Curves(Console(stderr=True), checkpoint, checkpoints.folder), True
+    with contextlib.suppress(KeyboardInterrupt), contextlib.closing(curves), curves.live:
+        asyncio.run(plugins.load("training", "coordinator")(checkpoint, checkpoints, curves, curves.log))
+        interrupted = False
+    if interrupted:
+        kept = f"; go on with: waystate train --resume {checkpoints.folder}" if checkpoints.versions() else ""
+        typer.echo(f"interrupted{kept}", err=True)
+        raise typer.Exit(INTERRUPTED)
+    held_out, adapter = checkpoint.curves.get("held_out/success", {}), checkpoints.folder / "final"
+    typer.echo(f"curves: {checkpoints.folder / 'curve.png'}\nrun it with: --model {adapter}", err=True)
+    result = {"adapter": str(adapter), "before": held_out.get(0), "after": held_out.get(checkpoint.version)}
+    typer.echo(json.dumps(result) if as_json else adapter)
+
+
+def distill(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Their successful episodes are the teacher.")],
+    spec_file: Annotated[
+        Path | None,
+        Option("--spec", metavar="SPEC.yaml", help="The student's spec, with its `train` section."),
+    ] = None,
+    model: options.Model = None,
+    settings: options.Settings = None,
+    epochs: Annotated[int, Option(min=1, help="Passes over the teacher's calls.")] = 2,
+    batch: Annotated[int, Option(min=1, help="Calls in one update.")] = 32,
+    server: options.Server = None,
+    as_json: options.Json = False,
+) -> None:
+    """Teach a model the operators' roles from successful episodes, as a LoRA adapter."""
+    from rich.console import Console
+    from rich.progress import track
+
+    from waystate import hub, journal, specfile
+    from waystate.journal.files import home
+    from waystate.stores import open_stores
+    from waystate.training import lessons, new_learner
+    from waystate.training.checkpoints import Checkpoint, Checkpoints
+    from waystate.training.settings import Training
+    from waystate.v1.origin_pb2 import ModelCall
+
+    layers = [specfile.parse_settings(settings or []), specfile.settings_of({"model": model})]
+    training = Training.of(specfile.layered(specfile.read_file(spec_file) if spec_file else {}, *layers))
+    hub.check_model(training.model)
+
+    async def read() -> list[ModelCall]:
+        async with open_stores(server) as stores:
+            return await lessons.of_runs(stores, runs, training.spec)
+
+    calls = asyncio.run(read())
+    learner, checkpoint = new_learner(training), Checkpoint(training=training)
+    batches = lessons.batches(calls, batch, epochs, training.train.seed)
+    progress = track(batches, f"{len(calls)} calls", console=Console(stderr=True))
+    losses = [learner.imitate(calls)["loss"] for calls in progress]
+    checkpoints = Checkpoints(home() / "training" / journal.new_run_id())
+    checkpoints.commit(checkpoint, learner.save)
+    adapter = checkpoints.folder / "final"
+    typer.echo(f"loss {losses[0]:.2f} to {losses[-1]:.2f}; run or train it with: --model {adapter}", err=True)
+    typer.echo(
+        json.dumps({"adapter": str(adapter), "calls": len(calls), "losses": losses}) if as_json else adapter
+    )

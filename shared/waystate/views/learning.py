@@ -1,0 +1,76 @@
+"""A training run as it happens: a progress bar, TensorBoard's log, and a picture of the learning curve."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rich import progress as bars
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from waystate import plugins
+from waystate.progress import Progress
+from waystate.terminal import printable
+from waystate.training.checkpoints import Checkpoint
+
+
+class Curves(Progress):
+    def __init__(self, console: Console, checkpoint: Checkpoint, folder: Path) -> None:
+        super().__init__()
+        with plugins.needs_extra("train"):
+            from tensorboardX import SummaryWriter
+        self.live = Live(Spinner("dots"), console=console, transient=True, redirect_stdout=False)
+        self._console = console
+        self._checkpoint = checkpoint
+        self._folder = folder
+        self._open_board = SummaryWriter
+        self._board: Any = None
+        self._bar = bars.Progress(
+            bars.BarColumn(), bars.MofNCompleteColumn(), "{task.description}", bars.TimeRemainingColumn()
+        )
+        self._task = self._bar.add_task(
+            "", total=checkpoint.training.train.updates, completed=checkpoint.version
+        )
+
+    def waiting(self, reason: str) -> None:
+        self._console.print(Text(printable(reason), "dim"))
+
+    def began(self) -> None:
+        self._board = self._open_board(str(self._folder / "tensorboard"), flush_secs=10)
+        self.waiting(f"checkpoints and TensorBoard's log are in {self._folder}")
+        self.live.update(self._bar)
+
+    def log(self, version: int, figures: Mapping[str, float]) -> None:
+        for name, value in figures.items():
+            self._board.add_scalar(name.replace(" ", "_").replace(":", ""), value, version)
+        if "success" in figures:
+            said = f"success {figures['success']:.0%}, score {figures['score']:.2f}"
+            self._bar.update(self._task, completed=version, description=said)
+            if not self._console.is_terminal:
+                self._console.print(Text(f"update {version}: {said}"))
+        if "held_out/success" in figures:
+            self._console.print(
+                Text(f"version {version}: held-out success {figures['held_out/success']:.1%}", "bold")
+            )
+
+    def close(self) -> None:
+        if self._board:
+            self._board.close()
+            self._draw()
+
+    def _draw(self) -> None:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(7, 4), layout="constrained")
+        axes = figure.add_subplot(xlabel="update", ylabel="success, %", ylim=(0, 100))
+        for name, label, style in (
+            ("success", "training, sampled", "-"),
+            ("held_out/success", "held out, greedy", "o-"),
+        ):
+            curve = self._checkpoint.curves.get(name, {})
+            axes.plot(list(curve), [100 * value for value in curve.values()], style, label=label)
+        axes.grid(alpha=0.2)
+        axes.legend(frameon=False)
+        figure.savefig(self._folder / "curve.png", dpi=110)

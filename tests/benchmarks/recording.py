@@ -1,0 +1,40 @@
+"""One task's group of 4 strategies x 8 episodes, played by the 135M model on `twx:twc`."""
+
+import contextlib
+import itertools
+
+from waystate import journal
+from waystate.dispatch import Dispatcher
+from waystate.embedded import local_model
+from waystate.environments.hosts import Hosts
+from waystate.journal.files import FileJournal
+from waystate.model.client import ModelClient
+from waystate.progress import Progress
+from waystate.training.settings import Training
+from waystate.v1.operators_pb2 import Policy
+from waystate_coordinator.rollouts import Rollouts
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TRAINING = Training.of(
+    {
+        "env": "twx:twc",
+        "horizon": 4,
+        "hints": False,
+        "model": {"name": MODEL},
+        "strategy": {"max_tokens": 24},
+        "train": {"tasks": 1, "strategies": 4, "rollouts": 8, "oversample": 1, "reward": {"judgment": 0}},
+    }
+)
+
+
+async def record():
+    """The group's samples, and the realizer's calls in waves: every episode's first, then every second."""
+    async with (
+        local_model(TRAINING.spec, Progress()) as url,
+        contextlib.aclosing(ModelClient(url)) as models,
+        contextlib.aclosing(Hosts()) as hosts,
+    ):
+        batch = await Rollouts(TRAINING, MODEL, Dispatcher(models), hosts).batch(0, Policy(model=MODEL))
+    journals = [journal.events_of(await FileJournal().records(episode.id)) for episode in batch.episodes]
+    calls = [[event.origin.calls[0] for event in events if event.HasField("realized")] for events in journals]
+    return batch.samples, [[call for call in wave if call] for wave in itertools.zip_longest(*calls)]

@@ -1,0 +1,89 @@
+"""The model service against batched `transformers.generate`, on a recorded group's calls.
+
+    python tests/benchmarks/rollout.py [URL_OF_VLLM]
+
+Both sample under the same choice constraint, in the same precision, a wave at a time. The server starts with
+an empty cache, and its time includes HTTP and tokenising.
+"""
+
+import asyncio
+import contextlib
+import json
+import sys
+import time
+
+import torch
+import transformers
+from recording import MODEL, TRAINING, record
+
+from waystate.embedded import local_model
+from waystate.model.client import ModelClient
+from waystate.progress import Progress
+from waystate.spec import ModelSpec
+from waystate.v1.origin_pb2 import ChatMessage
+
+
+async def served(url, waves):
+    settings = ModelSpec(temperature=1, record_tokens=True)
+    async with contextlib.aclosing(ModelClient(url)) as client:
+        warm_up = [ChatMessage(role="system", content="Warm up.")]
+        await client.chat(settings, warm_up, seed=0, max_tokens=4, choices=["a", "b"])
+        began = time.perf_counter()
+        for wave in waves:
+            await asyncio.gather(
+                *(
+                    client.chat(
+                        settings, call.messages, seed=seed, max_tokens=64, choices=call.tokens.choices
+                    )
+                    for seed, call in enumerate(wave)
+                )
+            )
+        return time.perf_counter() - began
+
+
+def generated(waves):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL, padding_side="left")
+    device = torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    dtype = torch.bfloat16 if device.type != "cpu" or torch.cpu._is_avx512_bf16_supported() else torch.float32
+    model, end = (
+        transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype).to(device),
+        tokenizer.eos_token_id,
+    )
+
+    def answer(wave):
+        batch = tokenizer.pad(
+            {"input_ids": [list(call.tokens.prompt_ids) for call in wave]}, return_tensors="pt"
+        )
+        paths = [[[*tokenizer.encode(choice), end] for choice in call.tokens.choices] for call in wave]
+
+        def allowed(row, ids):
+            said = ids[batch.input_ids.shape[1] :].tolist()
+            return [p[len(said)] for p in paths[row] if p[: len(said)] == said and len(p) > len(said)] or [
+                end
+            ]
+
+        model.generate(
+            **batch.to(device), do_sample=True, top_k=0, max_new_tokens=64, prefix_allowed_tokens_fn=allowed
+        )
+
+    answer(waves[0][:1])
+    began = time.perf_counter()
+    for wave in waves:
+        answer(wave)
+    return time.perf_counter() - began
+
+
+async def main():
+    _, waves = await record()
+    async with local_model(TRAINING.spec, Progress()) as url:
+        seconds = {"ours": await served(url, waves)}
+    seconds["generate"] = generated(waves)
+    if sys.argv[1:]:
+        seconds["vllm"] = await served(sys.argv[1], waves)
+    calls = sum(map(len, waves))
+    rates = {f"{name}_calls_per_second": round(calls / spent, 2) for name, spent in seconds.items()}
+    print(json.dumps({"calls": calls, **rates, "ratio": round(seconds["generate"] / seconds["ours"], 2)}))
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

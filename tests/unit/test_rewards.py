@@ -1,0 +1,119 @@
+"""StraTA's formulas, against examples worked out on paper."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from waystate.training import rewards, samples
+from waystate.training.settings import RewardSpec
+from waystate.v1 import trajectory_pb2 as events
+from waystate.v1.operators_pb2 import Strategy
+from waystate.v1.origin_pb2 import ModelCall, Origin, TokenRecord
+from waystate.v1.world_pb2 import Observation
+from waystate_strategist.selection import farthest_points
+
+
+@pytest.mark.parametrize(("delta", "mean"), [(0.5, 0.7), (0.2, 1), (0.21, 0.8), (1, 0.44)])
+def test_a_strategy_earns_the_mean_of_its_best_share_rounded_up(delta, mean):
+    assert rewards.top_share_mean([0.1, 1, 0, 0.6, 0.5], delta) == pytest.approx(mean)
+
+
+def test_the_share_is_not_rounded_up_by_floating_point_error():
+    assert rewards.top_share_mean([1] * 7 + [0] * 18, 0.28) == 1
+
+
+def test_length_costs_nothing_up_to_half_the_limit_and_one_at_it():
+    assert [rewards.length_penalty(n, 1024, 0.5) for n in (1, 512, 768, 1024, 2000)] == [0, 0, -0.5, -1, -1]
+    assert rewards.length_penalty(2000, 1024, 1) == 0
+
+
+def test_totals_are_clipped():
+    assert (rewards.total(1, 0.2), rewards.total(0, -1, -0.5), rewards.total(1, -0.25)) == (1, -1, 0.75)
+
+
+def test_the_bonus_for_certifying_is_capped():
+    assert rewards.capped_bonuses([True, False, True, True], 0.25, 0.375) == [0.25, 0, 0.125, 0]
+
+
+def test_advantages_are_standard_scores():
+    group = [1, 0, 0, 0]  # Mean 1/4, deviation sqrt(3)/4.
+    assert rewards.advantages(group, group) == pytest.approx([3**0.5, *[-(3**-0.5)] * 3])
+    assert rewards.advantages([0.35] * 8, [0.35] * 8) == [0] * 8
+    assert rewards.advantages([1, 0.9], [1, 0.9]) == pytest.approx([1, -1])
+    assert rewards.advantages([1, 0.9], [1, 0.9], min_deviation=0.5) == pytest.approx([0.1, -0.1])
+
+
+def test_selection_starts_at_the_centre_and_then_goes_farthest():
+    degrees = np.radians([0, 10, 40, 50, 170])  # Their mean points at about 36 degrees.
+    vectors = np.stack([np.cos(degrees), np.sin(degrees)], axis=1) * [[1], [9], [2], [1], [1]]
+    assert farthest_points(vectors, 3) == [2, 4, 0]
+    assert sorted(farthest_points(np.ones((3, 2)), 3)) == [0, 1, 2]
+
+
+def call(name, tokens=1, logprob=-1.0):
+    return ModelCall(completion_tokens=tokens, tokens=TokenRecord(choices=[name], logprobs=[logprob]))
+
+
+def realized(*calls, action="act"):
+    return events.Event(origin=Origin(calls=calls), realized=events.Realized(action=action))
+
+
+def acted(score):
+    return events.Event(acted=events.Acted(observation=Observation(score=score)))
+
+
+def episode(score, *names, strategy=None, then=(), reason=events.STOP_REASON_HORIZON):
+    steps = [event for name in names for event in (realized(call(name)), acted(score))]
+    started = events.Started(strategy=strategy and Strategy(text=strategy.strip(), call=call(strategy)))
+    return [events.Event(started=started), *steps, *then, events.Event(stopped=events.Stopped(reason=reason))]
+
+
+def advantages(*arms, drops=None, **settings):
+    found = samples.of_group(arms, RewardSpec(**settings), 64, Counter() if drops is None else drops)
+    return {sample.tokens.choices[0]: sample.advantage for sample in found}
+
+
+def test_actions_are_compared_under_their_own_strategy_and_strategies_by_their_best():
+    bold = [episode(1, "a", strategy="bold"), episode(0, "b", "c", "d", strategy="bold")]
+    steady = [episode(0.6, "e", strategy="steady"), episode(0.8, "f", strategy="steady")]
+    low = -(3**-0.5)
+    expected = {"a": 3**0.5, "b": low, "c": low, "d": low, "e": -1, "f": 1, "bold": 1, "steady": -1}
+    assert advantages(bold, steady) == pytest.approx(expected)
+    assert advantages(bold, steady, top=1)["bold"] == pytest.approx(-1)
+    assert advantages(bold, steady, over="episodes")["a"] == pytest.approx(1)
+    assert "bold" not in advantages(bold, steady, strategy_weight=0)
+
+
+def test_an_empty_strategy_is_malformed():
+    found = advantages(*([episode(1, "a", strategy=text)] for text in (" ", "some")))
+    assert found == pytest.approx({" ": -1, "some": 1})
+
+
+def test_judgment_format_and_bonus_each_fall_on_their_own_response():
+    verdict, flags = events.Validated(k=2), events.Judged(flagged=[1])
+    middle = [realized(call("garbled"), call("certifies")), acted(0.5), events.Event(validated=verdict)]
+    arm = [episode(0.5, "flagged", then=[*middle, events.Event(judged=flags)]), episode(0.5, "plain")]
+    # Rewards 0.4, -0.5, 0.6 and 0.5: the mean is 0.25, and the floor makes the deviation 1.
+    expected = {"flagged": 0.15, "garbled": -0.75, "certifies": 0.35, "plain": 0.25}
+    assert advantages(arm, certified=0.1, min_deviation=1) == pytest.approx(expected)
+
+
+def test_an_action_that_a_probe_cancelled_gets_no_row():
+    probed = [
+        realized(call("dropped")),
+        events.Event(probed=events.Probed()),
+        realized(call("kept")),
+        acted(1),
+    ]
+    assert advantages([episode(1, then=probed), episode(0, "other")]).keys() == {"kept", "other"}
+
+
+def test_each_drop_is_counted_with_its_reason():
+    lost = [episode(1, "lost", reason=events.STOP_REASON_ENVIRONMENT_TIMEOUT) for _ in range(6)]
+    assert advantages([episode(1, "a"), [], *lost], drops=(drops := Counter())) == {}
+    assert +drops == {"not scored": 7, "alone in its group": 1}
+    broken = episode(1, then=[realized(call("broken", logprob=math.nan)), acted(1)])
+    found = advantages([episode(0, "a"), broken, episode(math.nan, "c")], drops=(drops := Counter()))
+    assert found == {"a": -1} and +drops == {"reward not finite": 1, "log-probability not finite": 1}
