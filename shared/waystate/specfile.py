@@ -11,6 +11,11 @@ from waystate.errors import BadInput, one_line
 from waystate.spec import MAX_SPEC_BYTES, Spec, merged
 
 _MAX_DEPTH = 16
+_PASTED = {
+    "```": "remove the Markdown fence",
+    "\N{NO-BREAK SPACE}": "it has a no-break space, which must be a plain one",
+    "\t": "indent with spaces, not tabs",
+}
 
 
 class _Loader(yaml.SafeLoader):
@@ -99,7 +104,9 @@ def _parse(source: str | bytes, name: str) -> Any:
         return yaml.load(source, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise BadInput(f"{name}{line}: {one_line(error.problem)}") from None
+        data = source.encode() if isinstance(source, str) else source
+        cure = next((f"; {cure}" for mark, cure in _PASTED.items() if mark.encode() in data), "")
+        raise BadInput(f"{name}{line}: {one_line(error.problem)}{cure}") from None
     except yaml.reader.ReaderError:
         raise BadInput(f"{name} is not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:  # An impossible date, such as 2026-13-01.
