@@ -4,7 +4,7 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/waystate/v1/*.proto
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo demo-train test bench-rollout bench-learner lint proto lock
+.PHONY: install demo demo-train test chaos bench-runtime bench-rollout bench-learner lint proto lock
 
 install: .venv/installed
 
@@ -23,7 +23,16 @@ demo-train: install
 test: install
 	-@deploy/get-program.sh nats-server
 	-@deploy/get-program.sh java
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3
+
+chaos: install
+	@deploy/get-program.sh nats-server
+	@$(BIN)/python tests/chaos.py
+
+bench-runtime: install
+	@deploy/get-program.sh nats-server
+	@$(BIN)/pip install --quiet langgraph==1.3.6 langgraph-checkpoint-sqlite==3.1.2
+	@$(BIN)/python tests/benchmarks/runtime.py
 
 bench-rollout: install
 	@deploy/get-program.sh java

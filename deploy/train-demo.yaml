@@ -2,7 +2,7 @@
 env: twx:coin
 agent: strata
 horizon: 4
-concurrency: 4
+concurrency: 8
 hints: false
 history: 0
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}

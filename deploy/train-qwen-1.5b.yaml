@@ -1,5 +1,4 @@
 # StraTA's published settings, adapted to LoRA. Not yet run: it needs a GPU for the learner and one for vLLM.
-# For the 7B model, change the name here and in this command:
 #   VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 vllm serve Qwen/Qwen2.5-1.5B-Instruct \
 #     --enable-lora --max-loras 3 --generation-config vllm
 env: scienceworld:find-living-thing

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import os
 import shutil
 
 import hypothesis
@@ -9,6 +10,7 @@ from fake_model import FakeModel
 from support import SMALL_MODEL, Cluster, need
 from waystate import processes
 
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # As the command does, since tests run side by side.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
@@ -47,3 +49,41 @@ def small_model(tmp_path_factory):
     with processes.spawn(flags, log, tied=True) as process:
         yield asyncio.run(processes.ready("model", process, log))[0]
         process.kill()
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """The folder of a random model, and the URL of a server that has it."""
+    import torch
+    import transformers
+
+    folder = tmp_path_factory.mktemp("tiny")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "initializer_range": 0.1}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}
+    config = transformers.AutoConfig.from_pretrained(SMALL_MODEL, **sizes, **heads)
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(SMALL_MODEL).save_pretrained(folder)
+    flags, log = ["model", f"--model={folder}", "--dtype=float32", "--threads=1"], folder / "log"
+    with processes.spawn(flags, log, tied=True) as process:
+        yield str(folder), asyncio.run(processes.ready("model", process, log))[0]
+        process.kill()
+
+
+@pytest.fixture
+def training_settings(tiny_model):
+    return {
+        "env": "levers",
+        "model": {"name": tiny_model[0], "base_url": tiny_model[1]},
+        "strategy": {"max_tokens": 3},
+        "train": {
+            "updates": 3,
+            "tasks": 1,
+            "strategies": 2,
+            "rollouts": 8,
+            "oversample": 1,
+            "parity": 0.001,
+            "learner": {"learning_rate": 0.01, "dtype": "float32"},
+            "evaluation": {"episodes": 1},
+        },
+    }

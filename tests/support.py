@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -51,11 +52,11 @@ def without_origin(events):
     return [str(getattr(event, event.WhichOneof("kind"))) for event in events[1:]]
 
 
-def until(condition, seconds=30):
+def until(condition, seconds=30, pause=0.05):
     end = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < end, "it never happened"
-        time.sleep(0.05)
+        time.sleep(pause)
     return found
 
 
@@ -73,8 +74,8 @@ def alive(pid):
 class Cluster:
     """A real nats-server on loopback, and whichever services a test starts on it."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, flags=()):
+        self.folder, self.flags = folder, list(map(str, flags))
         self.port = free_port("127.0.0.1", 0)
         self.url = f"nats://127.0.0.1:{self.port}"
         self.children = []
@@ -84,12 +85,12 @@ class Cluster:
         program = need(stack.nats_server(), "nats-server")
         log = self.folder / "nats.log"
         flags = ["-a", "127.0.0.1", "-p", str(self.port), "-js", "-sd", str(self.folder / store)]
-        self.nats = processes.launch([program, *flags], log)
+        self.nats = processes.launch([program, *flags, *self.flags], log)
         self.children.append(self.nats)
         until(lambda: "Server is ready" in log.read_text())
 
-    def stop_nats(self):
-        self.nats.terminate()
+    def stop_nats(self, blow=signal.SIGTERM):
+        self.nats.send_signal(blow)
         self.nats.wait(10)
 
     def serve(self, *names, flags=()):
@@ -111,3 +112,28 @@ class Cluster:
         for child in reversed(self.children):
             with child:
                 child.kill()
+
+
+class ThreeNodes(Cluster):
+    def start_nats(self):
+        program, ports = need(stack.nats_server(), "nats-server"), set()
+        while len(ports) < 6:
+            ports.add(free_port("127.0.0.1", 0))
+        urls, self.nodes = [f"nats://127.0.0.1:{port}" for port in ports], {}
+        for name, url, route in zip("abc", urls[:3], urls[3:], strict=True):
+            flags = [
+                "-a",
+                "127.0.0.1",
+                "-p",
+                url.split(":")[2],
+                "-js",
+                "-sd",
+                str(self.folder / name),
+                "-n",
+                name,
+            ]
+            flags += ["--cluster_name", "test", "--cluster", route, "--routes", ",".join(urls[3:])]
+            self.nodes[name] = processes.launch([program, *flags], log := self.folder / f"{name}.log")
+            self.children.append(self.nodes[name])
+            until(lambda log=log: "Server is ready" in log.read_text())
+        self.url = ",".join(urls[:3])

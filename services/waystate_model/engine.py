@@ -1,9 +1,11 @@
 """Continuous batching: every forward pass serves as many waiting generations as its budget allows."""
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import Sequence
 
 from prometheus_client import Counter
+from torch import Tensor
 
 from waystate_model.generation import Branch, Generation
 from waystate_model.network import Network
@@ -14,6 +16,7 @@ _PASSES = Counter("waystate_model_passes", "Forward passes.")
 
 # All tokens of a pass share one attention mask, so unrelated prompts pay for each other's keys.
 _KEYS_PER_PASS = 3072
+_LOGIT_BYTES = 128 * 2**20
 
 
 class Engine:
@@ -26,6 +29,8 @@ class Engine:
             self._budget = 2048
         self.context = min(context, self.network.max_context)
         self._cache = PrefixCache(capacity)
+        self._logits: OrderedDict[Node, Tensor] = OrderedDict()
+        """The most recently used, so that a request that is made again needs no pass."""
         self._waiting: dict[Generation, asyncio.Future[None]] = {}
         self._work = asyncio.Event()
 
@@ -73,13 +78,22 @@ class Engine:
                 break
             if generation.adapter is adapter:
                 asked[generation] = self._place(generation, nodes)
-        scored = list({node: None for ends in asked.values() for node in ends.values()})
-        ordered = sorted(nodes, key=lambda node: node.position)
-        logits = dict(zip(scored, self.network.evaluate(ordered, scored, adapter), strict=True))
-        _PASSES.inc()
-        _EVALUATED.inc(len(nodes))
+        wanted = {node: None for ends in asked.values() for node in ends.values()}
+        if nodes:
+            scored, ordered = (
+                [node for node in wanted if node in nodes],
+                sorted(nodes, key=lambda n: n.position),
+            )
+            rows = self.network.evaluate(ordered, scored, adapter)
+            self._logits.update(zip(scored, map(Tensor.clone, rows), strict=True))
+            _PASSES.inc()
+            _EVALUATED.inc(len(nodes))
         for generation, ends in asked.items():
-            generation.advance({branch: logits[node] for branch, node in ends.items()})
+            generation.advance({branch: self._logits[node] for branch, node in ends.items()})
+        for node in wanted:
+            self._logits.move_to_end(node)
+        while self._logits and len(self._logits) * next(iter(self._logits.values())).nbytes > _LOGIT_BYTES:
+            self._logits.popitem(last=False)
 
     def _place(self, generation: Generation, nodes: dict[Node, None]) -> dict[Branch, Node]:
         """Add to `nodes` what `generation` needs evaluated; return where its branches end."""
@@ -92,7 +106,8 @@ class Engine:
         if trunk := self._extend(root, text, nodes):
             for branch in generation.branches():
                 if end := self._extend(trunk, branch, nodes):
-                    nodes[end] = None  # Logits are not cached, so a stored token is evaluated again.
+                    if end not in self._logits:
+                        nodes[end] = None
                     ends[branch] = end
         return ends
 

@@ -10,6 +10,7 @@ from aiohttp import web
 from waystate import hub
 from waystate.service import ServiceSettings, busy_port
 from waystate.spec import DEFAULT_MODEL
+from waystate.training import courier
 
 
 @contextlib.asynccontextmanager
@@ -38,7 +39,9 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
     try:
         with busy_port(settings.host, settings.port):
             await web.TCPSite(server, settings.host, settings.port).start()
-        yield f"http://{settings.host}:{server.addresses[0][1]}/v1"
+        url = f"http://{settings.host}:{server.addresses[0][1]}/v1"
+        async with courier.beside(url, settings) if settings.server else contextlib.nullcontext():
+            yield url
     finally:
         await server.cleanup()
         passes.cancel()

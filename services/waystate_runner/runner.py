@@ -1,178 +1,138 @@
-"""Taking episodes off the queue, and holding each on a lease until its end is journalled."""
+"""Seeing a queued episode through, from wherever its journal ends."""
 
 import asyncio
 import contextlib
 import os
 import socket
-from dataclasses import dataclass, field
+import time
+from weakref import WeakValueDictionary
 
 import nats.errors
 from google.protobuf.message import DecodeError
 from nats.aio.msg import Msg
-from prometheus_client import Counter, Gauge
 
 from waystate import journal, telemetry
-from waystate.bus import queue
-from waystate.bus.connection import QUEUE, RUNNERS, Bus
+from waystate.bus import leases, queue
+from waystate.bus.connection import Bus
+from waystate.bus.routing import Routed, Router
 from waystate.core.state import episode_id
-from waystate.dispatch import Operators
 from waystate.environments.hosts import Hosts
 from waystate.episode import FATAL, Driver
 from waystate.errors import BadInput, Fenced, WaystateError, one_line
-from waystate.journal.jetstream import StreamJournal
+from waystate.journal.jetstream import StreamJournal, StreamWriter
 from waystate.spec import stored_spec
 from waystate.summary import Episode
-from waystate.v1.trajectory_pb2 import STOP_REASON_CANCELLED, STOP_REASON_INTERRUPTED, Started
+from waystate.v1.trajectory_pb2 import STOP_REASON_CANCELLED, STOP_REASON_INTERRUPTED, Started, StopReason
 
-_ACTIVE = Gauge("waystate_runner_episodes", "Episodes in hand.")
-_DROPS = Counter("waystate_runner_drops", "Queued episodes that this runner let go of.", ["reason"])
-
-_TICK_SECONDS = 1
-_MAX_DELIVERIES = 20
-
-
-@dataclass(eq=False)
-class _Lease:
-    message: Msg
-    started: Started
-    run_cancelled: asyncio.Event = field(default_factory=asyncio.Event)
+_CHECK_SECONDS = 1
+_SUSPECT_CLAIMS, _POISONOUS_CLAIMS = 2, 5
+"""Claims in a row after which nothing was written."""
 
 
 class Runner:
-    def __init__(self, bus: Bus, operators: Operators, hosts: Hosts, limit: int) -> None:
-        self.leases: dict[_Lease, asyncio.Task[None]] = {}
+    def __init__(self, bus: Bus, router: Router, hosts: Hosts) -> None:
         self._bus = bus
         self._journal = StreamJournal(bus)
-        self._operators = operators
+        self._router = router
         self._hosts = hosts
-        self._room = asyncio.Semaphore(limit)
         self._name = f"{socket.gethostname()}/{os.getpid()}"
-        _ACTIVE.set_function(lambda: len(self.leases))
+        self._cancellations: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+        """For each run that has an episode here."""
+        self._quarantine = asyncio.Lock()
 
-    async def take_episodes(self) -> None:
-        """One at a time, so that a new runner gets its share at once."""
-        subscription = await self._bus.js.pull_subscribe_bind(RUNNERS, QUEUE)
-        while True:
-            try:
-                await self._room.acquire()
-                (message,) = await subscription.fetch(1, timeout=_TICK_SECONDS)
-            except asyncio.CancelledError:
-                with contextlib.suppress(
-                    nats.errors.Error
-                ):  # Or what we hand back would be sent to us again.
-                    await subscription.unsubscribe()
-                raise
-            except (nats.errors.Error, TimeoutError):
-                self._room.release()
-                await asyncio.sleep(0.05)
-            else:
-                await self._begin(message)
-
-    async def tend_leases(self) -> None:
-        while True:
-            await asyncio.sleep(_TICK_SECONDS)
-            for lease in list(self.leases):
-                with contextlib.suppress(nats.errors.Error):
-                    await lease.message.in_progress()
-
-    async def watch_runs(self) -> None:
-        while True:
-            await asyncio.sleep(_TICK_SECONDS)
-            with contextlib.suppress(WaystateError):
-                for run_id in {lease.started.run_id for lease in self.leases}:
-                    if not await self._is_wanted(run_id):
-                        for lease in self.leases:
-                            if lease.started.run_id == run_id:
-                                lease.run_cancelled.set()
-
-    async def drain(self, seconds: float) -> None:
-        """Let episodes finish for a while, then hand the rest back."""
-        if self.leases:
-            await asyncio.wait(self.leases.values(), timeout=seconds)
-        for task in self.leases.values():
-            task.cancel()
-        await asyncio.gather(*self.leases.values(), return_exceptions=True)
-
-    async def _begin(self, message: Msg) -> None:
+    async def work(self, message: Msg) -> None:
         try:
             started = Started.FromString(message.data)
             journal.parse_id(episode_id(started.run_id, started.index))
             stored_spec(started.spec)
         except (DecodeError, BadInput) as error:
-            _drop("unreadable", error)
-            await self._complain(message, f"a runner cannot read this run, and may need upgrading: {error}")
-            self._room.release()
-            await _settle(message, done=True)
-            return
-        lease = _Lease(message, started)
-        self.leases[lease] = asyncio.create_task(self._hold(lease))
-
-    async def _hold(self, lease: _Lease) -> None:
+            leases.drop("unreadable", error)
+            return await self._complain(
+                message, f"a runner cannot read this run, and may need upgrading: {error}"
+            )
         try:
-            await self._see_through(lease)
-            await _settle(lease.message, done=True)
-        except Fenced as error:  # The message is the other runner's now.
-            _drop("fenced", error)
-        except asyncio.CancelledError:
-            await _settle(lease.message, done=False)
+            return await self._see_through(started, again=message.metadata.num_delivered > 1)
+        except Exception as error:
+            if not isinstance(error, Fenced):
+                await self._complain(message, f"a runner failed: {one_line(error)}")
             raise
-        except Exception as error:  # The lease runs out, and the episode is delivered again.
-            _drop("failed", error)
-            await self._complain(lease.message, f"a runner failed: {one_line(error)}")
-        finally:
-            del self.leases[lease]
-            self._room.release()
 
-    async def _see_through(self, lease: _Lease) -> None:
-        started, deliveries = lease.started, lease.message.metadata.num_delivered
-        wanted = await self._is_wanted(started.run_id)
-        if not wanted and deliveries == 1:
-            return _drop("cancelled", started.run_id)
-        if deliveries > _MAX_DELIVERIES:
-            detail = f"{_MAX_DELIVERIES} runners in turn have failed to finish it"
-            episode = await (await self._claim(started)).abandon(STOP_REASON_INTERRUPTED, detail)
-        else:
-            played = await _unless(lease.run_cancelled, await self._claim(started)) if wanted else None
-            # A fresh claim, because a write that was cut short may or may not have landed.
-            episode = played or await (await self._claim(started)).abandon(STOP_REASON_CANCELLED)
+    async def watch_runs(self) -> None:
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS)
+            with contextlib.suppress(WaystateError):
+                for run_id, cancelled in list(self._cancellations.items()):
+                    if not await self._is_wanted(run_id):
+                        cancelled.set()
+
+    async def _see_through(self, started: Started, *, again: bool) -> None:
+        if not await self._is_wanted(started.run_id):
+            if not again:
+                return leases.drop("cancelled", started.run_id)
+            await self._abandon(started, STOP_REASON_CANCELLED)
+            return None
+        if not started.HasField("pins"):
+            started.pins.CopyFrom(self._router.table.pins(episode_id(started.run_id, started.index)))
+        episode = await self._play(started, again=again)
         telemetry.log.info("episode stopped", episode=episode.id, reason=episode.stop_reason)
+        if started.policy.model:  # What comes next is for its coordinator to say.
+            return None
         if episode.stop_reason in FATAL:
             await queue.cancel(self._bus, started.run_id)
         elif episode.stop_reason != "cancelled":
-            await queue.enqueue_successor(self._bus, started)
+            await queue.enqueue_successor(self._bus, started, again=again)
         return None
+
+    async def _play(self, started: Started, *, again: bool) -> Episode:
+        fruitless = (
+            await self._journal.fruitless_claims(episode_id(started.run_id, started.index)) if again else 0
+        )
+        if fruitless >= _POISONOUS_CLAIMS:
+            detail = f"{fruitless} runners in turn were lost before they took another step of it"
+            return await self._abandon(started, STOP_REASON_INTERRUPTED, detail)
+        cancelled = self._cancellations.setdefault(started.run_id, asyncio.Event())
+        async with contextlib.AsyncExitStack() as stack:
+            # An episode that kills its runner takes the others there with it. So those that have been lost twice
+            # take their next step one at a time, and only the guilty one goes on losing claims.
+            if suspect := fruitless >= _SUSPECT_CLAIMS:
+                await stack.enter_async_context(self._quarantine)
+            writer, driver = await self._claim(started)
+            playing = asyncio.ensure_future(_within(driver, cancelled, started.deadline))
+            try:
+                if suspect:
+                    playing.add_done_callback(lambda _: writer.progressed.set())
+                    await writer.progressed.wait()
+                    await stack.aclose()
+                episode = await asyncio.shield(playing)
+            finally:
+                await leases.end([playing])
+        # A fresh claim, because a write that was cut short may or may not have landed.
+        return episode or await self._abandon(started, STOP_REASON_CANCELLED)
+
+    async def _abandon(self, started: Started, reason: StopReason, detail: str = "") -> Episode:
+        _, driver = await self._claim(started)
+        return await driver.abandon(reason, detail)
+
+    async def _claim(self, started: Started) -> tuple[StreamWriter, Driver]:
+        writer = await self._journal.claim(episode_id(started.run_id, started.index), self._name)
+        started = (
+            writer.earlier[0].started if writer.earlier else started
+        )  # With the pins that it began with.
+        return writer, Driver(started, writer, Routed(self._router, started), self._hosts)
 
     async def _complain(self, message: Msg, text: str) -> None:
         with contextlib.suppress(nats.errors.Error):
-            await self._bus.nats.publish(
-                queue.trouble_subject(message.subject.rpartition(".")[2]), text.encode()
-            )
-
-    async def _claim(self, started: Started) -> Driver:
-        writer = await self._journal.claim(episode_id(started.run_id, started.index), self._name)
-        return Driver(started, writer, self._operators, self._hosts)
+            await self._bus.nats.publish(queue.trouble_subject(message.subject.split(".")[2]), text.encode())
 
     async def _is_wanted(self, run_id: str) -> bool:
         entry = await queue.entry(self._bus, run_id)
         return entry is not None and not entry.cancelled
 
 
-async def _unless(cancelled: asyncio.Event, driver: Driver) -> Episode | None:
-    playing, waiting = asyncio.create_task(driver.run()), asyncio.create_task(cancelled.wait())
-    try:
-        await asyncio.wait((playing, waiting), return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        waiting.cancel()
-        playing.cancel()
-        await asyncio.wait((playing,))
-    return None if playing.cancelled() else playing.result()
+async def _within(driver: Driver, cancelled: asyncio.Event, deadline: float) -> Episode | None:
+    async def stop() -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(deadline - time.time() if deadline else None):
+                await cancelled.wait()
 
-
-async def _settle(message: Msg, *, done: bool) -> None:
-    with contextlib.suppress(nats.errors.Error):  # If it is lost, the next runner finds the journal's end.
-        await (message.ack() if done else message.nak())
-
-
-def _drop(reason: str, detail: object) -> None:
-    _DROPS.labels(reason).inc()
-    telemetry.log.warning("let go of an episode", reason=reason, detail=str(detail))
+    return await leases.unless(stop(), driver.run())

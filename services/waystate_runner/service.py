@@ -4,31 +4,44 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
+from prometheus_client import Gauge
+
 from waystate.bus import roll
-from waystate.bus.calls import BusOperators
+from waystate.bus.answering import answering
+from waystate.bus.calls import Caller
 from waystate.bus.connection import connect
+from waystate.bus.layout import QUEUE
+from waystate.bus.leases import Leases
+from waystate.bus.routing import Router
 from waystate.environments.hosts import Hosts
-from waystate.errors import BadInput
+from waystate.environments.session import preview
 from waystate.service import SERVICE_PATIENCE, ServiceSettings
+from waystate.servicer import Servicer
+from waystate.v1.training_pb2 import PreviewRequest, PreviewResponse
 from waystate_runner.runner import Runner
+
+_ACTIVE = Gauge("waystate_runner_episodes", "Episodes in hand.")
 
 
 @contextlib.asynccontextmanager
 async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
-    if not settings.server:
-        raise BadInput("a runner takes its episodes from NATS; pass --server")
+    async def answer(request: PreviewRequest) -> PreviewResponse:
+        return PreviewResponse(reset=await preview(hosts, request.started))
+
     async with (
-        connect(settings.server, "runner", SERVICE_PATIENCE) as bus,
-        BusOperators.open(bus) as operators,
-        contextlib.aclosing(Hosts()) as hosts,
+        connect(settings.bus, "runner", SERVICE_PATIENCE) as bus,
+        Caller.open(bus) as caller,
+        Router.open(bus, caller) as router,
+        contextlib.aclosing(Hosts(locate=settings.locate)) as hosts,
+        answering(bus, Servicer("runner", answer, settings.concurrency), settings.drain),
+        asyncio.TaskGroup() as tasks,
     ):
-        runner = Runner(bus, operators, hosts, settings.concurrency)
-        async with asyncio.TaskGroup() as tasks:
-            taking = tasks.create_task(runner.take_episodes())
-            tending = [tasks.create_task(runner.tend_leases()), tasks.create_task(runner.watch_runs())]
-            async with roll.present(bus, "runner", "", lambda: len(runner.leases)):
-                yield bus.address
-            taking.cancel()
-            await runner.drain(settings.drain)
-            for task in tending:
-                task.cancel()
+        runner = Runner(bus, router, hosts)
+        watching = tasks.create_task(runner.watch_runs())
+        async with (
+            Leases.open(bus, QUEUE, runner.work, settings.concurrency, settings.drain) as leases,
+            roll.present(bus, lambda: roll.Replica(service="runner", busy=len(leases))),
+        ):
+            _ACTIVE.set_function(lambda: len(leases))
+            yield bus.address
+        watching.cancel()

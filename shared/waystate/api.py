@@ -19,28 +19,39 @@ T = TypeVar("T")
 
 
 async def run_async(
-    spec: str | Path | Mapping[str, Any] | None = None, /, *, server: str | None = None, **settings: Any
+    spec: str | Path | Mapping[str, Any] | None = None,
+    /,
+    *,
+    server: str | None = None,
+    key: str | None = None,
+    **settings: Any,
 ) -> Run:
     """Run episodes: embedded, or on the bus at `server`.
 
     `spec` is a YAML file, or a mapping whose keys may be dotted. Keywords are keys of the spec, and override
     it; `model="ID"` and `base_url="URL"` are as the flags. Raises `WaystateError` for a failure that ends the
-    run. An episode that alone was cut short is in the result, with `success` None.
+    run. An episode that alone was cut short is in the result, with `success` None. On the bus, a second call
+    with the same `key` waits for the first one's run.
     """
     given = dict(spec) if isinstance(spec, Mapping) else {}
     loaded = load_spec(None if isinstance(spec, Mapping) else spec, given, settings_of(settings))
     progress = Progress()
-    await launch.execute(loaded, progress, server)
+    await launch.execute(loaded, progress, server, key=key)
     if error := launch.fatal(progress.run):
         raise error
     return progress.run
 
 
 def run(
-    spec: str | Path | Mapping[str, Any] | None = None, /, *, server: str | None = None, **settings: Any
+    spec: str | Path | Mapping[str, Any] | None = None,
+    /,
+    *,
+    server: str | None = None,
+    key: str | None = None,
+    **settings: Any,
 ) -> Run:
     """`run_async`, waited for."""
-    return _wait(run_async(spec, server=server, **settings))
+    return _wait(run_async(spec, server=server, key=key, **settings))
 
 
 def load(run: str = LAST, *, server: str | None = None) -> Run:
@@ -59,10 +70,22 @@ def show(id: str = LAST, *, calls: bool = False, server: str | None = None) -> s
 
 
 def up(
-    *, model: str | None = None, base_url: str | None = None, no_model: bool = False, port: int = 4222
+    *,
+    model: str | None = None,
+    base_url: str | None = None,
+    no_model: bool = False,
+    port: int = 4222,
+    data_root: str | Path = ".",
 ) -> str:
     """Start the local stack, and return its NATS URL."""
-    starting = stack.start(port=port, model=model, base_url=base_url, no_model=no_model, say=lambda _: None)
+    starting = stack.start(
+        port=port,
+        model=model,
+        base_url=base_url,
+        no_model=no_model,
+        data_root=Path(data_root),
+        say=lambda _: None,
+    )
     return _wait(starting).server
 
 

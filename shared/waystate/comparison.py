@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from waystate.bus import queue
+from waystate.bus.shadows import Agreement, agreement
 from waystate.errors import one_line
+from waystate.methods import DEFAULT_VARIANT, OPERATORS
 from waystate.spec import Spec, stored_spec
 from waystate.stores import Stores
-from waystate.summary import Run, mean_accuracy_by_type, mean_figures, wilson_interval
+from waystate.summary import Episode, Run, mean_accuracy_by_type, mean_figures, wilson_interval
 
 _QUOTE = '"'
 _RESAMPLES = 5000
@@ -43,6 +46,10 @@ class Row(BaseModel):
 
 class Report(BaseModel):
     environments: dict[str, list[Row]]
+    variants: dict[str, list[Row]] = {}
+    """For each run and operator whose episodes were not all served alike, a row for each variant."""
+    shadows: dict[str, list[Agreement]] = {}
+    """By run."""
 
 
 def paired_bootstrap(differences: Sequence[float]) -> Difference:
@@ -57,10 +64,16 @@ async def compare_stored(stores: Stores, names: Sequence[str]) -> Report:
     runs = []
     for name in names:
         run = await stores.run(name)
-        records = await stores.records(run.episodes[0].id if run.episodes else run.run)
-        started = next((event.started for record in records for event in record.events), None)
-        runs.append((stored_spec(started.spec if started else ""), run))
-    return compare(runs)
+        entry = await queue.entry(stores.bus, run.run) if stores.bus else None
+        if not (spec := entry.spec if entry else ""):
+            records = await stores.records(run.episodes[0].id if run.episodes else run.run)
+            spec = next((event.started.spec for record in records for event in record.events), "")
+        runs.append((stored_spec(spec), run))
+    report = compare(runs)
+    for _, run in runs:
+        if stores.bus and (found := await agreement(stores.bus, run.run)):
+            report.shadows[run.run] = found
+    return report
 
 
 def compare(runs: Sequence[tuple[Spec, Run]]) -> Report:
@@ -71,12 +84,36 @@ def compare(runs: Sequence[tuple[Spec, Run]]) -> Report:
     return Report(
         environments={
             name: [
-                _row(label, run, group[0][1])
+                _row(_with_variants(label, run), run, group[0][1])
                 for label, (_, run) in zip(_labels([spec for spec, _ in group]), group, strict=True)
             ]
             for name, group in groups.items()
-        }
+        },
+        variants={
+            f"{operator} in {run.run}": rows
+            for _, run in runs
+            for operator in OPERATORS
+            if len(rows := _by_variant(run, operator)) > 1
+        },
     )
+
+
+def _by_variant(run: Run, operator: str) -> list[Row]:
+    """They met different tasks, so nothing is paired."""
+    groups: dict[str, list[Episode]] = {}
+    for episode in run.episodes:
+        groups.setdefault(_served_by([episode], operator), []).append(episode)
+    parts = {label: Run(run=run.run, episodes=episodes) for label, episodes in sorted(groups.items())}
+    return [_row(label, part, part) for label, part in parts.items()]
+
+
+def _served_by(episodes: Sequence[Episode], operator: str) -> str:
+    return "+".join(sorted({name for e in episodes for name in e.variants.get(operator, [DEFAULT_VARIANT])}))
+
+
+def _with_variants(label: str, run: Run) -> str:
+    routed = dict.fromkeys(operator for episode in run.episodes for operator in episode.variants)
+    return " ".join([label, *(f"{operator}@{_served_by(run.episodes, operator)}" for operator in routed)])
 
 
 def _row(label: str, run: Run, baseline: Run) -> Row:

@@ -1,56 +1,16 @@
-"""From a request message to the installed operator that answers it.
+"""From a request message to the installed operator that answers it. The embedded mode, gRPC and NATS all end here."""
 
-The embedded mode, gRPC and NATS all end here, and all take their methods from the service descriptors.
-"""
-
-import time
-from dataclasses import dataclass
-from typing import Any, Protocol
-
-from prometheus_client import Counter, Histogram
+from typing import Protocol
 
 from waystate import plugins, telemetry
 from waystate.core.answers import Response
 from waystate.core.requests import Request
 from waystate.errors import BadInput, WaystateError, one_line
+from waystate.methods import Method, method_of
 from waystate.model import prompts
 from waystate.model.client import ModelClient
 from waystate.operators import Operator
 from waystate.spec import OperatorSpec, Spec, stored_spec
-from waystate.v1 import operators_pb2
-
-_LABELS = ["operator", "method", "implementation"]
-_CALLS = Counter("waystate_operator_calls", "Operator calls, by gRPC status.", [*_LABELS, "status"])
-_SECONDS = Histogram(
-    "waystate_operator_call_seconds",
-    "Operator calls.",
-    _LABELS,
-    buckets=(0.001, 0.01, 0.1, 0.3, 1, 3, 10, 30, 100),
-)
-
-
-@dataclass(frozen=True)
-class Method:
-    operator: str
-    service: str
-    """The full name of the gRPC service."""
-    name: str
-    request: Any
-    response: Any
-
-
-METHODS: dict[type, Method] = {
-    getattr(operators_pb2, method.input_type.name): Method(
-        operator=service.name.removesuffix("Service").lower(),
-        service=service.full_name,
-        name=method.name,
-        request=getattr(operators_pb2, method.input_type.name),
-        response=getattr(operators_pb2, method.output_type.name),
-    )
-    for service in operators_pb2.DESCRIPTOR.services_by_name.values()
-    for method in service.methods
-}
-OPERATORS = list(dict.fromkeys(method.operator for method in METHODS.values()))
 
 
 class Operators(Protocol):
@@ -59,10 +19,15 @@ class Operators(Protocol):
 
 def check_operators(spec: Spec) -> None:
     """Refuse an implementation that is not installed here, or a prompt that it cannot use."""
-    for operator, settings in spec.operators.items():
-        kind = _installed(operator, settings.implementation)
-        kind.check(spec)
-        _check_prompts(operator, kind, settings)
+    for operator in spec.operators:
+        check_operator(operator, spec)
+
+
+def check_operator(operator: str, spec: Spec) -> None:
+    settings = getattr(spec, operator)
+    kind = _installed(operator, settings.implementation)
+    kind.check(spec)
+    _check_prompts(operator, kind, settings)
 
 
 def _check_prompts(operator: str, kind: type[Operator], settings: OperatorSpec) -> None:
@@ -78,22 +43,13 @@ class Dispatcher:
         self._instances: dict[type[Operator], Operator] = {}
 
     async def call(self, request: Request) -> Response:
-        method = METHODS[type(request)]
+        method = method_of(request)
         settings = getattr(stored_spec(request.call.spec), method.operator)
         implementation = settings.implementation
-        kind = _installed(method.operator, implementation)  # First, so that no junk becomes a label.
+        kind = _installed(method.operator, implementation)
         _check_prompts(method.operator, kind, settings)
-        labels, status, began = (method.operator, method.name, implementation), "CANCELLED", time.monotonic()
-        try:
-            with telemetry.span(f"{method.operator}.{method.name}", implementation=implementation):
-                response = await self._answer(kind, method, request)
-            status = "OK"
-        except WaystateError as error:
-            status = error.status
-            raise
-        finally:
-            _CALLS.labels(*labels, status).inc()
-            _SECONDS.labels(*labels).observe(time.monotonic() - began)
+        with telemetry.span(f"{method.operator}.{method.name}", implementation=implementation):
+            response = await self._answer(kind, method, request)
         response.origin.operator = method.operator
         response.origin.implementation = implementation
         response.origin.version = plugins.version("operators", f"{method.operator}.{implementation}")

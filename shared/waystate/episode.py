@@ -7,12 +7,13 @@ from opentelemetry.trace import StatusCode
 
 from waystate import episode_metrics, telemetry
 from waystate.core import State, apply, commands, event_for, fold, next_command
-from waystate.dispatch import METHODS, Operators
+from waystate.dispatch import Operators
 from waystate.environments.child import as_failure
 from waystate.environments.hosts import Hosts
 from waystate.environments.session import Session
 from waystate.errors import DeadlineExceeded, Fenced, JournalFailure
 from waystate.journal import Writer
+from waystate.methods import method_of
 from waystate.summary import Episode, summarize
 from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.operators_pb2 import DecideRequest
@@ -90,7 +91,7 @@ class Driver:
                 return event_for(self.state, await self._operators.call(request))
         except TimeoutError:
             raise DeadlineExceeded(
-                f"the {METHODS[type(request)].operator} gave no answer in {spec.operator_timeout:g} s; "
+                f"the {method_of(request).operator} gave no answer in {spec.operator_timeout:g} s; "
                 "check it, or raise operator_timeout"
             ) from None
 

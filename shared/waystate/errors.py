@@ -41,7 +41,7 @@ class Unavailable(WaystateError):
 
 
 class Overloaded(WaystateError):
-    """An operator replica is already running as many calls as it may."""
+    """A replica or the queue already holds as much as it may."""
 
     status = "RESOURCE_EXHAUSTED"
 
@@ -51,6 +51,7 @@ class DeadlineExceeded(WaystateError):
 
 
 class EnvironmentFailure(WaystateError):
+    status = "ABORTED"
     stop_reason = "environment_failure"
 
 
@@ -74,7 +75,15 @@ class Fenced(WaystateError):
 
 def from_status(status: str, message: str) -> WaystateError:
     """The error that a remote operator raised."""
-    carried = (BadInput, ModelFailure, ContextOverflow, Unavailable, Overloaded, DeadlineExceeded)
+    carried = (
+        BadInput,
+        ModelFailure,
+        ContextOverflow,
+        Unavailable,
+        Overloaded,
+        DeadlineExceeded,
+        EnvironmentFailure,
+    )
     return next((kind for kind in carried if kind.status == status), WaystateError)(message)
 
 

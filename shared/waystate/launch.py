@@ -7,11 +7,21 @@ from waystate.spec import Spec
 from waystate.summary import Run
 
 
-async def execute(spec: Spec, progress: Progress, server: str | None, local_url: str | None = None) -> None:
+async def execute(
+    spec: Spec,
+    progress: Progress,
+    server: str | None,
+    local_url: str | None = None,
+    *,
+    key: str | None = None,
+    detach: bool = False,
+) -> None:
     if server:
         from waystate.remote import run_remote
 
-        await run_remote(spec, progress, server)
+        await run_remote(spec, progress, server, key=key, detach=detach)
+    elif key or detach:
+        raise BadInput("only a run on the bus can have a key or be detached; pass --server")
     else:
         from waystate.embedded import run_embedded
 

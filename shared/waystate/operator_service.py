@@ -1,65 +1,55 @@
-"""`waystate serve OPERATOR`: gRPC with health and reflection and, given a server, NATS."""
+"""`waystate serve OPERATOR`: gRPC and, given a server, NATS."""
 
 import contextlib
-import functools
+import re
 from collections.abc import AsyncIterator
 from typing import Any
 
-import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
-
-from waystate.bus import payloads, roll
-from waystate.bus.answering import answering
+from waystate import grpc_port
+from waystate.bridge import Bridge
+from waystate.bus import roll
+from waystate.bus.answering import answering, described
 from waystate.bus.connection import connect
-from waystate.dispatch import Dispatcher, Method
-from waystate.errors import WaystateError
+from waystate.dispatch import Dispatcher, Operators, check_operator
+from waystate.errors import BadInput
+from waystate.methods import DEFAULT_VARIANT
 from waystate.model.client import ModelClient
 from waystate.service import SERVICE_PATIENCE, ServiceSettings
 from waystate.servicer import Servicer
+from waystate.spec import merged
+from waystate.variant import Variant
+
+_VARIANT = re.compile(r"[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?")
 
 
 @contextlib.asynccontextmanager
 async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
+    if not _VARIANT.fullmatch(settings.variant):
+        raise BadInput("a variant's name has up to 32 letters, digits and inner hyphens, such as nli-2")
     async with contextlib.AsyncExitStack() as stack:
-        models = await stack.enter_async_context(
-            contextlib.aclosing(ModelClient(settings.base_url, settings.model))
-        )
-        servicer = Servicer(settings.name, Dispatcher(models), settings.concurrency)
-        address = await stack.enter_async_context(_grpc(servicer, settings))
+        models = ModelClient(settings.base_url, settings.model)
+        stack.push_async_callback(models.aclose)
+        bridge = await stack.enter_async_context(Bridge.open(settings.target)) if settings.target else None
+        inner: Operators = bridge or Dispatcher(models)
+        variant = Variant(settings.name, settings.variant, _overrides(settings), inner, settings.data_root)
+        if not bridge and settings.name in settings.overrides:
+            check_operator(settings.name, variant.spec)
+        servicer = Servicer(settings.name, variant.call, settings.concurrency, settings.variant)
+        address = await stack.enter_async_context(grpc_port.listening(servicer, settings))
+
+        def describe() -> roll.Replica:
+            return described(servicer, address).model_copy(update={"healthy": not bridge or bridge.healthy})
+
         if settings.server:
             bus = await stack.enter_async_context(connect(settings.server, settings.name, SERVICE_PATIENCE))
             await stack.enter_async_context(answering(bus, servicer, settings.drain))
-            await stack.enter_async_context(roll.present(bus, settings.name, address, lambda: servicer.busy))
+            await stack.enter_async_context(roll.present(bus, describe))
         yield address
 
 
-@contextlib.asynccontextmanager
-async def _grpc(servicer: Servicer, settings: ServiceSettings) -> AsyncIterator[str]:
-    async def handle(method: Method, data: bytes, context: grpc.aio.ServicerContext[Any, Any]) -> bytes:
-        headers = {key: value for key, value in context.invocation_metadata() or () if isinstance(value, str)}
-        try:
-            return await servicer.answer(method, data, headers, context.time_remaining())
-        except WaystateError as error:
-            await context.abort(grpc.StatusCode[error.status], str(error))
-
-    server = grpc.aio.server(
-        options=[("grpc.so_reuseport", 0), ("grpc.max_receive_message_length", payloads.MAX_BYTES)]
-    )
-    service = servicer.methods[0].service
-    handlers: dict[str, Any] = {
-        method.name: grpc.unary_unary_rpc_method_handler(functools.partial(handle, method))
-        for method in servicer.methods
-    }
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, handlers)])
-    checks = health.aio.HealthServicer()
-    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-    await checks.set(service, health_pb2.HealthCheckResponse.SERVING)
-    reflection.enable_server_reflection([service, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
-    port = server.add_insecure_port(f"{settings.host}:{settings.port}")
-    await server.start()
-    try:
-        yield f"{settings.host}:{port}"
-    finally:
-        await checks.enter_graceful_shutdown()
-        await server.stop(settings.drain)
+def _overrides(settings: ServiceSettings) -> dict[str, Any]:
+    """For the default variant, --model and --base-url only stand in for what a spec leaves unset."""
+    if settings.variant == DEFAULT_VARIANT or not (settings.model or settings.base_url):
+        return dict(settings.overrides)
+    model = {"name": settings.model} | ({"base_url": settings.base_url} if settings.base_url else {})
+    return merged({"model": model}, settings.overrides)

@@ -1,6 +1,6 @@
 """A run while it goes on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from waystate.journal import new_run_id
 from waystate.spec import Spec
@@ -27,6 +27,9 @@ class Progress:
 
     def saw(self, events: Sequence[Event]) -> None:
         """More of the episode was journalled. Called only in a run of one episode."""
+
+    def learned(self, version: int, figures: Mapping[str, float]) -> None:
+        """In training, something was measured of a version."""
 
     def finished(self, episode: Episode) -> None:
         self.episodes[episode.index] = episode

@@ -2,17 +2,20 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 
 import nats.errors
 from nats.aio.msg import Msg
 
-from waystate.bus import queue, roll
+from waystate import journal
+from waystate.bus import queue, roll, routes
 from waystate.bus.connection import Bus, connect
 from waystate.episode import FATAL
-from waystate.errors import Unavailable, WaystateError, one_line
+from waystate.errors import BadInput, Unavailable, WaystateError, one_line
 from waystate.journal.jetstream import StreamJournal
+from waystate.methods import DEFAULT_VARIANT
 from waystate.progress import Progress
-from waystate.spec import Spec
+from waystate.spec import Spec, stored_spec
 
 _POLL_SECONDS = 0.05
 _ROLL_SECONDS = 3
@@ -20,20 +23,20 @@ _CHECK_SECONDS = 2
 _WIND_DOWN_SECONDS = 2.5
 
 
-async def run_remote(spec: Spec, progress: Progress, server: str) -> None:
+async def run_remote(
+    spec: Spec, progress: Progress, server: str, *, key: str | None = None, detach: bool = False
+) -> None:
+    """Cancelling this cancels the run. Submitted again with the same `key`, it is the same run."""
     async with connect(server, "client") as bus:
-        needed = frozenset({"runner", *spec.operators})
-        if missing := needed - {replica.service for replica in await roll.call(bus, _ROLL_SECONDS, needed)}:
-            raise Unavailable(
-                f"there is no {' or '.join(sorted(missing))} on {bus.address}; start all with `waystate up`, "
-                f"or one with `waystate serve {min(missing)} --server {bus.address}`"
-            )
+        await require(bus, ["runner", *spec.operators])
+        if key:
+            progress.run_id = await queue.run_for_key(bus, key, progress.run_id)
         follower = _Follower(bus, spec, progress)
-        await bus.nats.subscribe(queue.trouble_subject(progress.run_id), cb=follower.hear_of_trouble)
+        await follower.listen()
         try:
             await queue.submit(bus, spec, progress.run_id)
-            progress.began()
-            await follower.follow()
+            if not detach:
+                await follower.follow()
         except (asyncio.CancelledError, _Trouble):
             try:
                 await asyncio.wait_for(queue.cancel(bus, progress.run_id), _WIND_DOWN_SECONDS)
@@ -41,6 +44,39 @@ async def run_remote(spec: Spec, progress: Progress, server: str) -> None:
             except (TimeoutError, WaystateError, nats.errors.Error):
                 progress.waiting(f"{bus.address} does not answer, so run {progress.run_id} may go on there")
             raise
+
+
+async def submitted(bus: Bus, name: str) -> tuple[str, Spec]:
+    """A run's id and spec. `last` is the newest run."""
+    run_id = journal.parse_id(name.strip())[0]
+    if run_id.lower() == "last":
+        run_id = max(await StreamJournal(bus).runs(), default=run_id)
+    if not (entry := await queue.entry(bus, run_id)):
+        raise journal.not_found(f"run {run_id}", bus.address)
+    if not entry.spec:
+        raise BadInput(f"run {run_id} is part of a training run; use `waystate train --resume`")
+    return run_id, stored_spec(entry.spec)
+
+
+async def attach(bus: Bus, spec: Spec, progress: Progress) -> None:
+    """Follow a run that was submitted earlier. Cancelling this leaves it running."""
+    follower = _Follower(bus, spec, progress)
+    await follower.listen()
+    await follower.follow()
+
+
+async def require(bus: Bus, services: Iterable[str]) -> None:
+    """Fail now if one of them has no replica, in the variant that it is routed to."""
+    table = await routes.current(bus)
+    needed = {(service, table.route(service).stable) for service in services}
+    if missing := sorted(needed - roll.healthy(await roll.call(bus, _ROLL_SECONDS, needed))):
+        names = [
+            name if variant == DEFAULT_VARIANT else f"{name} --variant {variant}" for name, variant in missing
+        ]
+        raise Unavailable(
+            f"there is no {' or '.join(names)} on {bus.address}; start all with `waystate up`, "
+            f"or one with `waystate serve {names[0]} --server {bus.address}`"
+        )
 
 
 class _Trouble(WaystateError):
@@ -57,11 +93,15 @@ class _Follower:
         self._failed = False
         self._trouble = ""
 
-    async def hear_of_trouble(self, message: Msg) -> None:
+    async def listen(self) -> None:
+        await self._bus.nats.subscribe(queue.trouble_subject(self._progress.run_id), cb=self._hear_of_trouble)
+
+    async def _hear_of_trouble(self, message: Msg) -> None:
         self._trouble = one_line(message.data.decode(errors="replace"))
 
     async def follow(self) -> None:
-        checked = runner_seen = time.monotonic()
+        self._progress.began()
+        checked, runner_seen = 0.0, time.monotonic()
         while not await self._catch_up():
             if self._trouble:
                 raise _Trouble(self._trouble)
@@ -76,7 +116,7 @@ class _Follower:
                 )
             if entry.cancelled:
                 return await self.wind_down()
-            if "runner" in {r.service for r in await roll.call(self._bus, 1, frozenset({"runner"}))}:
+            if await roll.is_up(self._bus, "runner"):
                 runner_seen = time.monotonic()
             elif now - runner_seen > self._bus.patience:
                 raise Unavailable(

@@ -8,14 +8,16 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
 import prometheus_client
 
-from waystate import plugins, telemetry
-from waystate.dispatch import OPERATORS
+from waystate import confinement, plugins, telemetry
 from waystate.errors import BadInput
+from waystate.methods import DEFAULT_VARIANT, OPERATORS
 from waystate.processes import READY
 
 SERVICE_PATIENCE = 3600
@@ -36,6 +38,19 @@ class ServiceSettings:
     context: int = 4096
     dtype: str | None = None
     threads: int | None = None
+    variant: str = DEFAULT_VARIANT
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    target: str | None = None
+    data_root: Path | None = None
+
+    @property
+    def bus(self) -> str:
+        if not self.server:
+            raise BadInput(f"a {self.name} takes its work from NATS; pass --server")
+        return self.server
+
+    def locate(self, path: str) -> str:
+        return confinement.data_path(path, self.data_root)
 
 
 Serve = Callable[[ServiceSettings], contextlib.AbstractAsyncContextManager[str]]
@@ -70,6 +85,10 @@ def end_with_parent() -> None:
 
 async def run_service(settings: ServiceSettings) -> None:
     serve = _find(settings.name)
+    if settings.name not in OPERATORS and (
+        settings.variant != DEFAULT_VARIANT or settings.overrides or settings.target
+    ):
+        raise BadInput(f"--variant, --set and --target are for operators: {', '.join(OPERATORS)}")
     telemetry.configure(settings.name)
     free_port(settings.host, settings.port)  # Now, and not once a model has loaded.
     with busy_port(settings.host, settings.metrics_port, "--metrics-port"):

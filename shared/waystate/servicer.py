@@ -1,41 +1,82 @@
-"""One operator's methods, from bytes to bytes. gRPC and NATS both serve this class, and so behave alike."""
+"""One service's methods, from bytes to bytes. gRPC and NATS both serve this class, and so behave alike."""
 
-import asyncio
-from collections.abc import Mapping
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
 
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
+from prometheus_client import Counter, Histogram
 
 from waystate import telemetry
-from waystate.dispatch import METHODS, Method, Operators
-from waystate.errors import BadInput, DeadlineExceeded, Overloaded
-from waystate.spec import Spec
+from waystate.errors import BadInput, Overloaded, WaystateError, one_line
+from waystate.methods import DEFAULT_VARIANT, Method, methods_of
 
-_DEFAULT_SECONDS = Spec().operator_timeout
+_LABELS = ["operator", "variant", "method"]
+_CALLS = Counter("waystate_operator_calls", "Calls, by gRPC status.", [*_LABELS, "status"])
+_SECONDS = Histogram(
+    "waystate_operator_call_seconds", "Calls.", _LABELS, buckets=(0.001, 0.01, 0.1, 0.3, 1, 3, 10, 30, 100)
+)
+_RECENT_CALLS = 200
 
 
 class Servicer:
-    def __init__(self, operator: str, operators: Operators, limit: int) -> None:
+    def __init__(
+        self,
+        operator: str,
+        call: Callable[[Any], Awaitable[Message]],
+        limit: int,
+        variant: str = DEFAULT_VARIANT,
+    ) -> None:
         self.operator = operator
-        self.methods = [method for method in METHODS.values() if method.operator == operator]
-        self.busy = 0
-        self._operators = operators
+        self.variant = variant
+        self.methods = methods_of(operator)
+        self.busy = self.calls = self.errors = 0
+        self.recent_seconds: deque[float] = deque(maxlen=_RECENT_CALLS)
+        self._call = call
         self._limit = limit
+        self._answered = {
+            m.name: (
+                _CALLS.labels(operator, variant, m.name, "OK"),
+                _SECONDS.labels(operator, variant, m.name),
+            )
+            for m in self.methods
+        }
 
-    async def answer(
-        self, method: Method, data: bytes, headers: Mapping[str, str], seconds: float | None
-    ) -> bytes:
+    async def answer(self, method: Method, data: bytes, headers: Mapping[str, str]) -> bytes:
+        """The caller keeps the deadline, and cancels."""
         if self.busy >= self._limit:
+            _CALLS.labels(self.operator, self.variant, method.name, Overloaded.status).inc()
             raise Overloaded(f"this {self.operator} is already running {self._limit} calls")
         self.busy += 1
+        began = time.monotonic()
         try:
             with telemetry.served(f"{method.service}/{method.name}", headers):
-                async with asyncio.timeout(seconds or _DEFAULT_SECONDS):
-                    return (await self._operators.call(method.request.FromString(data))).SerializeToString()
-        except DecodeError:
-            raise BadInput(f"the request is not a {method.request.__name__}") from None
-        except TimeoutError:
-            raise DeadlineExceeded(
-                f"the {self.operator} gave no answer in time; check it, or raise operator_timeout"
-            ) from None
+                response = await self._explained(method, data)
+        except BaseException as error:
+            self.errors += isinstance(error, WaystateError)
+            _CALLS.labels(
+                self.operator, self.variant, method.name, getattr(error, "status", "CANCELLED")
+            ).inc()
+            raise
         finally:
             self.busy -= 1
+            self.calls += 1
+        self.recent_seconds.append(seconds := time.monotonic() - began)
+        count, histogram = self._answered[method.name]
+        count.inc()
+        histogram.observe(seconds)
+        return response.SerializeToString()
+
+    async def _explained(self, method: Method, data: bytes) -> Message:
+        try:
+            return await self._call(method.request.FromString(data))
+        except DecodeError:
+            raise BadInput(f"the request is not a {method.request.__name__}") from None
+        except WaystateError:
+            raise
+        except Exception as error:
+            telemetry.log.exception("call failed", method=method.name)
+            raise WaystateError(
+                f"the {self.operator} failed: {type(error).__name__}: {one_line(error)}"
+            ) from error

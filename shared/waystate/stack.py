@@ -14,9 +14,9 @@ from pydantic import BaseModel, ValidationError
 
 from waystate import hub, processes
 from waystate.bus.connection import connect
-from waystate.dispatch import OPERATORS
 from waystate.errors import BadInput, Unavailable, WaystateError, one_line
 from waystate.journal.files import home, writing
+from waystate.methods import OPERATORS
 from waystate.model.client import ModelClient
 from waystate.service import free_port
 from waystate.spec import DEFAULT_MODEL, Spec
@@ -66,7 +66,13 @@ def current() -> Stack | None:
 
 
 async def start(
-    *, port: int, model: str | None, base_url: str | None, no_model: bool, say: Callable[[str], None]
+    *,
+    port: int,
+    model: str | None,
+    base_url: str | None,
+    no_model: bool,
+    data_root: Path,
+    say: Callable[[str], None],
 ) -> Stack:
     settings = Spec.of({"model": {"name": model, "base_url": base_url}}).model
     if no_model and (model or base_url):
@@ -90,12 +96,14 @@ async def start(
             hub.check_model(stack.model)
         try:
             await _start_nats(stack, program)
+            on_bus = f"--server={stack.server}"
             if stack.model and not base_url:
                 say(f"loading {stack.model}; the first time, that is a download")
-                stack.base_url = await _start_service(stack, "model", f"--model={stack.model}")
-            given = {"server": stack.server, "base-url": stack.base_url, "model": stack.model}
-            flags = [f"--{flag}={value}" for flag, value in given.items() if value]
-            await asyncio.gather(*(_start_service(stack, name, *flags) for name in (*OPERATORS, "runner")))
+                stack.base_url = await _start_service(stack, "model", f"--model={stack.model}", on_bus)
+            given = {"data-root": data_root.absolute(), "base-url": stack.base_url, "model": stack.model}
+            flags = [on_bus, *(f"--{flag}={value}" for flag, value in given.items() if value)]
+            names = [*OPERATORS, "runner", "coordinator", "learner", *(["courier"] if base_url else [])]
+            await asyncio.gather(*(_start_service(stack, name, *flags) for name in names))
         except BaseException:
             stop()
             raise
@@ -106,8 +114,8 @@ def stop() -> list[str]:
     """The names of the processes that were running."""
     stack = current()
     running = {name: found for name, p in (stack.processes if stack else {}).items() if (found := p.find())}
-    # The runner hands its episodes back first, and NATS goes last.
-    for turn in (["runner"], running.keys() - {"runner", "nats"}, ["nats"]):
+    # Those that hold leases hand their work back first, and NATS goes last.
+    for turn in (first := {"runner", "coordinator"}, running.keys() - {*first, "nats"}, {"nats"}):
         ending = [running[name] for name in turn if name in running]
         for end, seconds in ((psutil.Process.terminate, 3 * _DRAIN_SECONDS), (psutil.Process.kill, 2)):
             for process in ending:

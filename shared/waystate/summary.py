@@ -8,7 +8,9 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from waystate.core import State
+from waystate.methods import DEFAULT_VARIANT
 from waystate.v1 import trajectory_pb2 as events
+from waystate.v1.origin_pb2 import Origin
 from waystate.v1.world_pb2 import Category
 
 _COLLAPSED_BELOW = 0.6
@@ -55,6 +57,10 @@ class Episode(BaseModel):
     collapse_onset: int | None = None
     recovery_rate: float | None = None
     confident_wrong_rate: float | None = None
+    variants: dict[str, list[str]] = {}
+    """On the bus, those that answered, for each operator that had any but `default`."""
+    fallbacks: int = 0
+    """Calls that the stable variant took over."""
 
     @property
     def index(self) -> int:
@@ -78,11 +84,24 @@ class Run(BaseModel):
         return ratio(sum(bool(episode.success) for episode in self.scored), len(self.scored))
 
 
+class Tally(BaseModel):
+    """A run's episodes that have stopped, counted without reading them."""
+
+    won: int
+    lost: int
+    unscored: int
+
+    @property
+    def episodes(self) -> int:
+        return self.won + self.lost + self.unscored
+
+
 def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> Episode:
     """`state` is the fold of `journal`."""
     reason = state.stopped.reason if state.stopped else events.STOP_REASON_UNSPECIFIED
     scored = 0 < reason < events.STOP_REASON_CANCELLED
-    calls = [call for event in journal if event.HasField("origin") for call in event.origin.calls]
+    origins = [event.origin for event in journal if event.HasField("origin")]
+    calls = [call for origin in origins for call in origin.calls]
     return Episode(
         id=state.id,
         task=state.task.name if state.task else state.spec.env,
@@ -106,8 +125,18 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         valid_action_rate=ratio(sum(not attempt.invalid for attempt in state.trajectory), state.actions),
         probe_budget_used=ratio(state.probes, state.probe_budget),
         useful_probe_rate=ratio(state.useful_probes, state.probes),
+        variants={name: used for name, used in variants_of(origins).items() if used != [DEFAULT_VARIANT]},
+        fallbacks=sum(origin.HasField("fallback") for origin in origins),
         **_belief_figures([event.scored for event in journal if event.HasField("scored")]),
     )
+
+
+def variants_of(origins: Iterable[Origin]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for operator, variant in dict.fromkeys((origin.operator, origin.variant) for origin in origins):
+        if variant:
+            found.setdefault(operator, []).append(variant)
+    return found
 
 
 def stop_reason_name(reason: events.StopReason) -> str:

@@ -67,7 +67,8 @@ def served(name: str, headers: Mapping[str, str]) -> contextlib.AbstractContextM
 def outgoing() -> dict[str, str]:
     """The headers that carry the current trace to the next hop."""
     headers: dict[str, str] = {}
-    propagate.inject(headers)
+    if trace.get_current_span() is not trace.INVALID_SPAN:
+        propagate.inject(headers)
     return headers
 
 

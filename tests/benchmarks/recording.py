@@ -11,7 +11,9 @@ from waystate.journal.files import FileJournal
 from waystate.model.client import ModelClient
 from waystate.progress import Progress
 from waystate.training.settings import Training
+from waystate.training.updates import samples_of
 from waystate.v1.operators_pb2 import Policy
+from waystate_coordinator.local import LocalStage
 from waystate_coordinator.rollouts import Rollouts
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -34,7 +36,8 @@ async def record():
         contextlib.aclosing(ModelClient(url)) as models,
         contextlib.aclosing(Hosts()) as hosts,
     ):
-        batch = await Rollouts(TRAINING, MODEL, Dispatcher(models), hosts).batch(0, Policy(model=MODEL))
-    journals = [journal.events_of(await FileJournal().records(episode.id)) for episode in batch.episodes]
+        rollouts = Rollouts(TRAINING, MODEL, LocalStage(Dispatcher(models), hosts), journal.new_run_id())
+        played = await rollouts.batch(0, Policy(model=MODEL))
+    samples, journals, _ = await samples_of(TRAINING, played.batch, FileJournal())
     calls = [[event.origin.calls[0] for event in events if event.HasField("realized")] for events in journals]
-    return batch.samples, [[call for call in wave if call] for wave in itertools.zip_longest(*calls)]
+    return samples, [[call for call in wave if call] for wave in itertools.zip_longest(*calls)]

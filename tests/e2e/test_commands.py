@@ -70,6 +70,13 @@ def test_json_output_has_the_fixed_fields_and_nothing_else_is_on_standard_output
         ("train --set model.top_p=0.8", 2, "both at 1"),
         ("train --agent expert", 2, "no model to train"),
         ("train --resume nowhere", 2, "there is no checkpoint"),
+        ("run --detach", 2, "pass --server"),
+        ("route switch validatr nli", 2, "did you mean 'validator'"),
+        ("route show", 2, "needs a bus"),
+        ("serve validator --variant a.b", 2, "a variant's name"),
+        ("serve validator --set horizon=3", 2, "sets only validator.*"),
+        ("serve validator --set validator.implementation=nil", 2, "did you mean 'nli'"),
+        ("serve validator --target 127.0.0.1", 2, "HOST:PORT"),
         ("report last --plot out.txt", 2, "must end in .png"),
     ],
 )
@@ -126,6 +133,9 @@ def test_up_run_show_and_down_with_the_real_model():
             "strategist",
             "judge",
             "runner",
+            "coordinator",
+            "learner",
+            "courier",
         }
         run = cli_json("run", "--server", started["server"], "--set=horizon=2", "--set=sdp.max_plan=2")
         assert run["episodes"][0]["prompt_tokens"] > 0

@@ -17,7 +17,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from support import eventually, need
 from waystate import BadInput, WaystateError
-from waystate.bus.calls import BusOperators
+from waystate.bus.calls import Caller
 from waystate.bus.connection import connect
 from waystate.errors import DeadlineExceeded, Unavailable
 from waystate.v1.operators_pb2 import Call, ValidateRequest, ValidateResponse
@@ -34,7 +34,7 @@ def slow(seconds, folder=None, observation="", implementation="slow", **spec):
 
 @contextlib.asynccontextmanager
 async def calling(cluster, patience=60):
-    async with connect(cluster.url, "test") as bus, BusOperators.open(bus, patience) as operators:
+    async with connect(cluster.url, "test") as bus, Caller.open(bus, patience) as operators:
         yield operators
 
 
@@ -51,7 +51,7 @@ async def test_handlers_run_together_and_heartbeats_keep_a_slow_call_alive(clust
         assert [answer.k for answer in await asyncio.gather(*calls)] == [1] * 50
     assert not diary(tmp_path, "cancelled")
     metrics = urllib.request.urlopen(replica.metrics).read().decode()
-    assert 'implementation="slow",method="Validate",operator="validator",status="OK"} 51.0' in metrics
+    assert 'method="Validate",operator="validator",status="OK",variant="default"} 51.0' in metrics
 
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP, signal.SIGTERM])

@@ -1,7 +1,9 @@
 """Training with the real server and learner, on a model small enough to take seconds."""
 
 import asyncio
+import contextlib
 import json
+import multiprocessing
 import subprocess
 
 import peft
@@ -16,56 +18,26 @@ from waystate import processes
 from waystate.errors import ModelFailure
 from waystate.model.client import ModelClient
 from waystate.progress import Progress
+from waystate.spec import ModelSpec
 from waystate.specfile import layered
 from waystate.training.checkpoints import Checkpoint, Checkpoints
 from waystate.training.settings import Training
-from waystate_coordinator.loop import train
-from waystate_coordinator.publishing import Publisher
-
-
-@pytest.fixture(scope="module")
-def tiny(tmp_path_factory):
-    """The folder of a random model, and the URL of a server that has it."""
-    folder = tmp_path_factory.mktemp("tiny")
-    torch.manual_seed(0)
-    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "initializer_range": 0.1}
-    heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}
-    config = transformers.AutoConfig.from_pretrained(SMALL_MODEL, **sizes, **heads)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    transformers.AutoTokenizer.from_pretrained(SMALL_MODEL).save_pretrained(folder)
-    flags, log = ["model", f"--model={folder}", "--dtype=float32", "--threads=1"], folder / "log"
-    with processes.spawn(flags, log, tied=True) as process:
-        yield str(folder), asyncio.run(processes.ready("model", process, log))[0]
-        process.kill()
+from waystate_coordinator.local import LocalStage, LocalWeights, train
 
 
 @pytest.fixture
-def settings(tiny):
-    return {
-        "env": "levers",
-        "model": {"name": tiny[0], "base_url": tiny[1]},
-        "strategy": {"max_tokens": 3},
-        "train": {
-            "updates": 3,
-            "tasks": 1,
-            "strategies": 2,
-            "rollouts": 8,
-            "oversample": 1,
-            "parity": 0.001,
-            "learner": {"learning_rate": 0.01, "dtype": "float32"},
-            "evaluation": {"episodes": 1},
-        },
-    }
+def settings(training_settings):
+    return training_settings
 
 
 async def trained(home, settings, **changes):
     checkpoint = Checkpoint(training=Training.of(layered(settings, changes)))
-    await train(checkpoint, Checkpoints(home / "run"), Progress(), lambda *_: None)
+    await train(checkpoint, Checkpoints(home / "run"), Progress())
     return {name: list(curve.values()) for name, curve in checkpoint.curves.items()}
 
 
 async def test_reward_rises_within_the_staleness_bound_and_the_adapter_loads_in_plain_peft(
-    home, settings, tiny
+    home, settings, tiny_model
 ):
     curves = await trained(home, settings, **{"train.updates": 16, "train.oversample": 2})
     assert (
@@ -74,7 +46,7 @@ async def test_reward_rises_within_the_staleness_bound_and_the_adapter_loads_in_
     assert set(curves["staleness"]) == {0, 1} and set(curves["responses"]) == {2 + 16}
     assert Checkpoints(home / "run").versions() == [14, 15, 16]
 
-    base = transformers.AutoModelForCausalLM.from_pretrained(tiny[0], dtype=torch.float32)
+    base = transformers.AutoModelForCausalLM.from_pretrained(tiny_model[0], dtype=torch.float32)
     model = peft.PeftModel.from_pretrained(base, home / "run" / "final")
     runs = [waystate.load(line.run) for line in waystate.status().runs]
     events = journal_of(max(runs, key=lambda run: len(run.episodes)), -1)
@@ -108,16 +80,54 @@ async def test_an_adapter_that_is_accepted_and_ignored_raises_the_alarm(home, se
 
 
 async def test_a_server_that_has_lost_the_adapter_is_given_it_again(home, settings, monkeypatch):
-    check = Publisher.check_parity
+    play = LocalStage.play
 
-    async def then_forget(self, policy, *rest):
-        gap = await check(self, policy, *rest)
-        await self._models.unload_adapter(self._settings, policy.model)
-        return gap
+    async def forgotten(self, started):
+        if started.index % 16 == 3:
+            async with contextlib.aclosing(ModelClient(settings["model"]["base_url"])) as client:
+                await client.unload_adapter(ModelSpec(), started.policy.model)
+        return await play(self, started)
 
-    monkeypatch.setattr(Publisher, "check_parity", then_forget)
+    monkeypatch.setattr(LocalStage, "play", forgotten)
     curves = await trained(home, settings, **{"train.staleness": 0})
     assert curves["ratio"] == pytest.approx([1] * 3, abs=1e-3) and curves["kl"][-1] > 0
+    assert curves["responses"] == [18] * 3
+
+
+async def test_an_episode_that_outlives_five_publishes_finishes_and_is_used(home, settings, monkeypatch):
+    play, update, retire = LocalStage.play, LocalWeights.update, LocalWeights.retire
+    begun, published = asyncio.Event(), asyncio.Event()
+
+    async def slow_play(self, started):
+        if started.seed == 5:
+            begun.set()
+            await published.wait()
+        return await play(self, started)
+
+    async def late_update(self, batch):
+        await begun.wait()
+        await update(self, batch)
+
+    async def noted_retire(self, below):
+        await retire(self, below)
+        if self._state.version == 5:
+            published.set()
+
+    monkeypatch.setattr(LocalWeights, "retire", noted_retire)
+    monkeypatch.setattr(LocalStage, "play", slow_play)
+    monkeypatch.setattr(LocalWeights, "update", late_update)
+    curves = await trained(home, settings, **{"train.staleness": 5, "train.updates": 6, "train.rollouts": 2})
+    assert curves["staleness"] == [0, 1, 2, 3, 4, 5] and curves["responses"] == [6] * 6
+
+
+async def test_two_ranks_train_the_weights_of_one(home, settings):
+    weights = []
+    for devices in (1, 2):
+        changes = {"train.learner.devices": devices, "train.learner.batch_tokens": 16, "train.staleness": 0}
+        await trained(home / str(devices), settings, **changes, **{"train.updates": 2})
+        weights.append(load_file(home / str(devices) / "run/final/adapter_model.safetensors"))
+    torch.testing.assert_close(*weights, atol=2e-3, rtol=0)
+    assert not multiprocessing.active_children()
 
 
 async def test_a_group_that_never_returns_closes_at_its_deadline(home, settings):
@@ -164,11 +174,11 @@ async def test_a_killed_run_resumes_to_the_weights_of_an_undisturbed_one(home, s
         Checkpoints(folder).newest()
 
 
-async def test_the_expert_teaches_the_realizer_and_training_goes_on_from_there(home, settings, tiny):
+async def test_the_expert_teaches_the_realizer_and_training_goes_on_from_there(home, settings, tiny_model):
     teacher = waystate.run(env="levers:red", agent="expert", episodes=8)
     flags = [
         "--model",
-        tiny[0],
+        tiny_model[0],
         "--set=train.learner.learning_rate=0.02",
         "--set=agent=react",
         "--epochs=20",

@@ -137,3 +137,41 @@ class Levers(Environment):
 
     def expert(self):
         return f"pull the {self.setup.task or 'green'} lever"
+
+
+class Reader(Environment):
+    """Shows its data file."""
+
+    isolated = False
+
+    def reset(self, seed):
+        return Task(goal="It is read."), self.step("")
+
+    def step(self, action):
+        return Observation(text=Path(self.setup.data).read_text(), actions=["read"])
+
+
+class Clock(Environment):
+    """In the runner's own process, and costs nothing. Each step changes a belief. A seed may kill the process."""
+
+    isolated = False
+    replay = "exact"
+
+    def reset(self, seed):
+        self.count, self.deadly = 0, seed == self.setup.options.get("deadly")
+        observation = self.observe()
+        observation.fields.append(Field(id="count", kind="count"))
+        return Task(goal="The clock has stopped."), observation
+
+    def step(self, action):
+        if self.deadly:
+            os._exit(9)
+        self.count += 1
+        return self.observe()
+
+    def probe(self, field):
+        return str(self.count)
+
+    def observe(self):
+        facts = [Fact(field="count", value=str(self.count))]
+        return Observation(text=f"The count is {self.count}.", actions=["tick"], facts=facts)

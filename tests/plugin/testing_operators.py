@@ -2,7 +2,9 @@
 
 import asyncio
 import itertools
+import json
 import os
+import random
 from pathlib import Path
 
 from testing_environments import ROOMS
@@ -55,3 +57,45 @@ class SlowValidator(Operator):
 class BrokenValidator(Operator):
     async def validate(self, request):
         return {}["verdict"]
+
+
+class StuckValidator(Operator):
+    async def validate(self, request):
+        await asyncio.Event().wait()
+
+
+class Instant(Operator):
+    """Answers at once, and never ends an episode."""
+
+    async def propose(self, request):
+        return messages.ProposeResponse()
+
+    async def realize(self, request):
+        return messages.RealizeResponse(action=request.actions[0])
+
+    async def decide(self, request):
+        return messages.DecideResponse()
+
+    async def validate(self, request):
+        return messages.ValidateResponse(k=0)
+
+
+class Dice(Operator):
+    """Takes a moment, and answers by its call's seed alone."""
+
+    async def propose(self, request):
+        dice = await self.dice(request)
+        return messages.ProposeResponse(targets=[f"You see the sign {dice.randrange(99)}." for _ in range(3)])
+
+    async def replan(self, request):
+        return messages.ReplanResponse(targets=(await self.propose(request)).targets)
+
+    async def realize(self, request):
+        return messages.RealizeResponse(action=(await self.dice(request)).choice(request.actions))
+
+    async def validate(self, request):
+        return messages.ValidateResponse(k=int((await self.dice(request)).random() < 0.3))
+
+    async def dice(self, request):
+        await asyncio.sleep(json.loads(request.call.spec)["realizer"]["options"].get("pause", 0))
+        return random.Random(request.call.seed)

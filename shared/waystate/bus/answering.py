@@ -1,4 +1,4 @@
-"""The operator's side of a call over NATS."""
+"""The answering side of a call over NATS."""
 
 import asyncio
 import contextlib
@@ -8,10 +8,11 @@ from collections.abc import AsyncIterator
 import nats.errors
 from nats.aio.msg import Msg
 
-from waystate.bus import calls, payloads
-from waystate.bus.connection import CALL_PAYLOADS, Bus
-from waystate.dispatch import Method
+from waystate.bus import calls, payloads, roll
+from waystate.bus.connection import Bus
+from waystate.bus.layout import CALL_PAYLOADS
 from waystate.errors import WaystateError
+from waystate.methods import Method
 from waystate.servicer import Servicer
 
 
@@ -24,11 +25,10 @@ class _Answerer:
     async def accept(self, method: Method, message: Msg) -> None:
         # nats-py runs a subscription's callbacks one at a time, so this one only starts the work.
         if message.reply:
-            task = self.running[message.reply] = asyncio.create_task(self._answer(method, message))
-            task.add_done_callback(lambda _: self.running.pop(message.reply, None))
+            self.running[message.reply] = asyncio.create_task(self._answer(method, message))
 
     async def abort(self, message: Msg) -> None:
-        if task := self.running.get(message.data.decode(errors="replace")):
+        if task := self.running.pop(message.data.decode(errors="replace"), None):
             task.cancel()
 
     async def beat(self) -> None:
@@ -39,25 +39,32 @@ class _Answerer:
 
     async def send(self, inbox: str, body: bytes, headers: dict[str, str]) -> None:
         with contextlib.suppress(nats.errors.Error):  # The caller takes silence as a reason to ask again.
-            await self._bus.nats.publish(inbox, body, headers=headers)
+            await self._bus.nats.publish(inbox, body, headers=headers or None)
 
     async def _answer(self, method: Method, message: Msg) -> None:
         headers = message.headers or {}
         try:
             request = await payloads.unpack(self._bus, CALL_PAYLOADS, message.data, headers)
-            response = await self._servicer.answer(method, request, headers, _seconds(headers))
+            response = await self._servicer.answer(method, request, headers)
             body, extra = await payloads.pack(self._bus, CALL_PAYLOADS, response)
         except WaystateError as error:
             await self.send(message.reply, str(error).encode(), {calls.STATUS: error.status})
         else:
-            await self.send(message.reply, body, {calls.STATUS: "OK", **extra})
+            await self.send(message.reply, body, extra)
+        finally:
+            self.running.pop(message.reply, None)
 
 
-def _seconds(headers: dict[str, str]) -> float | None:
-    try:
-        return float(headers[calls.TIMEOUT])
-    except (KeyError, ValueError):
-        return None
+def described(servicer: Servicer, address: str = "") -> roll.Replica:
+    return roll.Replica(
+        service=servicer.operator,
+        variant=servicer.variant,
+        address=address,
+        busy=servicer.busy,
+        calls=servicer.calls,
+        errors=servicer.errors,
+        recent_seconds=[round(seconds, 5) for seconds in servicer.recent_seconds],
+    )
 
 
 @contextlib.asynccontextmanager
@@ -67,7 +74,9 @@ async def answering(bus: Bus, servicer: Servicer, drain: float) -> AsyncIterator
     await bus.nats.subscribe(calls.abort_subject(servicer.operator), cb=answerer.abort)
     subscriptions = [
         await bus.nats.subscribe(
-            calls.call_subject(method), servicer.operator, functools.partial(answerer.accept, method)
+            calls.call_subject(method, servicer.variant),
+            servicer.operator,
+            functools.partial(answerer.accept, method),
         )
         for method in servicer.methods
     ]

@@ -1,4 +1,4 @@
-"""The caller's side of an operator call over NATS.
+"""The caller's side of a call over NATS.
 
 Request-reply cannot tell a slow replica from a dead one. So a replica sends a heartbeat each second while it
 works, and after three misses the caller aborts the call and sends the same bytes again.
@@ -9,103 +9,139 @@ import contextlib
 import itertools
 import random
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import Any
 
 import nats.errors
+from google.protobuf.message import Message
 from nats.aio.msg import Msg
 from prometheus_client import Counter
 
 from waystate import telemetry
 from waystate.bus import payloads
-from waystate.bus.connection import CALL_PAYLOADS, Bus
-from waystate.core.answers import Response
-from waystate.core.requests import Request
-from waystate.dispatch import METHODS, Method
+from waystate.bus.connection import Bus
+from waystate.bus.layout import CALL_PAYLOADS
 from waystate.errors import Unavailable, from_status
-from waystate.spec import stored_spec
+from waystate.methods import DEFAULT_VARIANT, Method, method_of
 
 STATUS = "Waystate-Status"
-"""The name of a gRPC status, or WORKING. With an error, the body is its message."""
-TIMEOUT = "Waystate-Timeout"
+"""The name of a gRPC status, or WORKING. With an error, the body is its message. An answer has none."""
 WORKING = "WORKING"
 HEARTBEAT_SECONDS = 1.0
 
-_MISSES = 3
+_SILENCE_SECONDS = 3 * HEARTBEAT_SECONDS
+_NO_RESPONDERS = "Status"
 _RETRIES = Counter("waystate_operator_retries", "Calls that were sent again.", ["operator", "cause"])
 
 
-def call_subject(method: Method) -> str:
-    return f"waystate.call.{method.operator}.default.{method.name}"
+def call_subject(method: Method, variant: str) -> str:
+    return f"waystate.call.{method.operator}.{variant}.{method.name}"
 
 
 def abort_subject(operator: str) -> str:
     return f"waystate.abort.{operator}"
 
 
-class BusOperators:
+@dataclass(slots=True)
+class _Attempt:
+    answer: asyncio.Future[Msg | None]
+    last_sign: float
+    heard: bool = False
+
+
+class Caller:
     def __init__(self, bus: Bus, patience: float) -> None:
         self._bus = bus
         self._patience = patience
         self._inbox = bus.nats.new_inbox()
         self._numbers = itertools.count()
-        self._waiting: dict[str, asyncio.Queue[Msg]] = {}
+        self._waiting: dict[str, _Attempt] = {}
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(cls, bus: Bus, patience: float = 60) -> AsyncIterator["BusOperators"]:
+    async def open(cls, bus: Bus, patience: float = 60) -> AsyncIterator["Caller"]:
         """A call fails once no replica has shown a sign of life for `patience` seconds."""
         self = cls(bus, patience)
         await bus.nats.subscribe(f"{self._inbox}.*", cb=self._deliver)
-        yield self
+        listening = asyncio.create_task(self._notice_silence())
+        try:
+            yield self
+        finally:
+            listening.cancel()
 
-    async def call(self, request: Request) -> Response:
-        method = METHODS[type(request)]
+    async def call(
+        self, request: Message, to: str | Callable[[], str] = DEFAULT_VARIANT, patience: float | None = None
+    ) -> Any:
+        """`to` is a variant, or names one for each attempt."""
+        method, patience = method_of(request), self._patience if patience is None else patience
         body, headers = await payloads.pack(self._bus, CALL_PAYLOADS, request.SerializeToString())
-        headers |= telemetry.outgoing() | {TIMEOUT: str(stored_spec(request.call.spec).operator_timeout)}
-        last_sign, pause = time.monotonic(), 0.01
+        headers |= telemetry.outgoing()
+        failing_since, pause = None, 0.01
         while True:
-            reply, heard = await self._attempt(method, body, headers)
-            status = (reply.headers or {}).get(STATUS, "UNAVAILABLE") if reply else "SILENT"
+            variant = to if isinstance(to, str) else to()
+            reply, heard = await self._attempt(method, variant, body, headers)
+            status = _status(reply)
             if reply and status == "OK":
                 data = await payloads.unpack(self._bus, CALL_PAYLOADS, reply.data, reply.headers)
-                response: Response = method.response.FromString(data)
-                return response
+                return method.response.FromString(data)
             if reply and status not in ("UNAVAILABLE", "RESOURCE_EXHAUSTED"):
                 raise from_status(status, reply.data.decode(errors="replace"))
             _RETRIES.labels(method.operator, status.lower()).inc()
-            if heard or status == "RESOURCE_EXHAUSTED" or not self._bus.nats.is_connected:
-                last_sign = time.monotonic()
-            elif time.monotonic() - last_sign > self._patience:
+            if (
+                not failing_since
+                or heard
+                or status == "RESOURCE_EXHAUSTED"
+                or not self._bus.nats.is_connected
+            ):
+                failing_since = time.monotonic()
+            if time.monotonic() - failing_since >= patience:
+                named = "" if variant == DEFAULT_VARIANT else f" --variant {variant}"
                 raise Unavailable(
-                    f"no {method.operator} has answered for {self._patience:g} s; "
-                    f"start one with `waystate serve {method.operator} --server {self._bus.address}`"
+                    f"no {method.operator} has answered for {patience:g} s; "
+                    f"start one with `waystate serve {method.operator}{named} --server {self._bus.address}`"
                 )
             await asyncio.sleep(random.uniform(0.5, 1) * (pause := min(2 * pause, 0.5)))
 
-    async def _attempt(self, method: Method, body: bytes, headers: dict[str, str]) -> tuple[Msg | None, bool]:
+    async def _attempt(
+        self, method: Method, variant: str, body: bytes, headers: dict[str, str]
+    ) -> tuple[Msg | None, bool]:
         """The answer if one came, and whether any heartbeat did."""
         if not self._bus.nats.is_connected:
             return None, False
-        inbox, heard, answer = f"{self._inbox}.{next(self._numbers)}", False, None
-        replies = self._waiting[inbox] = asyncio.Queue()
+        inbox, answer = f"{self._inbox}.{next(self._numbers)}", None
+        attempt = self._waiting[inbox] = _Attempt(asyncio.Future(), time.monotonic())
         try:
-            await self._bus.nats.publish(call_subject(method), body, inbox, headers)
-            while answer is None:
-                async with asyncio.timeout(_MISSES * HEARTBEAT_SECONDS):
-                    reply = await replies.get()
-                if (reply.headers or {}).get(STATUS) == WORKING:
-                    heard = True
-                else:
-                    answer = reply
-        except (TimeoutError, nats.errors.Error):
+            await self._bus.nats.publish(call_subject(method, variant), body, inbox, headers or None)
+            answer = await attempt.answer
+        except nats.errors.Error:
             pass
         finally:
             del self._waiting[inbox]
             if answer is None:
                 with contextlib.suppress(nats.errors.Error):
                     await self._bus.nats.publish(abort_subject(method.operator), inbox.encode())
-        return answer, heard
+        return answer, attempt.heard
 
     async def _deliver(self, reply: Msg) -> None:
-        if replies := self._waiting.get(reply.subject):
-            replies.put_nowait(reply)
+        if (attempt := self._waiting.get(reply.subject)) and not attempt.answer.done():
+            if reply.headers and reply.headers.get(STATUS) == WORKING:
+                attempt.heard, attempt.last_sign = True, time.monotonic()
+            else:
+                attempt.answer.set_result(reply)
+
+    async def _notice_silence(self) -> None:
+        """One timer for all calls, which costs far less than one for each."""
+        while True:
+            await asyncio.sleep(HEARTBEAT_SECONDS / 4)
+            since = time.monotonic() - _SILENCE_SECONDS
+            for attempt in self._waiting.values():
+                if attempt.last_sign < since and not attempt.answer.done():
+                    attempt.answer.set_result(None)
+
+
+def _status(reply: Msg | None) -> str:
+    if reply is None:
+        return "SILENT"
+    headers = reply.headers or {}
+    return "UNAVAILABLE" if _NO_RESPONDERS in headers else headers.get(STATUS, "OK")

@@ -1,67 +1,48 @@
-"""A connection that outlasts the server, and the streams and buckets that waystate keeps on it."""
+"""A connection that outlasts the server, and reads and writes of its stores that do too."""
 
 import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import TypeVar
-from urllib.parse import urlsplit
 
 import nats.errors
 from nats.aio.client import Client
+from nats.aio.msg import Msg
 from nats.js import api
-from nats.js.errors import APIError, BucketNotFoundError, NoStreamResponseError, NotFoundError
+from nats.js.errors import APIError, BucketNotFoundError, NoStreamResponseError
 
 from waystate import telemetry
-from waystate.errors import BadInput, JournalFailure, Unavailable, one_line
+from waystate.bus import access, layout
+from waystate.errors import JournalFailure, Unavailable, one_line
 
 T = TypeVar("T")
 
-JOURNAL = "WAYSTATE_JOURNAL"
-QUEUE = "WAYSTATE_QUEUE"
-RUNNERS = "runners"
-RUNS = "waystate-runs"
-SUMMARIES = "waystate-summaries"
-KEPT_PAYLOADS = "waystate-payloads"
-CALL_PAYLOADS = "waystate-call-payloads"
-
-LEASE_SECONDS = 5
-"""How long an episode stays with a runner that has gone silent."""
+EXPECTED = "Nats-Expected-Last-Subject-Sequence"
+WRONG_LAST_SEQUENCE = 10071
 
 _CONNECT_SECONDS = 3
 _REQUEST_SECONDS = 3
-_CALL_PAYLOAD_SECONDS = 3600
-_CONSUMER_NOT_FOUND, _NO_MESSAGE, _NAME_IN_USE, _STREAM_NOT_FOUND = 10014, 10037, 10058, 10059
+_ELECTION_SECONDS = 20
+_READ_BATCH = 200  # Of the largest messages, that is less than a server lets wait for one client.
+_CONSUMER_NOT_FOUND, _NO_MESSAGE, _STREAM_NOT_FOUND = 10014, 10037, 10059
 _FULL = (10023, 10077)
 
 
 class Bus:
-    def __init__(self, url: str, patience: float) -> None:
-        self.address = _without_credentials(url)
+    def __init__(self, address: str, patience: float) -> None:
+        self.address = address
         self.patience = patience
         """Seconds for which NATS may be away before a read or write of the stores fails."""
         self.nats = Client()
         self.js = self.nats.jetstream(timeout=_REQUEST_SECONDS)
 
+    @property
+    def clustered(self) -> bool:
+        return "cluster" in self.nats._server_info
+
     async def provision(self) -> None:
-        """Create what is missing. What exists is left as its administrator has set it."""
-        work = api.RetentionPolicy.WORK_QUEUE
-        with _ignoring(_NAME_IN_USE):
-            await self.js.add_stream(name=JOURNAL, subjects=["waystate.journal.*.*"])
-        with _ignoring(_NAME_IN_USE):
-            await self.js.add_stream(name=QUEUE, subjects=["waystate.queue.*"], retention=work)
-        try:
-            await self.js.consumer_info(QUEUE, RUNNERS)
-        except NotFoundError:
-            await self.js.add_consumer(
-                QUEUE, durable_name=RUNNERS, ack_wait=LEASE_SECONDS, max_ack_pending=100_000
-            )
-        for bucket in (RUNS, SUMMARIES):
-            with _ignoring(_NAME_IN_USE):
-                await self.js.create_key_value(bucket=bucket)
-        for bucket, ttl in ((KEPT_PAYLOADS, None), (CALL_PAYLOADS, _CALL_PAYLOAD_SECONDS)):
-            with _ignoring(_NAME_IN_USE):
-                await self.js.create_object_store(bucket, ttl=ttl)
+        await layout.provision(self.js, replicas=3 if self.clustered else 1)
 
     async def persist(self, request: Callable[[], Awaitable[T]]) -> T:
         """Make a JetStream request, and make it again for as long as the server is away or has lost its store."""
@@ -99,6 +80,45 @@ class Bus:
                 after = message.seq or 0
                 yield message
 
+    async def read(
+        self, stream: str, subject: str, limit: int | None = None, *, headers_only: bool = False
+    ) -> list[Msg]:
+        """As `scan`, but at once, and far quicker where there are many."""
+
+        async def attempt() -> list[Msg]:
+            async with self._consumer(stream, subject, headers_only) as info:
+                found: list[Msg] = []
+                subscription = await self.js.pull_subscribe_bind(info.name, stream)
+                try:
+                    wanted = min(stored := info.num_pending or 0, limit or stored)
+                    while len(found) < wanted:
+                        found += await subscription.fetch(min(_READ_BATCH, wanted - len(found)), 1)
+                finally:
+                    await subscription.unsubscribe()
+                return found
+
+        return await self.persist(attempt)
+
+    async def count(self, stream: str, subject: str) -> int:
+        async def attempt() -> int:
+            async with self._consumer(stream, subject) as info:
+                return info.num_pending or 0
+
+        return await self.persist(attempt)
+
+    async def append(self, subject: str, data: bytes, after: int = 0) -> bool:
+        """Store it only if the subject's last message is `after`; for 0, only if it has none.
+
+        False may also mean that this very write was stored, and its acknowledgement lost.
+        """
+        with _ignoring(WRONG_LAST_SEQUENCE):
+            await self.persist(lambda: self.js.publish(subject, data, headers={EXPECTED: str(after)}))
+            return True
+        return False
+
+    async def purge(self, stream: str, subject: str, keep: int | None = None) -> None:
+        await self.persist(lambda: self.js.purge_stream(stream, subject=subject, keep=keep))
+
     async def put(self, bucket: str, key: str, value: bytes) -> None:
         await self.persist(lambda: self.js.publish(f"$KV.{bucket}.{key}", value))
 
@@ -106,13 +126,43 @@ class Bus:
         entry = await self.last(f"KV_{bucket}", f"$KV.{bucket}.{key}")
         return entry.data if entry else None
 
+    async def change(self, bucket: str, key: str, edit: Callable[[bytes | None], bytes]) -> bytes:
+        """Replace a value by what `edit` makes of it, with no other writer in between. Returns the result."""
+        subject, written = f"$KV.{bucket}.{key}", None
+        while True:
+            entry = await self.last(f"KV_{bucket}", subject)
+            old, revision = (entry.data, entry.seq or 0) if entry else (None, 0)
+            if old is not None and old == written:
+                return old
+            written = edit(old)
+            if written == old or await self.append(subject, written, revision):
+                return written
+
     def entries(self, bucket: str, keys: str, after: int = 0) -> AsyncIterator[api.RawStreamMsg]:
         return self.scan(f"KV_{bucket}", f"$KV.{bucket}.{keys}", after)
+
+    @contextlib.asynccontextmanager
+    async def _consumer(
+        self, stream: str, subject: str, headers_only: bool = False
+    ) -> AsyncIterator[api.ConsumerInfo]:
+        config = api.ConsumerConfig(
+            filter_subject=subject,
+            ack_policy=api.AckPolicy.NONE,
+            headers_only=headers_only,
+            inactive_threshold=10,
+            mem_storage=True,
+            num_replicas=1,
+        )
+        info = await self.js.add_consumer(stream, config)
+        yield info
+        await self.js.delete_consumer(stream, info.name)
 
 
 @contextlib.asynccontextmanager
 async def connect(url: str, name: str, patience: float = 60) -> AsyncIterator[Bus]:
-    bus = Bus(url, patience)
+    """`url` may list the servers of a cluster, with commas between them."""
+    urls = [part.strip() for part in url.split(",")]
+    bus = Bus(",".join(map(access.without_credentials, urls)), patience)
 
     async def note(error: Exception) -> None:
         telemetry.log.debug("nats error", error=one_line(error))
@@ -121,45 +171,44 @@ async def connect(url: str, name: str, patience: float = 60) -> AsyncIterator[Bu
         if not bus.nats.is_closed:
             telemetry.log.info("lost nats", server=bus.address)
 
+    options = access.options()
     try:
-        async with asyncio.timeout(_CONNECT_SECONDS):
+        async with asyncio.timeout(_CONNECT_SECONDS * len(urls)):
             await bus.nats.connect(
-                url,
+                urls,
                 name=f"waystate-{name}",
                 error_cb=note,
                 disconnected_cb=lost,
-                allow_reconnect=False,  # Or nats-py would retry a wrong address for ever.
-                max_reconnect_attempts=1,
+                allow_reconnect=len(urls) > 1,
+                max_reconnect_attempts=1,  # Or nats-py would retry a wrong address for ever.
                 reconnect_time_wait=0.2,  # type: ignore[arg-type]
                 ping_interval=5,
+                **options,
             )
     except (OSError, nats.errors.Error, ValueError) as error:
-        cause = "it refused the credentials" if "uthorization" in str(error) else "nothing like it answers"
-        raise Unavailable(
-            f"cannot reach NATS at {bus.address}: {cause}; start it with `waystate up`, or fix --server"
-        ) from None
+        cause = access.explain(bus.nats.last_error or error)
+        raise Unavailable(f"cannot reach NATS at {bus.address}: {cause}") from None
     bus.nats.options.update(allow_reconnect=True, max_reconnect_attempts=-1)
     try:
-        try:
-            await bus.provision()
-        except (nats.errors.Error, TimeoutError) as error:
-            raise Unavailable(
-                f"JetStream at {bus.address} is not working ({one_line(error, 100)}); start nats-server with -js"
-            ) from None
+        await _prepare(bus)
         yield bus
     finally:
         with contextlib.suppress(OSError, nats.errors.Error):
             await asyncio.wait_for(bus.nats.close(), _REQUEST_SECONDS)
 
 
-def _without_credentials(url: str) -> str:
-    try:
-        parts = urlsplit(url if "://" in url else f"nats://{url}")
-        if parts.scheme in ("nats", "tls") and parts.hostname and parts.port != 0:
-            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-    except ValueError:
-        pass
-    raise BadInput("--server must be a NATS URL, such as nats://127.0.0.1:4222")
+async def _prepare(bus: Bus) -> None:
+    give_up = time.monotonic() + (_ELECTION_SECONDS if bus.clustered else 1)
+    while True:
+        try:
+            return await bus.provision()
+        except (nats.errors.Error, TimeoutError) as error:
+            if time.monotonic() > give_up:
+                cure = "a cluster needs three nodes" if bus.clustered else "start nats-server with -js"
+                raise Unavailable(
+                    f"JetStream at {bus.address} is not working ({one_line(error, 100)}); {cure}"
+                ) from None
+        await asyncio.sleep(0.2)
 
 
 @contextlib.contextmanager

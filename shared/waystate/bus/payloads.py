@@ -1,6 +1,7 @@
 """Large messages travel through the object store, by hash, with only a header in their place."""
 
 import asyncio
+import contextlib
 import hashlib
 from collections.abc import Mapping
 
@@ -47,3 +48,12 @@ async def unpack(bus: Bus, bucket: str, body: bytes | None, headers: Mapping[str
         return await bus.persist(get)
     except ObjectNotFoundError:
         raise JournalFailure(f"a large message is missing from the bucket {bucket}") from None
+
+
+async def discard(bus: Bus, bucket: str, headers: Mapping[str, str] | None) -> None:
+    async def delete(name: str) -> None:
+        with contextlib.suppress(ObjectNotFoundError):
+            await (await bus.js.object_store(bucket)).delete(name)
+
+    if headers and _HEADER in headers:
+        await bus.persist(lambda: delete(headers[_HEADER]))

@@ -5,7 +5,7 @@ import contextlib
 import math
 import os
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable, Set
 from importlib import metadata
 
 import nats.errors
@@ -13,6 +13,7 @@ from nats.aio.msg import Msg
 from pydantic import BaseModel, ValidationError
 
 from waystate.bus.connection import Bus
+from waystate.methods import DEFAULT_VARIANT
 
 _SUBJECT = "waystate.roll"
 _ASK_EVERY = 0.25
@@ -20,23 +21,26 @@ _ASK_EVERY = 0.25
 
 class Replica(BaseModel):
     service: str
-    host: str
-    pid: int
-    version: str
-    address: str
+    variant: str = DEFAULT_VARIANT
+    host: str = socket.gethostname()
+    pid: int = os.getpid()
+    version: str = metadata.version("waystate")
+    address: str = ""
     """Of its gRPC port, if it has one."""
-    busy: int
-    """Calls or episodes in hand."""
+    healthy: bool = True
+    busy: int = 0
+    """Calls, episodes or training runs in hand."""
+    calls: int = 0
+    errors: int = 0
+    """Both since it started."""
+    recent_seconds: list[float] = []
+    """What its last calls took."""
 
 
 @contextlib.asynccontextmanager
-async def present(bus: Bus, service: str, address: str, busy: Callable[[], int]) -> AsyncIterator[None]:
-    version = metadata.version("waystate")
-
+async def present(bus: Bus, describe: Callable[[], Replica]) -> AsyncIterator[None]:
     async def answer(message: Msg) -> None:
-        host, pid = socket.gethostname(), os.getpid()
-        me = Replica(service=service, host=host, pid=pid, version=version, address=address, busy=busy())
-        await message.respond(me.model_dump_json().encode())
+        await message.respond(describe().model_dump_json().encode())
 
     subscription = await bus.nats.subscribe(_SUBJECT, cb=answer)
     await bus.nats.flush()
@@ -47,16 +51,21 @@ async def present(bus: Bus, service: str, address: str, busy: Callable[[], int])
             await subscription.unsubscribe()
 
 
-async def call(bus: Bus, seconds: float = 0.5, until: frozenset[str] = frozenset()) -> list[Replica]:
-    """The replicas that answer within `seconds`, or as soon as each service in `until` has."""
-    replicas: dict[tuple[str, str, int], Replica] = {}
+def healthy(replicas: Iterable[Replica]) -> set[tuple[str, str]]:
+    """Each service and variant that has a healthy replica."""
+    return {(replica.service, replica.variant) for replica in replicas if replica.healthy}
+
+
+async def call(bus: Bus, seconds: float = 0.5, until: Set[tuple[str, str]] = frozenset()) -> list[Replica]:
+    """The replicas that answer within `seconds`, or as soon as all of `until` are `healthy`."""
+    replicas: dict[tuple[str, str, str, int], Replica] = {}
     complete = asyncio.Event()
 
     async def note(message: Msg) -> None:
         with contextlib.suppress(ValidationError):  # With nobody there, NATS itself answers.
             replica = Replica.model_validate_json(message.data)
-            replicas[replica.service, replica.host, replica.pid] = replica
-        if until and until <= {service for service, _, _ in replicas}:
+            replicas[replica.service, replica.variant, replica.host, replica.pid] = replica
+        if until and until <= healthy(replicas.values()):
             complete.set()
 
     subscription = await bus.nats.subscribe(inbox := bus.nats.new_inbox(), cb=note)
@@ -67,3 +76,8 @@ async def call(bus: Bus, seconds: float = 0.5, until: frozenset[str] = frozenset
             break
     await subscription.unsubscribe()
     return [replicas[key] for key in sorted(replicas)]
+
+
+async def is_up(bus: Bus, service: str) -> bool:
+    wanted = {(service, DEFAULT_VARIANT)}
+    return wanted <= healthy(await call(bus, 1, wanted))

@@ -1,7 +1,8 @@
-"""`waystate show`, `status` and `doctor`."""
+"""`waystate show`, `status`, `prune` and `doctor`."""
 
 import asyncio
 import json
+import time
 from typing import Annotated
 
 import typer
@@ -45,30 +46,26 @@ def status(server: Server = None, as_json: Json = False) -> None:
     from rich.console import Console
 
     from waystate import overview
-    from waystate.views.run import cells, percent, plain_table
+    from waystate.views import fleet
 
-    found, console = asyncio.run(overview.gather(server)), Console(highlight=False, markup=False)
-    if as_json:
-        return typer.echo(found.model_dump_json())
-    services = plain_table("service", "pid", "busy", "address", "metrics")
-    metrics = {process.pid: process.metrics for process in found.local.values()}
-    for name, process in found.local.items():
-        if process.pid not in {replica.pid for replica in found.services}:
-            services.add_row(*cells(name, process.pid, "", process.address, process.metrics))
-    for replica in found.services:
-        pid = replica.pid if replica.pid in metrics else f"{replica.host}/{replica.pid}"
-        services.add_row(
-            *cells(replica.service, pid, replica.busy, replica.address, metrics.get(replica.pid, ""))
-        )
-    console.print(services if services.rows else "no service is up; `waystate up` starts them")
-    for name in found.dead:
-        console.print(
-            f"{name} has ended; see logs/{name}.log, then run `waystate down` and `up`", style="red"
-        )
-    runs = plain_table("\nrun", "task", "episodes", "success")
-    for line in found.runs:
-        runs.add_row(*cells(line.run, line.task, line.episodes, percent(line.success_rate)))
-    return console.print(runs if runs.rows else "no runs yet")
+    found = asyncio.run(overview.gather(server))
+    return (
+        typer.echo(found.model_dump_json())
+        if as_json
+        else Console(width=400).print(fleet.status(found), soft_wrap=True)
+    )
+
+
+def prune(
+    days: Annotated[float, Option(min=0, help="Remove episodes that stopped longer ago than this.")],
+    server: Server = None,
+) -> None:
+    """Remove the steps of old episodes from the bus. Their summaries stay."""
+    from waystate.journal import retention
+    from waystate.stores import on_bus
+
+    removed = on_bus(server, lambda bus: retention.prune(bus, time.time() - days * 86_400))
+    typer.echo(f"removed {removed} episodes")
 
 
 def doctor(

@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
@@ -9,9 +10,14 @@ from typer import Argument, Option
 
 from waystate.cli.options import BaseUrl, Json, Model
 
+_DATA_ROOT = Option(exists=True, file_okay=False, help="The only folder whose files a spec may name.")
+
 
 def serve(
-    service: Annotated[str, Argument(help="An operator, such as validator; or runner, or model.")],
+    service: Annotated[
+        str,
+        Argument(help="An operator, such as validator; or runner, model, coordinator, learner or courier."),
+    ],
     server: Annotated[
         str | None, Option(envvar="WAYSTATE_SERVER", help="The NATS URL. An operator can do without it.")
     ] = None,
@@ -29,10 +35,20 @@ def serve(
     threads: Annotated[
         int | None, Option(min=1, help="For the model on a CPU. Default: a core each.")
     ] = None,
+    variant: Annotated[str, Option(metavar="NAME", help="The operator's variant, for `route`.")] = "default",
+    overrides: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A key of the spec that this variant overrides."),
+    ] = None,
+    target: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Be a bridge to the gRPC server that is there.")
+    ] = None,
+    data_root: Annotated[Path | None, _DATA_ROOT] = None,
     tied: Annotated[bool, Option(hidden=True)] = False,
 ) -> None:
     """Run one service in the foreground."""
     from waystate.service import ServiceSettings, end_with_parent, run_service
+    from waystate.specfile import layered, parse_settings
 
     if tied:
         end_with_parent()
@@ -49,6 +65,10 @@ def serve(
         context,
         dtype,
         threads,
+        variant.strip().lower(),
+        layered({}, parse_settings(overrides or [])),
+        target,
+        data_root,
     )
     asyncio.run(run_service(settings))
 
@@ -58,6 +78,7 @@ def up(
     base_url: BaseUrl = None,
     no_model: Annotated[bool, Option("--no-model", help="Start no model server.")] = False,
     port: Annotated[int, Option(min=0, max=65535, help="For NATS, on loopback. 0: any.")] = 4222,
+    data_root: Annotated[Path, _DATA_ROOT] = Path(),
     as_json: Json = False,
 ) -> None:
     """Start NATS and every service in the background, one process each."""
@@ -66,7 +87,11 @@ def up(
     def say(text: str) -> None:
         print(text, file=sys.stderr)
 
-    started = asyncio.run(stack.start(port=port, model=model, base_url=base_url, no_model=no_model, say=say))
+    started = asyncio.run(
+        stack.start(
+            port=port, model=model, base_url=base_url, no_model=no_model, data_root=data_root, say=say
+        )
+    )
     say(f"up: {', '.join(started.processes)}\nrun on it with: waystate run --server {started.server}")
     typer.echo(started.model_dump_json() if as_json else started.server)
 

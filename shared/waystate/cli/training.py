@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from waystate.cli import options
-from waystate.cli.running import INTERRUPTED
+from waystate.cli.running import INTERRUPTED, leave_on_hangup
 
 
 def train(
@@ -22,7 +22,11 @@ def train(
     model: options.Model = None,
     base_url: options.BaseUrl = None,
     settings: options.Settings = None,
-    resume: Annotated[Path | None, Option(metavar="FOLDER", help="Go on from its newest checkpoint.")] = None,
+    resume: Annotated[
+        Path | None,
+        Option(metavar="FOLDER|ID", help="Go on from its newest checkpoint; on the bus, or attach."),
+    ] = None,
+    server: options.Server = None,
     as_json: options.Json = False,
 ) -> None:
     """Train the strategist and the realizer by reinforcement learning, as a LoRA adapter."""
@@ -31,6 +35,7 @@ def train(
     from waystate import journal, plugins, specfile, telemetry
     from waystate.errors import BadInput
     from waystate.journal.files import home
+    from waystate.training import following
     from waystate.training.checkpoints import Checkpoint, Checkpoints
     from waystate.training.settings import Training
     from waystate.views.learning import Curves
@@ -39,21 +44,37 @@ def train(
     layers = [specfile.parse_settings(settings or []), specfile.settings_of(flags)]
     if resume and spec_file:
         raise BadInput("a checkpoint holds its spec; give --resume alone, and change keys with --set")
-    checkpoints = Checkpoints(resume.absolute() if resume else home() / "training" / journal.new_run_id())
-    if resume:
-        checkpoint = checkpoints.newest()
-        checkpoint.training = Training.of(specfile.layered(checkpoint.training.values, *layers))
+    folder = home() / "training" / (resume.name if resume else journal.new_run_id())
+    checkpoints = Checkpoints(resume.absolute() if resume and not server else folder)
+    if not resume:
+        checkpoint = Checkpoint(
+            training=Training.of(
+                specfile.layered(specfile.read_file(spec_file) if spec_file else {}, *layers)
+            )
+        )
     else:
-        values = specfile.layered(specfile.read_file(spec_file) if spec_file else {}, *layers)
-        checkpoint = Checkpoint(training=Training.of(values))
+        checkpoint = (
+            Checkpoint(training=asyncio.run(following.stored(server, folder.name)))
+            if server
+            else checkpoints.newest()
+        )
+        checkpoint.training = Training.of(specfile.layered(checkpoint.training.values, *layers))
     telemetry.configure_command("train")
     curves, interrupted = Curves(Console(stderr=True), checkpoint, checkpoints.folder), True
+    again = f"waystate train --resume {f'{folder.name} --server URL' if server else checkpoints.folder}"
+    if server:
+        leave_on_hangup(lambda: again)
+        work = following.train(checkpoint, checkpoints, curves, server, resume=bool(resume))
+    else:
+        work = plugins.load("training", "coordinator")(checkpoint, checkpoints, curves)
     with contextlib.suppress(KeyboardInterrupt), contextlib.closing(curves), curves.live:
-        asyncio.run(plugins.load("training", "coordinator")(checkpoint, checkpoints, curves, curves.log))
+        asyncio.run(work)
         interrupted = False
     if interrupted:
-        kept = f"; go on with: waystate train --resume {checkpoints.folder}" if checkpoints.versions() else ""
-        typer.echo(f"interrupted{kept}", err=True)
+        typer.echo(
+            f"interrupted; go on with: {again}" if server or checkpoints.versions() else "interrupted",
+            err=True,
+        )
         raise typer.Exit(INTERRUPTED)
     held_out, adapter = checkpoint.curves.get("held_out/success", {}), checkpoints.folder / "final"
     typer.echo(f"curves: {checkpoints.folder / 'curve.png'}\nrun it with: --model {adapter}", err=True)
@@ -95,12 +116,12 @@ def distill(
             return await lessons.of_runs(stores, runs, training.spec)
 
     calls = asyncio.run(read())
-    learner, checkpoint = new_learner(training), Checkpoint(training=training)
     batches = lessons.batches(calls, batch, epochs, training.train.seed)
-    progress = track(batches, f"{len(calls)} calls", console=Console(stderr=True))
-    losses = [learner.imitate(calls)["loss"] for calls in progress]
     checkpoints = Checkpoints(home() / "training" / journal.new_run_id())
-    checkpoints.commit(checkpoint, learner.save)
+    with contextlib.closing(new_learner(training)) as learner:
+        progress = track(batches, f"{len(calls)} calls", console=Console(stderr=True))
+        losses = [learner.imitate(calls)["loss"] for calls in progress]
+        checkpoints.commit(Checkpoint(training=training), learner.save)
     adapter = checkpoints.folder / "final"
     typer.echo(f"loss {losses[0]:.2f} to {losses[-1]:.2f}; run or train it with: --model {adapter}", err=True)
     typer.echo(

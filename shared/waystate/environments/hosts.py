@@ -7,7 +7,7 @@ import os
 import pickle
 import signal
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any, Protocol
 
 from prometheus_client import Counter
@@ -91,14 +91,16 @@ class _Child:
 class Hosts:
     """Lends each episode an environment of its own."""
 
-    def __init__(self, max_idle: int = 8) -> None:
+    def __init__(self, max_idle: int = 8, locate: Callable[[str], str] = str) -> None:
+        """`locate` gives the path to open for a spec's `data`, or refuses it."""
+        self._locate = locate
         self._max_idle = max_idle
         self._idle: list[_Child] = []
 
     @contextlib.asynccontextmanager
     async def lend(self, spec: Spec) -> AsyncIterator[Host]:
         kind = plugins.load("environments", spec.env_name)
-        setup = Setup(spec.env_task, spec.split, spec.data, spec.env_options)
+        setup = Setup(spec.env_task, spec.split, spec.data and self._locate(spec.data), spec.env_options)
         if not kind.isolated:
             try:
                 environment = kind(setup)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from waystate import plugins, telemetry
 from waystate.core import State, commands, requests
 from waystate.environments import interface
-from waystate.environments.hosts import Host
+from waystate.environments.hosts import Host, Hosts
 from waystate.errors import BadInput, EnvironmentFailure, ReplayMismatch
 from waystate.scoring import score, wrong_fields
 from waystate.spec import Spec
@@ -107,6 +107,13 @@ class Session:
                     trace_id=telemetry.trace_id(),
                 )
         raise EnvironmentFailure("reset must return a Task that has a goal, and an Observation")
+
+
+async def preview(hosts: Hosts, started: events.Started) -> events.Reset:
+    """How an episode would begin."""
+    state = State(started=started)
+    async with hosts.lend(state.spec) as host:
+        return (await Session(host).carry_out(commands.Reset(), state)).reset
 
 
 def _checked(observation: object) -> Observation:

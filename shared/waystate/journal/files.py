@@ -7,7 +7,9 @@ runs/RUN/summary.jsonl  a line for each episode that has stopped; it can be rebu
 import asyncio
 import contextlib
 import io
+import itertools
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
@@ -19,8 +21,10 @@ from pydantic import ValidationError
 from waystate import journal
 from waystate.core import fold
 from waystate.errors import JournalFailure
-from waystate.summary import Episode, Run, summarize
+from waystate.summary import Episode, Run, Tally, summarize
 from waystate.v1.trajectory_pb2 import Event, Record, Started
+
+_SUMMARY = re.compile(rb'\{"id":"\w+-(\d+)"')
 
 
 def home() -> Path:
@@ -75,23 +79,42 @@ class FileJournal:
     async def runs(self) -> list[str]:
         return sorted(folder.name for folder in self._root.glob("*/"))
 
-    async def run(self, run_id: str) -> Run:
+    async def run(self, run_id: str, limit: int | None = None) -> Run:
+        lines = itertools.islice((await self._summaries(run_id)).values(), limit)
+        try:
+            return Run(
+                run=run_id, episodes=sorted(map(Episode.model_validate_json, lines), key=lambda e: e.index)
+            )
+        except ValidationError:
+            raise JournalFailure(
+                f"summary.jsonl of {run_id} is damaged; delete it, and it is rebuilt"
+            ) from None
+
+    async def tally(self, run_id: str) -> Tally:
+        data = b"".join((await self._summaries(run_id)).values())  # Within a string, quotes would be escaped.
+        won, lost, unscored = (data.count(b'"success":' + value) for value in (b"true", b"false", b"null"))
+        return Tally(won=won, lost=lost, unscored=unscored)
+
+    async def _summaries(self, run_id: str) -> dict[int, bytes]:
+        """By index, and not yet parsed."""
         folder = self._root / journal.parse_id(run_id)[0]
         if not folder.is_dir():
             raise journal.not_found(f"run {run_id}", self._root)
-        episodes = {}
+        lines = {}
         with contextlib.suppress(FileNotFoundError):
-            for line in (folder / "summary.jsonl").read_bytes().splitlines():
-                with contextlib.suppress(ValidationError):  # A torn line is rebuilt below.
-                    episode = Episode.model_validate_json(line)
-                    episodes[episode.index] = episode
-        for index in {
-            int(path.stem) for path in folder.glob("*.pb") if path.stem.isdecimal()
-        } - episodes.keys():
+            for line in (
+                (folder / "summary.jsonl").read_bytes().split(b"\n")[:-1]
+            ):  # A torn line is rebuilt below.
+                if found := _SUMMARY.match(line):
+                    lines[int(found[1])] = line
+        stems = (name.removesuffix(".pb") for name in os.listdir(folder))  # noqa: PTH208 (Paths are slow to make.)
+        for index in {int(stem) for stem in stems if stem.isdecimal()} - lines.keys():
             records = await self.records(f"{run_id}-{index}")
             if (state := fold(events := journal.events_of(records))).stopped:
-                episodes[index] = summarize(state, events, records[-1].time - records[0].time)
-        return Run(run=run_id, episodes=[episodes[index] for index in sorted(episodes)])
+                lines[index] = (
+                    summarize(state, events, records[-1].time - records[0].time).model_dump_json().encode()
+                )
+        return lines
 
     async def records(self, episode_id: str) -> list[Record]:
         run_id, index = journal.parse_id(episode_id)

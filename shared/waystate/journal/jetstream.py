@@ -5,6 +5,8 @@ by writing first, and a retry of one's own write fails like a rival's. So a runn
 a new epoch, which moves the sequence past its predecessor, and on a conflict reads who wrote last.
 """
 
+import asyncio
+import itertools
 import secrets
 from collections.abc import AsyncIterator, Sequence
 
@@ -12,58 +14,66 @@ from nats.js.errors import APIError
 
 from waystate import journal
 from waystate.bus import payloads
-from waystate.bus.connection import JOURNAL, KEPT_PAYLOADS, RUNS, SUMMARIES, Bus
-from waystate.errors import Fenced, JournalFailure
-from waystate.summary import Episode, Run
+from waystate.bus.connection import EXPECTED, WRONG_LAST_SEQUENCE, Bus
+from waystate.bus.layout import JOURNAL, KEPT_PAYLOADS, RUNS, SUMMARIES
+from waystate.errors import BadInput, Fenced, JournalFailure
+from waystate.summary import Episode, Run, Tally
 from waystate.v1.trajectory_pb2 import Event, Record
 
-_WRONG_LAST_SEQUENCE = 10071
 _CLAIM_TRIES = 5
+_OUTCOMES = {True: "won", False: "lost", None: "unscored"}
 
 
-class _StreamWriter:
+class StreamWriter:
     def __init__(self, bus: Bus, episode_id: str, runner: str, before: Sequence[Record], last: int) -> None:
         self.earlier: Sequence[Event] = journal.events_of(before)
         self.seconds = before[-1].time - before[0].time if before else 0.0
+        self.progressed = asyncio.Event()
+        """Set once more than the claim has been written."""
         self._bus = bus
         self._id = episode_id
+        self._subject = subject_of(episode_id)
         self._runner = runner
         self._last = last
         self._epoch = before[-1].epoch + 1 if before else 1
+        # JetStream acknowledges a reused id whatever its contents, so only a retry may reuse one.
+        self._write_id = f"{self._epoch}/{secrets.token_hex(8)}"
 
     async def append(self, events: Sequence[Event]) -> None:
-        bus, subject = self._bus, _subject(self._id)
+        bus, write = self._bus, f"{self._write_id}/{self._last}"
         record = journal.new_record(events, self._epoch, self._runner).SerializeToString()
         body, headers = await payloads.pack(bus, KEPT_PAYLOADS, record)
-        # JetStream acknowledges a reused id whatever its contents, so only a retry may reuse one.
-        write = f"{self._id}/{self._epoch}/{secrets.token_hex(8)}"
-        headers |= {"Nats-Msg-Id": write, "Nats-Expected-Last-Subject-Sequence": str(self._last)}
+        headers |= {"Nats-Msg-Id": write, EXPECTED: str(self._last)}
         try:
-            self._last = (await bus.persist(lambda: bus.js.publish(subject, body, headers=headers))).seq
+            self._last = (await bus.persist(lambda: bus.js.publish(self._subject, body, headers=headers))).seq
         except APIError as error:
-            if error.err_code != _WRONG_LAST_SEQUENCE:
+            if error.err_code != WRONG_LAST_SEQUENCE:
                 raise JournalFailure(
                     f"JetStream refused a record of {self._id}: {error.description}"
                 ) from None
-            last = await bus.last(JOURNAL, subject)
+            last = await bus.last(JOURNAL, self._subject)
             if not last or (last.headers or {}).get("Nats-Msg-Id") != write:
                 raise Fenced(f"another runner has claimed {self._id}") from None
             self._last = last.seq or 0
+        if events:
+            self.progressed.set()
 
     async def finish(self, summary: Episode) -> None:
-        await self._bus.put(SUMMARIES, self._id.replace("-", "."), summary.model_dump_json().encode())
+        """With the outcome in the key, the server can count wins."""
+        key = f"{self._id.replace('-', '.')}.{_OUTCOMES[summary.success]}"
+        await self._bus.put(SUMMARIES, key, summary.model_dump_json().encode())
 
 
 class StreamJournal:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
 
-    async def claim(self, episode_id: str, runner: str) -> journal.Writer:
+    async def claim(self, episode_id: str, runner: str) -> StreamWriter:
         """Take an episode over from whoever had it."""
         before: list[Record] = []
         last = 0
         for _ in range(_CLAIM_TRIES):
-            writer = _StreamWriter(self._bus, episode_id, runner, before, last)
+            writer = StreamWriter(self._bus, episode_id, runner, before, last)
             try:
                 await writer.append(())
             except Fenced:
@@ -74,32 +84,58 @@ class StreamJournal:
                 return writer
         raise Fenced(f"another runner is still writing {episode_id}")
 
+    async def fruitless_claims(self, episode_id: str) -> int:
+        """Those at the end of an episode that has not stopped."""
+        records = await self._read(episode_id)
+        if any(event.HasField("stopped") for record in records for event in record.events[-1:]):
+            return 0
+        return sum(1 for _ in itertools.takewhile(lambda record: not record.events, reversed(records)))
+
     async def tail(self, episode_id: str, after: int = 0) -> AsyncIterator[tuple[int, Record]]:
-        async for message in self._bus.scan(JOURNAL, _subject(episode_id), after):
-            data = await payloads.unpack(self._bus, KEPT_PAYLOADS, message.data, message.headers)
-            yield message.seq or 0, journal.parse_record(data, episode_id)
+        async for message in self._bus.scan(JOURNAL, subject_of(episode_id), after):
+            yield message.seq or 0, await self._record(episode_id, message.data, message.headers)
 
     async def summaries(self, run_id: str, after: int = 0) -> AsyncIterator[tuple[int, Episode]]:
-        async for entry in self._bus.entries(SUMMARIES, f"{journal.parse_id(run_id)[0]}.*", after):
-            if entry.data:
-                yield entry.seq or 0, Episode.model_validate_json(entry.data)
+        async for entry in self._bus.entries(SUMMARIES, f"{journal.parse_id(run_id)[0]}.>", after):
+            yield entry.seq or 0, Episode.model_validate_json(entry.data or b"")
 
     async def runs(self) -> list[str]:
-        entries = self._bus.entries(RUNS, "*")
-        return sorted({str(entry.subject).rpartition(".")[2] async for entry in entries if entry.data})
+        entries = await self._bus.read(f"KV_{RUNS}", f"$KV.{RUNS}.*", headers_only=True)
+        return sorted({entry.subject.rpartition(".")[2] for entry in entries})
 
-    async def run(self, run_id: str) -> Run:
+    async def run(self, run_id: str, limit: int | None = None) -> Run:
         if not await self._bus.get(RUNS, journal.parse_id(run_id)[0]):
             raise journal.not_found(f"run {run_id}", self._bus.address)
-        episodes = {episode.index: episode async for _, episode in self.summaries(run_id)}
+        entries = await self._bus.read(f"KV_{SUMMARIES}", f"$KV.{SUMMARIES}.{run_id}.>", limit)
+        episodes = {(episode := Episode.model_validate_json(entry.data)).index: episode for entry in entries}
         return Run(run=run_id, episodes=[episodes[index] for index in sorted(episodes)])
 
+    async def tally(self, run_id: str) -> Tally:
+        keys = f"$KV.{SUMMARIES}.{journal.parse_id(run_id)[0]}"
+        counts = {
+            name: await self._bus.count(f"KV_{SUMMARIES}", f"{keys}.*.{name}") for name in _OUTCOMES.values()
+        }
+        return Tally(**counts)
+
     async def records(self, episode_id: str) -> list[Record]:
-        if records := [record async for _, record in self.tail(episode_id)]:
-            return records
-        raise journal.not_found(f"episode {episode_id}", self._bus.address)
+        if not (records := await self._read(episode_id)):
+            raise journal.not_found(f"episode {episode_id}", self._bus.address)
+        if records[-1].removed:
+            raise BadInput(
+                f"the steps of {episode_id} were removed by `waystate prune`; only its summary is kept"
+            )
+        return records
+
+    async def _read(self, episode_id: str) -> list[Record]:
+        messages = await self._bus.read(JOURNAL, subject_of(episode_id))
+        return [await self._record(episode_id, message.data, message.headers) for message in messages]
+
+    async def _record(self, episode_id: str, body: bytes | None, headers: dict[str, str] | None) -> Record:
+        return journal.parse_record(
+            await payloads.unpack(self._bus, KEPT_PAYLOADS, body, headers), episode_id
+        )
 
 
-def _subject(episode_id: str) -> str:
+def subject_of(episode_id: str) -> str:
     run_id, index = journal.parse_id(episode_id)
     return f"waystate.journal.{run_id}.{index}"

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import os
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import aiohttp
 import tenacity
@@ -27,6 +27,11 @@ _SECONDS = Histogram(
 )
 _TOKENS = Counter("waystate_model_tokens", "Tokens sent to and drawn from the model.", ["kind"])
 _RETRIES = Counter("waystate_model_retries", "Model calls that were sent again.")
+
+ADAPTER_PREFIX = "waystate-"
+"""Begins the name of each adapter in training. A server that lacks one is about to be given it again."""
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 
 _ATTEMPTS = 5
 _OUTAGE_SECONDS = 60
@@ -56,10 +61,20 @@ class Server:
         if name is not None and (name in self.models or not self.constraint):
             return name
         problem = "no model was named" if name is None else f"there is no model {one_line(name, 100)!r}"
-        raise BadInput(f"{problem} at {self.url}; pass --model{self.offer()}")
+        raise _no_model(name, f"{problem} at {self.url}; pass --model{self.offer()}")
 
     def offer(self) -> str:
         return f" with one of: {one_line(', '.join(self.models), 200)}" if self.models else ""
+
+
+class _AdapterMissing(ModelFailure):
+    pass
+
+
+def _no_model(name: str | None, message: str) -> WaystateError:
+    if name and name.startswith(ADAPTER_PREFIX):
+        return _AdapterMissing(f"the model server has not been given the adapter {name}; it needs a courier")
+    return BadInput(message)
 
 
 class _Refused(Exception):
@@ -89,6 +104,12 @@ def _pause(state: tenacity.RetryCallState) -> float:
     return max(backoff, error.wait if isinstance(error, _Refused) else 0)
 
 
+def _until_adapter_comes(method: _Method) -> _Method:
+    missing = tenacity.retry_if_exception_type(_AdapterMissing)
+    stop = tenacity.stop_after_delay(_OUTAGE_SECONDS)
+    return cast(_Method, tenacity.retry(retry=missing, wait=_pause, stop=stop, reraise=True)(method))
+
+
 class ModelClient:
     """`base_url` is the server that this process was started with. Only that one is sent the API key.
 
@@ -115,6 +136,7 @@ class ModelClient:
             if named:
                 server.model_for(settings.name)
 
+    @_until_adapter_comes
     async def chat(
         self,
         settings: ModelSpec,
@@ -159,16 +181,19 @@ class ModelClient:
         _TOKENS.labels("completion").inc(reply.call.completion_tokens)
         return reply
 
-    async def load_adapter(self, settings: ModelSpec, name: str, path: str) -> None:
-        """Have the server hold the LoRA adapter in its folder `path`, unless it has one of that name."""
+    async def served(self, settings: ModelSpec) -> list[str]:
+        """The models and adapters that the server has now."""
         async with self._explained(settings) as url:
-            self._servers.pop(url, None)
-            if not (server := await self._server(url, None)).constraint:
+            return (await self._ask_for_models(url)).models
+
+    async def load_adapter(self, settings: ModelSpec, name: str, path: str) -> None:
+        """Have the server hold the LoRA adapter in its folder `path`."""
+        async with self._explained(settings) as url:
+            if not (await self._server(url, None)).constraint:
                 raise BadInput(
                     f"{url} returns no token ids, which training needs; use vLLM or the local server"
                 )
-            if name not in server.models:
-                await self._send(url, "load_lora_adapter", {"lora_name": name, "lora_path": path})
+            await self._send(url, "load_lora_adapter", {"lora_name": name, "lora_path": path})
 
     async def unload_adapter(self, settings: ModelSpec, name: str) -> None:
         async with self._explained(settings) as url:
@@ -179,6 +204,9 @@ class ModelClient:
         known = self._servers.get(url)
         if known and not (known.constraint and model and model not in known.models):
             return known
+        return await self._ask_for_models(url)
+
+    async def _ask_for_models(self, url: str) -> Server:
         try:
             cards = wire.Cards.model_validate_json(await self._send(url, "models")).data
         except _Refused as refusal:
@@ -196,9 +224,10 @@ class ModelClient:
         except _Refused as refusal:
             if refusal.status == 404:
                 self._servers.pop(server.url, None)
-                raise BadInput(
+                raise _no_model(
+                    body["model"],
                     f"there is no model {body['model']!r} at {server.url}; "
-                    f"check --base-url, and pass --model{server.offer()}"
+                    f"check --base-url, and pass --model{server.offer()}",
                 ) from None
             if refusal.status == 400 and "logprobs" in refusal.body and "logprobs" in body:
                 return await self._post(server, {k: v for k, v in body.items() if "logprobs" not in k})

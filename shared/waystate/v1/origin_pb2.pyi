@@ -17,16 +17,28 @@ CONSTRAINT_TOKEN_TREE: Constraint
 CONSTRAINT_TEXT_PREFIX: Constraint
 
 class Origin(_message.Message):
-    __slots__ = ("operator", "implementation", "version", "calls")
+    __slots__ = ("operator", "implementation", "version", "calls", "variant", "fallback")
     OPERATOR_FIELD_NUMBER: _ClassVar[int]
     IMPLEMENTATION_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
+    VARIANT_FIELD_NUMBER: _ClassVar[int]
+    FALLBACK_FIELD_NUMBER: _ClassVar[int]
     operator: str
     implementation: str
     version: str
     calls: _containers.RepeatedCompositeFieldContainer[ModelCall]
-    def __init__(self, operator: _Optional[str] = ..., implementation: _Optional[str] = ..., version: _Optional[str] = ..., calls: _Optional[_Iterable[_Union[ModelCall, _Mapping]]] = ...) -> None: ...
+    variant: str
+    fallback: Fallback
+    def __init__(self, operator: _Optional[str] = ..., implementation: _Optional[str] = ..., version: _Optional[str] = ..., calls: _Optional[_Iterable[_Union[ModelCall, _Mapping]]] = ..., variant: _Optional[str] = ..., fallback: _Optional[_Union[Fallback, _Mapping]] = ...) -> None: ...
+
+class Fallback(_message.Message):
+    __slots__ = ("variant", "cause")
+    VARIANT_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    variant: str
+    cause: str
+    def __init__(self, variant: _Optional[str] = ..., cause: _Optional[str] = ...) -> None: ...
 
 class ChatMessage(_message.Message):
     __slots__ = ("role", "content")

@@ -51,18 +51,20 @@ STOP_REASON_REPLAY_MISMATCH: StopReason
 STOP_REASON_INTERRUPTED: StopReason
 
 class Record(_message.Message):
-    __slots__ = ("format_version", "epoch", "runner", "time", "events")
+    __slots__ = ("format_version", "epoch", "runner", "time", "events", "removed")
     FORMAT_VERSION_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     RUNNER_FIELD_NUMBER: _ClassVar[int]
     TIME_FIELD_NUMBER: _ClassVar[int]
     EVENTS_FIELD_NUMBER: _ClassVar[int]
+    REMOVED_FIELD_NUMBER: _ClassVar[int]
     format_version: int
     epoch: int
     runner: str
     time: float
     events: _containers.RepeatedCompositeFieldContainer[Event]
-    def __init__(self, format_version: _Optional[int] = ..., epoch: _Optional[int] = ..., runner: _Optional[str] = ..., time: _Optional[float] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ...) -> None: ...
+    removed: bool
+    def __init__(self, format_version: _Optional[int] = ..., epoch: _Optional[int] = ..., runner: _Optional[str] = ..., time: _Optional[float] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., removed: _Optional[bool] = ...) -> None: ...
 
 class Event(_message.Message):
     __slots__ = ("origin", "started", "reset", "beliefs_read", "strategized", "proposed", "realized", "decided", "acted", "probed", "validated", "revoked", "replanned", "scored", "stopped", "judged")
@@ -101,7 +103,7 @@ class Event(_message.Message):
     def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., started: _Optional[_Union[Started, _Mapping]] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ..., beliefs_read: _Optional[_Union[BeliefsRead, _Mapping]] = ..., strategized: _Optional[_Union[Strategized, _Mapping]] = ..., proposed: _Optional[_Union[Proposed, _Mapping]] = ..., realized: _Optional[_Union[Realized, _Mapping]] = ..., decided: _Optional[_Union[Decided, _Mapping]] = ..., acted: _Optional[_Union[Acted, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., validated: _Optional[_Union[Validated, _Mapping]] = ..., revoked: _Optional[_Union[Revoked, _Mapping]] = ..., replanned: _Optional[_Union[Replanned, _Mapping]] = ..., scored: _Optional[_Union[Scored, _Mapping]] = ..., stopped: _Optional[_Union[Stopped, _Mapping]] = ..., judged: _Optional[_Union[Judged, _Mapping]] = ...) -> None: ...
 
 class Started(_message.Message):
-    __slots__ = ("run_id", "index", "seed", "spec", "rollout", "policy", "strategy")
+    __slots__ = ("run_id", "index", "seed", "spec", "rollout", "policy", "strategy", "deadline", "pins")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
@@ -109,6 +111,8 @@ class Started(_message.Message):
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
     STRATEGY_FIELD_NUMBER: _ClassVar[int]
+    DEADLINE_FIELD_NUMBER: _ClassVar[int]
+    PINS_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     index: int
     seed: int
@@ -116,7 +120,24 @@ class Started(_message.Message):
     rollout: int
     policy: _operators_pb2.Policy
     strategy: _operators_pb2.Strategy
-    def __init__(self, run_id: _Optional[str] = ..., index: _Optional[int] = ..., seed: _Optional[int] = ..., spec: _Optional[str] = ..., rollout: _Optional[int] = ..., policy: _Optional[_Union[_operators_pb2.Policy, _Mapping]] = ..., strategy: _Optional[_Union[_operators_pb2.Strategy, _Mapping]] = ...) -> None: ...
+    deadline: float
+    pins: Pins
+    def __init__(self, run_id: _Optional[str] = ..., index: _Optional[int] = ..., seed: _Optional[int] = ..., spec: _Optional[str] = ..., rollout: _Optional[int] = ..., policy: _Optional[_Union[_operators_pb2.Policy, _Mapping]] = ..., strategy: _Optional[_Union[_operators_pb2.Strategy, _Mapping]] = ..., deadline: _Optional[float] = ..., pins: _Optional[_Union[Pins, _Mapping]] = ...) -> None: ...
+
+class Pins(_message.Message):
+    __slots__ = ("revision", "variants")
+    class VariantsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    REVISION_FIELD_NUMBER: _ClassVar[int]
+    VARIANTS_FIELD_NUMBER: _ClassVar[int]
+    revision: int
+    variants: _containers.ScalarMap[str, str]
+    def __init__(self, revision: _Optional[int] = ..., variants: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Features(_message.Message):
     __slots__ = ("reports_done", "probes", "gold", "uses", "expert", "script", "replay")

@@ -48,7 +48,12 @@ def checklist(state: State) -> RenderableType:
 
 def narrate(state: State, event: Event) -> Iterator[RenderableType]:
     """The lines for `event`, which comes after `state`."""
-    step = f"{state.steps + 1:>3} "
+    step, origin = f"{state.steps + 1:>3} ", event.origin
+    if origin.HasField("fallback"):
+        lost = origin.fallback
+        yield _line(
+            f"{origin.operator} {origin.variant} stood in for {lost.variant} ({lost.cause})", "yellow", 4
+        )
     match event.WhichOneof("kind"):
         case "reset":
             yield _line(

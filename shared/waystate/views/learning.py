@@ -42,7 +42,7 @@ class Curves(Progress):
         self.waiting(f"checkpoints and TensorBoard's log are in {self._folder}")
         self.live.update(self._bar)
 
-    def log(self, version: int, figures: Mapping[str, float]) -> None:
+    def learned(self, version: int, figures: Mapping[str, float]) -> None:
         for name, value in figures.items():
             self._board.add_scalar(name.replace(" ", "_").replace(":", ""), value, version)
         if "success" in figures:

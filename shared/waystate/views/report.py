@@ -14,13 +14,18 @@ _NOTE = (
     "have, with its 95% paired bootstrap interval."
 )
 _CATEGORIES = ("spatial", "procedural")
-_SPENT = {"steps": ".1f", "probes": ".1f", "prompt_tokens": ",.0f", "completion_tokens": ",.0f"}
+_SPENT = {
+    "steps": ".1f",
+    "probes": ".1f",
+    "fallbacks": ".1f",
+    "prompt_tokens": ",.0f",
+    "completion_tokens": ",.0f",
+}
 
 
 def tables(report: Report) -> RenderableType:
     parts: list[RenderableType] = []
-    for name, rows in report.environments.items():
-        columns = dict(_columns(rows)) | {"run": [row.run for row in rows]}
+    for name, columns in _sections(report, with_runs=True):
         table = plain_table(*columns)
         for line in zip(*columns.values(), strict=True):
             table.add_row(*cells(*line))
@@ -34,19 +39,33 @@ def markdown(report: Report) -> str:
         return f"| {' | '.join(escaped)} |"
 
     lines = []
-    for name, rows in report.environments.items():
-        columns = dict(_columns(rows))
+    for name, columns in _sections(report, with_runs=False):
         lines += [line([name, *list(columns)[1:]]), "|---" * len(columns) + "|"]
         lines += [*map(line, zip(*columns.values(), strict=True)), ""]
     return "\n".join([*lines, _NOTE])
 
 
-def _columns(rows: Sequence[Row]) -> Iterator[tuple[str, list[str]]]:
+def _sections(report: Report, *, with_runs: bool) -> Iterator[tuple[str, dict[str, list[str]]]]:
+    for name, rows in report.environments.items():
+        yield name, dict(_columns(rows, "agent")) | ({"run": [row.run for row in rows]} if with_runs else {})
+    for name, rows in report.variants.items():
+        yield name, dict(_columns(rows, "variant"))
+    for run_id, found in report.shadows.items():
+        counts = {
+            name: [str(getattr(each, name)) for each in found] for name in ("agreed", "differed", "failed")
+        }
+        yield (
+            f"shadows in {run_id}",
+            {"shadow": [f"{each.operator}@{each.variant}" for each in found]} | counts,
+        )
+
+
+def _columns(rows: Sequence[Row], title: str) -> Iterator[tuple[str, list[str]]]:
     """Those that have something to show."""
     types = dict.fromkeys(name for row in rows for name in row.belief_accuracy_by_type)
     one_category = len(types.keys() & _CATEGORIES) == 1  # Then it repeats the overall figure.
     columns = {
-        "agent": [row.label for row in rows],
+        title: [row.label for row in rows],
         "n": [str(row.scored) for row in rows],
         "success": [_success(row) for row in rows],
         "Δ success": [_difference(row.differences.get("success")) for row in rows],

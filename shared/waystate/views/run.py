@@ -7,9 +7,10 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from waystate.summary import Episode, Run, mean_accuracy_by_type, mean_figures, wilson_interval
+from waystate.summary import Episode, Run, Tally, mean_accuracy_by_type, mean_figures, wilson_interval
 from waystate.terminal import printable
 
+_LISTED = 100
 _SPENT = (
     "steps",
     "probes",
@@ -17,6 +18,7 @@ _SPENT = (
     "revoked",
     "false_claims",
     "replans",
+    "fallbacks",
     "prompt_tokens",
     "completion_tokens",
     "seconds",
@@ -49,23 +51,27 @@ def percent(share: float | None) -> str:
 
 def table(run: Run) -> RenderableType:
     rows = plain_table("episode", "seed", "result", "score", "steps", "probes", "certified", "stop")
-    for e in run.episodes:
+    for e in run.episodes[:_LISTED]:
         score = "" if e.score is None else f"{e.score:.2f}"
         rows.add_row(
             *cells(e.id, e.seed), _result(e), *cells(score, e.steps, e.probes, e.certified, e.stop_reason)
         )
-    return rows
+    return rows if len(run.episodes) <= _LISTED else Group(rows, Text("… and more; --json has all", "dim"))
 
 
-def totals(run: Run) -> RenderableType:
+def totals(run: Run, whole: Tally | None = None) -> RenderableType:
+    """With `whole`, `run` holds only the first of its episodes."""
     wins, scored = sum(bool(episode.success) for episode in run.scored), len(run.scored)
+    if whole:
+        wins, scored = whole.won, whole.won + whole.lost
     headline = f"run {run.run}: no episode was scored"
     if scored:
         low, high = wilson_interval(wins, scored)
         headline = f"run {run.run}: won {wins} of {scored}, {wins / scored:.0%} (95% interval {low:.0%} to {high:.0%})"
     stops = Counter(episode.stop_reason for episode in run.episodes).most_common()
     stopped = Text(f"stopped: {', '.join(f'{reason} {count}' for reason, count in stops)}")
-    return Group(Text(headline, "bold"), *([stopped] if stops else []), *_figures(run.scored))
+    partial = [Text(f"of the first {len(run.episodes):,} episodes:", "dim")] if whole else []
+    return Group(Text(headline, "bold"), *partial, *([stopped] if stops else []), *_figures(run.scored))
 
 
 def outcome(episode: Episode) -> RenderableType:

@@ -1,0 +1,143 @@
+"""Training in this process, with the journal and the checkpoints in files."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+
+from waystate import embedded, hub, journal
+from waystate.dispatch import Dispatcher, Operators
+from waystate.environments import session
+from waystate.environments.hosts import Hosts
+from waystate.episode import Driver
+from waystate.errors import WaystateError
+from waystate.journal.files import FileJournal
+from waystate.model.client import ADAPTER_PREFIX, ModelClient
+from waystate.progress import Progress
+from waystate.spec import Spec, merged
+from waystate.summary import Episode
+from waystate.training import Learner, new_learner, updates
+from waystate.training.checkpoints import Checkpoint, Checkpoints
+from waystate.training.shelf import Shelf
+from waystate.v1.origin_pb2 import ModelCall, TokenRecord
+from waystate.v1.training_pb2 import Batch
+from waystate.v1.trajectory_pb2 import STOP_REASON_CANCELLED, Reset, Started
+from waystate_coordinator import loop
+
+_CLEAR_SECONDS = 5
+
+
+async def train(checkpoint: Checkpoint, checkpoints: Checkpoints, progress: Progress) -> None:
+    """Go on from `checkpoint`, which is kept up to date."""
+    training, spec = checkpoint.training, checkpoint.training.spec
+    hub.check_model(training.model)
+    async with contextlib.AsyncExitStack() as stack:
+        hosts = await stack.enter_async_context(contextlib.aclosing(Hosts(spec.concurrency)))
+        for split in dict.fromkeys((spec.split, training.train.evaluation.split or spec.split)):
+            await embedded.check(spec.model_copy(update={"split": split}), hosts)
+        # Two torch processes that each take every core are far slower than two that take half.
+        overlap = training.train.staleness and not spec.model.base_url
+        threads = max(1, (os.cpu_count() or 1) // 2) if overlap else None
+        base = Spec.of(
+            merged(spec.model_dump(), {"model": {"name": hub.base_of(training.model) or training.model}})
+        )
+        url = spec.model.base_url or await stack.enter_async_context(
+            embedded.local_model(base, progress, threads)
+        )
+        models = await stack.enter_async_context(contextlib.aclosing(ModelClient(url)))
+        await models.check(base.model)
+        learner = stack.enter_context(contextlib.closing(new_learner(training, threads)))
+        if checkpoint.version in checkpoints.versions():
+            learner.restore(checkpoints.path(checkpoint.version))
+        else:
+            checkpoints.commit(checkpoint, learner.save)
+        weights = LocalWeights(checkpoint, checkpoints, learner, models, progress)
+        stack.push_async_callback(weights.clear)
+        await stack.enter_async_context(weights.shelf.kept())
+        progress.began()
+        await loop.train(checkpoint, LocalStage(Dispatcher(models), hosts), weights)
+
+
+class LocalStage:
+    def __init__(self, operators: Operators, hosts: Hosts) -> None:
+        self.journal = FileJournal()
+        self._operators = operators
+        self._hosts = hosts
+
+    @contextlib.asynccontextmanager
+    async def run(self) -> AsyncIterator[str]:
+        yield journal.new_run_id()
+
+    def pin(self, started: Started) -> Operators:
+        return self._operators
+
+    async def preview(self, started: Started) -> Reset:
+        return await session.preview(self._hosts, started)
+
+    async def play(self, started: Started) -> Episode:
+        driver = Driver(started, self.journal.create(started), self._operators, self._hosts)
+        try:
+            return await driver.run()
+        except asyncio.CancelledError:
+            with contextlib.suppress(asyncio.CancelledError):
+                await driver.abandon(STOP_REASON_CANCELLED)
+            raise
+
+
+class LocalWeights:
+    def __init__(
+        self,
+        state: Checkpoint,
+        checkpoints: Checkpoints,
+        learner: Learner,
+        models: ModelClient,
+        progress: Progress,
+    ) -> None:
+        self._state = state
+        self._checkpoints = checkpoints
+        self._learner = learner
+        self._progress = progress
+        self._prefix = f"{ADAPTER_PREFIX}{journal.new_run_id()}-"
+        self._adapters: dict[str, Path] = {}
+        self.shelf = Shelf(models, state.training.spec.model, self._prefix, self._wanted)
+        self.frozen = state.training.model
+        if hub.base_of(self.frozen):
+            self.frozen = f"{self._prefix}start"
+            self._adapters[self.frozen] = Path(state.training.model).absolute()
+
+    def name(self, version: int) -> str:
+        return f"{self._prefix}v{version}"
+
+    async def update(self, batch: Batch) -> None:
+        figures = await updates.learn(self._learner, self._state.training, batch, FileJournal())
+        self._state.version, self._state.groups = batch.version, [group.id for group in batch.groups]
+        self._state.note(batch.version, figures)
+        await asyncio.to_thread(self._checkpoints.commit, self._state, self._learner.save)
+        self._progress.learned(batch.version, figures)
+
+    async def logprobs(self, version: int, tokens: TokenRecord) -> list[float]:
+        return await asyncio.to_thread(self._learner.logprobs, tokens)
+
+    async def publish(self, version: int, example: ModelCall) -> list[TokenRecord]:
+        self._adapters[self.name(version)] = self._checkpoints.path(version)
+        await self.shelf.arrange()
+        return await self.shelf.sample(self.name(version), example.messages, example.tokens.choices)
+
+    async def retire(self, below: int) -> None:
+        self._adapters.pop(self.name(below - 1), None)
+        await self.shelf.arrange()
+        self._checkpoints.prune(below - 1)
+
+    async def note(self, version: int, figures: Mapping[str, float]) -> None:
+        self._state.note(version, figures)
+        self._checkpoints.amend(self._state)
+        self._progress.learned(version, figures)
+
+    async def clear(self) -> None:
+        self._adapters.clear()
+        with contextlib.suppress(WaystateError, TimeoutError):  # The server may be why we are leaving.
+            await asyncio.wait_for(self.shelf.arrange(), _CLEAR_SECONDS)
+
+    async def _wanted(self) -> dict[str, Path]:
+        return dict(self._adapters)

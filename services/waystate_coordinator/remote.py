@@ -1,0 +1,155 @@
+"""Training on the bus: runners play the episodes, a learner makes the versions, and couriers deliver them."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+
+from waystate import journal
+from waystate.bus import payloads, queue, roll
+from waystate.bus.calls import Caller
+from waystate.bus.connection import Bus
+from waystate.bus.layout import SERVING
+from waystate.bus.routing import Routed, Router
+from waystate.dispatch import Operators
+from waystate.errors import BadInput, Unavailable, WaystateError
+from waystate.journal.jetstream import StreamJournal
+from waystate.summary import Episode
+from waystate.training import courier
+from waystate.training.ledger import Entry, Ledger
+from waystate.v1 import training_pb2 as messages
+from waystate.v1.origin_pb2 import ModelCall, TokenRecord
+from waystate.v1.trajectory_pb2 import Reset, Started
+
+PATIENCE = 1800
+"""Seconds for which a learner or a model server may be away. Either can take minutes to start."""
+
+_POLL_SECONDS = 0.05
+_CHECK_SECONDS = 5
+_COURIER_SECONDS = 2
+
+
+class BusStage:
+    def __init__(self, bus: Bus, caller: Caller, router: Router) -> None:
+        self.journal = StreamJournal(bus)
+        self._bus = bus
+        self._caller = caller
+        self._router = router
+        self._playing: dict[tuple[str, int], asyncio.Future[Episode]] = {}
+
+    @contextlib.asynccontextmanager
+    async def run(self) -> AsyncIterator[str]:
+        await queue.begin(self._bus, run_id := journal.new_run_id())
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                collecting = tasks.create_task(self._collect(run_id))
+                yield run_id
+                collecting.cancel()
+        finally:
+            with contextlib.suppress(WaystateError, TimeoutError):
+                await asyncio.wait_for(queue.cancel(self._bus, run_id), _CHECK_SECONDS)
+
+    def pin(self, started: Started) -> Operators:
+        started.pins.CopyFrom(self._router.table.pins(f"{started.run_id}/{started.seed}"))
+        return Routed(self._router, started)
+
+    async def preview(self, started: Started) -> Reset:
+        reset: Reset = (await self._caller.call(messages.PreviewRequest(started=started))).reset
+        return reset
+
+    async def play(self, started: Started) -> Episode:
+        self._playing[key := (started.run_id, started.index)] = asyncio.Future()
+        try:
+            await queue.enqueue(self._bus, started)
+            return await self._playing[key]
+        finally:
+            del self._playing[key]
+
+    async def _collect(self, run_id: str) -> None:
+        seen = 0
+        while True:
+            async for sequence, episode in self.journal.summaries(run_id, seen):
+                seen = sequence
+                if (waiting := self._playing.get((run_id, episode.index))) and not waiting.done():
+                    waiting.set_result(episode)
+            await asyncio.sleep(_POLL_SECONDS)
+
+
+class BusWeights:
+    def __init__(self, bus: Bus, caller: Caller, book: Ledger, entry: Entry) -> None:
+        self._bus = bus
+        self._caller = caller
+        self._book = book
+        self._serving = courier.Serving(base=entry.base, adapters={})
+        self.frozen = entry.base
+        if entry.start:
+            self.frozen = f"{courier.PREFIX}{book.id}-start"
+            self._serving.adapters[self.frozen] = entry.start
+
+    def name(self, version: int) -> str:
+        return f"{courier.PREFIX}{self._book.id}-v{version}"
+
+    async def update(self, batch: messages.Batch) -> None:
+        if (size := batch.ByteSize()) > payloads.INLINE_BYTES:
+            raise BadInput(f"the ids of one update's episodes take {size:,} bytes; lower train.tasks")
+        fed, learner_seen = 0.0, time.monotonic()
+        while not await self._book.version(batch.version):
+            if (now := time.monotonic()) - fed > _CHECK_SECONDS:
+                # Again and again, which does nothing for as long as the first is not acknowledged.
+                await self._bus.append(
+                    f"waystate.feed.{self._book.id}.{batch.version}", batch.SerializeToString()
+                )
+                fed, learner_seen = now, now if await roll.is_up(self._bus, "learner") else learner_seen
+            if now - learner_seen > PATIENCE:
+                raise Unavailable(f"no learner has answered for {PATIENCE} s; start one, and resume")
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def logprobs(self, version: int, tokens: TokenRecord) -> Sequence[float]:
+        request = messages.LogprobsRequest(training=self._book.id, version=version, tokens=tokens)
+        return list((await self._caller.call(request, patience=PATIENCE)).logprobs)
+
+    async def publish(self, version: int, example: ModelCall) -> list[TokenRecord]:
+        stored = await self._book.version(version)
+        assert stored
+        self._serving.adapters[self.name(version)] = stored.folder
+        await self._announce()
+        request = messages.DeliverRequest(
+            base=self._serving.base,
+            adapter=self.name(version),
+            messages=example.messages,
+            choices=example.tokens.choices,
+        )
+        # At the very start, no server is more likely a mistake than an outage.
+        give_up = time.monotonic() + (PATIENCE if version else _CHECK_SECONDS)
+        while True:
+            couriers = [
+                replica for replica in await roll.call(self._bus, 0.25) if replica.service == "courier"
+            ]
+            answers = await asyncio.gather(*(self._deliver(request, replica.variant) for replica in couriers))
+            if samples := [sample for answer in answers for sample in answer]:
+                return samples
+            if time.monotonic() > give_up:
+                raise Unavailable(
+                    f"no model server on {self._bus.address} has {self._serving.base}; start `waystate serve model` "
+                    "with that --model and this --server, or `waystate serve courier` beside each vLLM"
+                )
+
+    async def retire(self, below: int) -> None:
+        self._serving.adapters.pop(self.name(below - 1), None)
+        await self._announce()
+        await self._book.prune(below - 1)
+
+    async def note(self, version: int, figures: Mapping[str, float]) -> None:
+        await self._book.note(version, figures)
+
+    async def clear(self) -> None:
+        await self._bus.purge(f"KV_{SERVING}", f"$KV.{SERVING}.{self._book.id}")
+
+    async def _announce(self) -> None:
+        await self._bus.put(SERVING, self._book.id, self._serving.model_dump_json().encode())
+
+    async def _deliver(self, request: messages.DeliverRequest, courier_name: str) -> list[TokenRecord]:
+        try:
+            return list((await self._caller.call(request, courier_name, _COURIER_SECONDS)).samples)
+        except Unavailable:  # It has gone since the roll call.
+            return []

@@ -1,0 +1,82 @@
+"""`waystate serve coordinator`. All of a run's state is in its ledger, so any replica can take it over."""
+
+import asyncio
+import contextlib
+import functools
+import secrets
+from collections.abc import AsyncIterator
+
+from nats.aio.msg import Msg
+
+from waystate import telemetry
+from waystate.bus import leases, roll
+from waystate.bus.calls import Caller
+from waystate.bus.connection import Bus, connect
+from waystate.bus.layout import TRAININGS
+from waystate.bus.routing import Router
+from waystate.errors import Fenced, WaystateError, one_line
+from waystate.service import SERVICE_PATIENCE, ServiceSettings
+from waystate.training.checkpoints import Checkpoint
+from waystate.training.ledger import Entry, Ledger
+from waystate.v1.training_pb2 import Batch
+from waystate_coordinator import loop
+from waystate_coordinator.remote import BusStage, BusWeights
+
+_CHECK_SECONDS = 0.5
+
+
+@contextlib.asynccontextmanager
+async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
+    async with (
+        connect(settings.bus, "coordinator", SERVICE_PATIENCE) as bus,
+        Caller.open(bus) as caller,
+        Router.open(bus, caller) as router,
+        # A run takes too long to wait for, so it is handed on at once.
+        leases.Leases.open(
+            bus, TRAININGS, functools.partial(_work, bus, caller, router), settings.concurrency, drain=0
+        ) as held,
+        roll.present(bus, lambda: roll.Replica(service="coordinator", busy=len(held))),
+    ):
+        yield bus.address
+
+
+async def _work(bus: Bus, caller: Caller, router: Router, message: Msg) -> None:
+    *_, training_id, turn = message.subject.split(".")
+    book, me = Ledger(bus, training_id), secrets.token_hex(8)
+    entry = await book.edit(lambda entry: {"owner": me} if entry.turn == int(turn) else {})
+    if entry.owner != me:
+        return
+    weights = BusWeights(bus, caller, book, entry)
+
+    async def superseded() -> None:
+        while (now := await book.entry()).state == "running" and (now.turn, now.owner) == (entry.turn, me):
+            await asyncio.sleep(_CHECK_SECONDS)
+
+    try:
+        if entry.state == "running" and await leases.unless(
+            superseded(), _train(book, entry, BusStage(bus, caller, router), weights)
+        ):
+            await book.end(entry.turn, state="finished")
+    except Exception as error:
+        telemetry.log.warning("training failed", training=book.id, exc_info=True)
+        said = (
+            str(error)
+            if isinstance(error, WaystateError)
+            else f"the coordinator failed: {one_line(repr(error))}"
+        )
+        if (await book.entry()).owner == me:
+            await book.end(entry.turn, state="failed", error=said, status=getattr(error, "status", ""))
+    if (now := await book.entry()).state != "running":
+        await weights.clear()
+    elif now.turn == entry.turn:
+        raise Fenced(f"another coordinator has taken {book.id}")
+
+
+async def _train(book: Ledger, entry: Entry, stage: BusStage, weights: BusWeights) -> bool:
+    await weights.update(Batch(version=0))
+    checkpoint = Checkpoint(training=entry.training)
+    async for _, record in book.log():
+        checkpoint.version = max(checkpoint.version, record.version)
+        checkpoint.note(record.version, record.figures)
+    await loop.train(checkpoint, stage, weights)
+    return True

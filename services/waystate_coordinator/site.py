@@ -1,0 +1,52 @@
+"""What the coordinator needs of the place where it trains: this process, or the bus."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from waystate.dispatch import Operators
+from waystate.journal import Reader
+from waystate.summary import Episode
+from waystate.v1.origin_pb2 import ModelCall, TokenRecord
+from waystate.v1.training_pb2 import Batch
+from waystate.v1.trajectory_pb2 import Reset, Started
+
+
+class Stage(Protocol):
+    """Where episodes are played."""
+
+    @property
+    def journal(self) -> Reader: ...
+
+    def run(self) -> AbstractAsyncContextManager[str]:
+        """A new run's id. Leaving ends whatever of it is still playing."""
+
+    def pin(self, started: Started) -> Operators:
+        """Give `started` the variants that its whole group is to use."""
+
+    async def preview(self, started: Started) -> Reset: ...
+
+    async def play(self, started: Started) -> Episode: ...
+
+
+class Weights(Protocol):
+    """The learner, its checkpoints, and the model servers."""
+
+    @property
+    def frozen(self) -> str:
+        """What servers call the model that training started from."""
+
+    def name(self, version: int) -> str:
+        """What they call a version."""
+
+    async def update(self, batch: Batch) -> None:
+        """Returns once the batch's version is stored."""
+
+    async def logprobs(self, version: int, tokens: TokenRecord) -> Sequence[float]: ...
+
+    async def publish(self, version: int, example: ModelCall) -> list[TokenRecord]:
+        """Load a version on every server. Returns their answers to `example`."""
+
+    async def retire(self, below: int) -> None: ...
+
+    async def note(self, version: int, figures: Mapping[str, float]) -> None: ...

@@ -1,0 +1,73 @@
+"""An operator that speaks only gRPC, in whatever language, as one of ours."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from urllib.parse import urlsplit
+
+import grpc
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from waystate import telemetry
+from waystate.bus import payloads
+from waystate.core.answers import Response
+from waystate.core.requests import Request
+from waystate.errors import BadInput, from_status, one_line
+from waystate.methods import method_of
+
+_CHECK_SECONDS = 1
+
+
+class Bridge:
+    def __init__(self, channel: grpc.aio.Channel) -> None:
+        self._channel = channel
+        self.healthy = False
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(cls, target: str) -> AsyncIterator["Bridge"]:
+        with contextlib.suppress(ValueError):
+            target = parts.netloc if (parts := urlsplit(f"//{target}")).port and not parts.path else ""
+        if not target.rpartition(":")[2].isdecimal():
+            raise BadInput("--target must be HOST:PORT, such as 127.0.0.1:50051")
+        options = {
+            "grpc.max_receive_message_length": payloads.MAX_BYTES,
+            "grpc.max_reconnect_backoff_ms": 1000,
+        }
+        async with grpc.aio.insecure_channel(target, list(options.items())) as channel:
+            self = cls(channel)
+            await self._check()
+            checking = asyncio.create_task(self._keep_checking())
+            try:
+                yield self
+            finally:
+                checking.cancel()
+
+    async def call(self, request: Request) -> Response:
+        method = method_of(request)
+        stub = self._channel.unary_unary(
+            f"/{method.service}/{method.name}", method.request.SerializeToString, method.response.FromString
+        )
+        if not self.healthy:
+            raise from_status("UNAVAILABLE", f"the {method.operator} behind the bridge is not serving")
+        try:
+            response: Response = await stub(request, metadata=tuple(telemetry.outgoing().items()))
+        except grpc.aio.AioRpcError as error:
+            said = f"the {method.operator} behind the bridge said: {one_line(error.details())}"
+            raise from_status(error.code().name, said) from None
+        response.origin.implementation = response.origin.implementation or "grpc"
+        return response
+
+    async def _keep_checking(self) -> None:
+        while True:
+            await asyncio.sleep(_CHECK_SECONDS)
+            await self._check()
+
+    async def _check(self) -> None:
+        """A server with no health service is healthy if it can say so."""
+        check = health_pb2_grpc.HealthStub(self._channel).Check
+        try:
+            answer = await check(health_pb2.HealthCheckRequest(), timeout=5 * _CHECK_SECONDS)
+            self.healthy = answer.status == health_pb2.HealthCheckResponse.SERVING
+        except grpc.aio.AioRpcError as error:
+            self.healthy = error.code() == grpc.StatusCode.UNIMPLEMENTED

@@ -1,0 +1,65 @@
+"""Credentials and TLS for NATS. They come from the environment, so that no command line or spec holds them."""
+
+import os
+import ssl
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from nats.aio.client import RawCredentials
+
+from waystate.errors import BadInput, one_line
+
+
+def options() -> dict[str, Any]:
+    """For nats-py's `connect`."""
+    found: dict[str, Any] = {name: _setting(name) for name in ("user", "password", "token")}
+    if path := _file("creds"):
+        # Given the path, nats-py would misread CRLF, and search any other kind of file for ever.
+        found["user_credentials"] = text = RawCredentials(Path(path).read_text(errors="replace"))
+        if "BEGIN NATS USER JWT" not in text or "BEGIN USER NKEY SEED" not in text:
+            raise BadInput("WAYSTATE_NATS_CREDS must name a NATS credentials file, with a JWT and a seed")
+    authority, certificate, key = _file("ca"), _file("cert"), _file("key")
+    if authority or certificate:
+        try:
+            found["tls"] = ssl.create_default_context(cafile=authority)
+            if certificate:
+                found["tls"].load_cert_chain(certificate, key)
+        except OSError as error:
+            raise BadInput(
+                f"WAYSTATE_NATS_CA, _CERT and _KEY must name PEM files that match: {one_line(error, 100)}"
+            ) from None
+    return found
+
+
+def without_credentials(url: str) -> str:
+    try:
+        parts = urlsplit(url if "://" in url else f"nats://{url}")
+        if parts.scheme in ("nats", "tls") and parts.hostname and parts.port != 0:
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    except ValueError:
+        pass
+    raise BadInput("--server must be a NATS URL, such as nats://127.0.0.1:4222")
+
+
+def explain(error: Exception) -> str:
+    """Why a connection failed, and the cure."""
+    if "uthorization" in str(error):
+        return "it refused the credentials; set WAYSTATE_NATS_TOKEN, or _USER and _PASSWORD, or _CREDS"
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"its certificate is not trusted ({error.verify_message}); set WAYSTATE_NATS_CA"
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({error.reason}); it may want WAYSTATE_NATS_CERT and _KEY"
+    if "secure connection" in str(error):
+        return "TLS was asked for, and it offers none"
+    return "nothing like it answers; start it with `waystate up`, or fix --server"
+
+
+def _setting(name: str) -> str | None:
+    return os.environ.get(f"WAYSTATE_NATS_{name.upper()}", "").strip() or None
+
+
+def _file(name: str) -> str | None:
+    if (path := _setting(name)) and not Path(path).is_file():
+        raise BadInput(f"WAYSTATE_NATS_{name.upper()} must be the path of a file, and there is none there")
+    return path

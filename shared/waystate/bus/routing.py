@@ -1,0 +1,117 @@
+"""Sending each of an episode's calls to its variant, or to the stable one if that fails."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from nats.aio.msg import Msg
+from prometheus_client import Counter
+
+from waystate.bus import roll, routes
+from waystate.bus.calls import Caller
+from waystate.bus.connection import Bus
+from waystate.bus.shadows import Shadows
+from waystate.core.answers import Response
+from waystate.core.requests import Request
+from waystate.core.state import episode_id
+from waystate.errors import ContextOverflow, Unavailable, WaystateError, one_line
+from waystate.methods import method_of
+from waystate.spec import stored_spec
+from waystate.v1.origin_pb2 import Fallback
+from waystate.v1.trajectory_pb2 import Started
+
+_FALLBACKS = Counter(
+    "waystate_operator_fallbacks", "Calls that the stable variant took over.", ["operator", "variant"]
+)
+_REFRESH_SECONDS = 0.5
+_FALLBACK_SECONDS = 1.5
+_DOWN = "no replica answers"
+
+
+class Router:
+    def __init__(self, bus: Bus, caller: Caller, table: routes.Table) -> None:
+        self.table = table
+        self.shadows = Shadows(bus, caller)
+        self._bus = bus
+        self._caller = caller
+        self._down: set[tuple[str, str]] = set()
+        self._changed = asyncio.Event()
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(cls, bus: Bus, caller: Caller) -> AsyncIterator["Router"]:
+        self = cls(bus, caller, await routes.current(bus))
+        await bus.nats.subscribe(routes.SUBJECT, cb=self._hear_of_change)
+        watching = [asyncio.create_task(self._follow_table()), asyncio.create_task(self._notice_returns())]
+        try:
+            yield self
+        finally:
+            for task in watching:
+                task.cancel()
+            self.shadows.close()
+
+    async def call(self, request: Request, started: Started) -> Response:
+        operator = method_of(request).operator
+        key = None if started.policy.model else episode_id(started.run_id, started.index)
+        variant, route = self.table.variant(operator, started.pins, key), self.table.route(operator)
+        if not route.shadow or route.shadow == variant:
+            return await self._answer(request, operator, variant)
+        with self.shadows.beside(request, route.shadow, started.run_id) as used:
+            used.set_result(response := await self._answer(request, operator, variant))
+            return response
+
+    async def _answer(self, request: Request, operator: str, variant: str) -> Response:
+        cause, response = _DOWN, None
+        if variant == self.table.route(operator).stable:
+            response = await self._ask_stable(request, operator)
+        elif (operator, variant) not in self._down:
+            try:
+                # Half, so that the stable variant has time too.
+                async with asyncio.timeout(stored_spec(request.call.spec).operator_timeout / 2):
+                    response = await self._caller.call(request, variant, _FALLBACK_SECONDS)
+            except ContextOverflow:
+                raise
+            except Unavailable:
+                self._down.add((operator, variant))
+            except (WaystateError, TimeoutError) as error:
+                cause = one_line(error) or "no answer in time"
+        response = response or await self._ask_stable(request, operator)
+        if response.origin.variant != variant:
+            _FALLBACKS.labels(operator, variant).inc()
+            response.origin.fallback.CopyFrom(Fallback(variant=variant, cause=cause))
+        return response
+
+    async def _ask_stable(self, request: Request, operator: str) -> Response:
+        """Whichever is stable at each attempt, so that switching away from a dead one frees its callers."""
+        response: Response = await self._caller.call(request, lambda: self.table.route(operator).stable)
+        return response
+
+    async def _hear_of_change(self, _: Msg) -> None:
+        self._changed.set()
+
+    async def _follow_table(self) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_REFRESH_SECONDS):
+                    await self._changed.wait()
+            self._changed.clear()
+            with contextlib.suppress(Exception):  # The last table holds until another can be read.
+                self.table = await routes.current(self._bus)
+
+    async def _notice_returns(self) -> None:
+        while True:
+            await asyncio.sleep(2 * _REFRESH_SECONDS)
+            if self._down:
+                with contextlib.suppress(Exception):
+                    self._down -= roll.healthy(await roll.call(self._bus, _REFRESH_SECONDS))
+
+
+class Routed:
+    """The operators, as one episode sees them."""
+
+    def __init__(self, router: Router, started: Started) -> None:
+        self._router = router
+        self._started = started
+
+    async def call(self, request: Request) -> Response:
+        return await self._router.call(request, self._started)

@@ -1,0 +1,135 @@
+"""`waystate route`."""
+
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from waystate.cli.options import Json, Server
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from waystate.bus.routes import Route
+
+
+def _operator(name: str) -> str:
+    from waystate import plugins
+    from waystate.methods import OPERATORS
+
+    if (name := name.strip().lower()) not in OPERATORS:
+        raise plugins.unknown("operator", name, OPERATORS)
+    return name
+
+
+Operator = Annotated[str, Argument(callback=_operator, help="Such as validator.")]
+Variant = Annotated[
+    str, Argument(callback=lambda name: name.strip().lower(), help="As given to `serve --variant`.")
+]
+Now = Annotated[bool, Option("--now", help="Switch running episodes too. Training groups never are.")]
+
+app = typer.Typer(help="Choose which variant of an operator gets its calls.", no_args_is_help=True)
+
+
+@app.command()
+def show(server: Server = None, as_json: Json = False) -> None:
+    """List each operator's route, and how its shadow has done."""
+    from waystate.bus import routes, shadows
+    from waystate.methods import OPERATORS
+    from waystate.stores import on_bus
+    from waystate.views import fleet
+
+    table, agreements = on_bus(server, routes.current), on_bus(server, shadows.agreement)
+    found = {operator: table.route(operator) for operator in OPERATORS}
+    _print(fleet.routes(found, agreements), as_json and {"routes": found, "shadows": agreements})
+
+
+@app.command()
+def switch(operator: Operator, variant: Variant, now: Now = False, server: Server = None) -> None:
+    """Give a variant all new episodes. That ends any canary."""
+    _change(server, operator, "switch", lambda route: route.switched(variant), now)
+
+
+@app.command()
+def canary(
+    operator: Operator,
+    variant: Variant,
+    weight: Annotated[float, Option(metavar="PERCENT", help="Its share of episodes.")] = 10,
+    now: Now = False,
+    server: Server = None,
+) -> None:
+    """Give a variant a share of new episodes. Where it fails, the stable one answers."""
+    _change(server, operator, "canary", lambda route: route.with_canary(variant, weight), now)
+
+
+@app.command()
+def shadow(operator: Operator, variant: Variant, server: Server = None) -> None:
+    """Send a variant a copy of each call, and compare its answers without using them."""
+    _change(server, operator, "shadow", lambda route: route.with_shadow(variant))
+
+
+@app.command()
+def promote(operator: Operator, now: Now = False, server: Server = None) -> None:
+    """Make the canary the stable variant."""
+    _change(server, operator, "promote", lambda route: route.promoted(), now)
+
+
+@app.command()
+def clear(operator: Operator, now: Now = False, server: Server = None) -> None:
+    """End the canary and the shadow."""
+    _change(server, operator, "clear", lambda route: type(route)(stable=route.stable), now)
+
+
+@app.command()
+def rollback(operator: Operator, now: Now = False, server: Server = None) -> None:
+    """Undo the operator's last change. Again, and the one before."""
+    _change(server, operator, "rollback", None, now)
+
+
+@app.command()
+def history(server: Server = None, as_json: Json = False) -> None:
+    """List the last 64 changes."""
+    from waystate.bus import routes
+    from waystate.stores import on_bus
+    from waystate.views import fleet
+
+    changes = on_bus(server, routes.history)
+    _print(fleet.history(changes), as_json and {"changes": changes})
+
+
+@app.command()
+def differences(
+    operator: Operator,
+    limit: Annotated[int, Option(min=1, max=100_000, help="How many, from the oldest.")] = 20,
+    server: Server = None,
+    as_json: Json = False,
+) -> None:
+    """List the calls on which a shadow differed."""
+    from waystate.bus import shadows
+    from waystate.stores import on_bus
+    from waystate.views import fleet
+
+    found = on_bus(server, lambda bus: shadows.differences(bus, operator, limit))
+    _print(fleet.differences(found), as_json and {"differences": found})
+
+
+def _change(
+    server: str | None, operator: str, action: str, edit: "Callable[[Route], Route] | None", now: bool = False
+) -> None:
+    from waystate.bus import routes
+    from waystate.stores import on_bus
+    from waystate.views import fleet
+
+    route = on_bus(server, lambda bus: routes.change(bus, operator, action, edit, now=now))
+    _print(fleet.routes({operator: route}))
+
+
+def _print(view: "RenderableType", as_json: object = None) -> None:
+    from rich.console import Console
+
+    if as_json:
+        typer.echo(json.dumps(as_json, default=lambda model: model.model_dump()))
+    else:
+        Console(width=400).print(view, soft_wrap=True)

@@ -1,0 +1,104 @@
+"""`waystate serve courier`: it stands beside one model server, and brings it adapters from the object store.
+
+The two must see WAYSTATE_HOME at the same path. Our model service has a courier of its own.
+"""
+
+import contextlib
+import secrets
+import shutil
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from waystate.bus import roll
+from waystate.bus.answering import answering, described
+from waystate.bus.connection import Bus, connect
+from waystate.bus.layout import SERVING
+from waystate.errors import BadInput
+from waystate.journal.files import home, writing
+from waystate.model.client import ADAPTER_PREFIX, ModelClient
+from waystate.service import SERVICE_PATIENCE, ServiceSettings
+from waystate.servicer import Servicer
+from waystate.spec import ModelSpec
+from waystate.training import ledger
+from waystate.training.shelf import Shelf
+from waystate.v1.training_pb2 import DeliverRequest, DeliverResponse
+
+PREFIX = f"{ADAPTER_PREFIX}bus-"
+
+
+class Serving(BaseModel):
+    """What one training run wants on every server that has its base model."""
+
+    base: str
+    adapters: dict[str, str]
+    """For each name, its folder in the object store."""
+
+
+class _Courier:
+    def __init__(self, bus: Bus, models: ModelClient) -> None:
+        self.shelf = Shelf(models, ModelSpec(), PREFIX, self._wanted)
+        self._bus = bus
+        self._models = models
+        self._folder = home() / "adapters"
+
+    async def deliver(self, request: DeliverRequest) -> DeliverResponse:
+        if request.base not in await self._models.served(ModelSpec()):
+            return DeliverResponse()
+        await self.shelf.arrange()
+        asked = (request.adapter, request.messages, request.choices)
+        return DeliverResponse(
+            has_base=True, samples=await self.shelf.sample(*asked) if request.messages else ()
+        )
+
+    async def _wanted(self) -> dict[str, Path]:
+        orders = [Serving.model_validate_json(e.data or b"") async for e in self._bus.entries(SERVING, "*")]
+        for path in self._folder.glob(f"{PREFIX}*"):
+            if not any(path.name in order.adapters for order in orders):
+                shutil.rmtree(path, ignore_errors=True)
+        served = await self._models.served(ModelSpec()) if orders else []
+        return {
+            name: await self._fetch(Path(name).name, folder)
+            for order in orders
+            if order.base in served
+            for name, folder in order.adapters.items()
+        }
+
+    async def _fetch(self, name: str, folder: str) -> Path:
+        """It stays until it is retired, because vLLM may read it again."""
+        if not (path := self._folder / name).exists():
+            with writing(self._folder):
+                self._folder.mkdir(parents=True, exist_ok=True)
+                with tempfile.TemporaryDirectory(dir=self._folder) as work:
+                    (draft := Path(work) / "draft").mkdir()
+                    await ledger.download(self._bus, folder, draft, ledger.ADAPTER_FILES)
+                    if not path.exists():  # Another courier may share this folder.
+                        draft.rename(path)
+        return path
+
+
+@contextlib.asynccontextmanager
+async def beside(base_url: str, settings: ServiceSettings) -> AsyncIterator[None]:
+    async with (
+        connect(settings.bus, "courier", SERVICE_PATIENCE) as bus,
+        contextlib.aclosing(ModelClient(base_url)) as models,
+    ):
+        courier = _Courier(bus, models)
+        # Each is a variant of its own, so that it can be called apart from the others.
+        servicer = Servicer("courier", courier.deliver, settings.concurrency, secrets.token_hex(4))
+        async with (
+            courier.shelf.kept(),
+            answering(bus, servicer, settings.drain),
+            roll.present(bus, lambda: described(servicer, base_url)),
+        ):
+            yield
+
+
+@contextlib.asynccontextmanager
+async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
+    if not settings.base_url:
+        raise BadInput("a courier serves one model server; pass --base-url")
+    async with beside(settings.base_url, settings):
+        yield settings.base_url

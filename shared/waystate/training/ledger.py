@@ -1,0 +1,138 @@
+"""A training run on the bus: its state in the key-value store, and its weights in the object store.
+
+ID.entry           what to train, and how that stands
+ID.log.N.version   version N. Written once, by the first learner to make it, after its files are stored
+ID.log.N.NOTE      figures that were measured on version N afterwards
+"""
+
+import asyncio
+import base64
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal
+
+from nats.js.errors import NotFoundError, ObjectNotFoundError
+from pydantic import BaseModel
+
+from waystate import journal
+from waystate.bus.connection import Bus
+from waystate.bus.layout import LEDGERS, WEIGHTS
+from waystate.errors import BadInput, JournalFailure
+from waystate.training import checkpoints
+from waystate.training.settings import Training
+
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+ALL_FILES = (*ADAPTER_FILES, checkpoints.OPTIMISER)
+
+_TRANSFER_SECONDS = 600
+
+
+class Entry(checkpoints.Versioned):
+    training: Training
+    base: str
+    """The model that is adapted."""
+    start: str | None = None
+    """The folder of the adapter that training starts from, if it starts from one."""
+    state: Literal["running", "stopped", "failed", "finished"] = "running"
+    error: str = ""
+    status: str = ""
+    """The error's gRPC status."""
+    turn: int = 0
+    """Rises each time that the run is resumed."""
+    owner: str = ""
+    """The coordinator that took it last."""
+
+
+class Version(BaseModel):
+    version: int
+    figures: dict[str, float] = {}
+    folder: str = ""
+    """Empty in a note."""
+    groups: list[str] = []
+    """Those that it consumed."""
+
+
+class Ledger:
+    def __init__(self, bus: Bus, training_id: str) -> None:
+        self.id = journal.parse_id(training_id)[0]
+        self._bus = bus
+
+    async def begin(self, entry: Entry) -> None:
+        await self._bus.put(LEDGERS, f"{self.id}.entry", entry.model_dump_json().encode())
+
+    async def entry(self) -> Entry:
+        return self._parse(await self._bus.get(LEDGERS, f"{self.id}.entry"))
+
+    async def edit(self, changes: Callable[[Entry], Mapping[str, object]]) -> Entry:
+        def edited(stored: bytes | None) -> bytes:
+            return (old := self._parse(stored)).model_copy(update=changes(old)).model_dump_json().encode()
+
+        return self._parse(await self._bus.change(LEDGERS, f"{self.id}.entry", edited))
+
+    async def end(self, turn: int, **outcome: str) -> None:
+        """Unless it has ended already, or been resumed since."""
+        await self.edit(lambda entry: outcome if (entry.state, entry.turn) == ("running", turn) else {})
+
+    async def version(self, number: int) -> Version | None:
+        stored = await self._bus.get(LEDGERS, f"{self.id}.log.{number}.version")
+        return Version.model_validate_json(stored) if stored else None
+
+    async def commit(self, version: Version) -> bool:
+        """False if another learner was first."""
+        key, data = f"{self.id}.log.{version.version}.version", version.model_dump_json().encode()
+        return await self._bus.change(LEDGERS, key, lambda old: old or data) == data
+
+    async def note(self, number: int, figures: Mapping[str, float]) -> None:
+        key = f"{self.id}.log.{number}.{min(figures).partition('/')[0]}"
+        await self._bus.put(
+            LEDGERS, key, Version(version=number, figures=dict(figures)).model_dump_json().encode()
+        )
+
+    async def log(self, after: int = 0) -> AsyncIterator[tuple[int, Version]]:
+        async for entry in self._bus.entries(LEDGERS, f"{self.id}.log.>", after):
+            yield entry.seq or 0, Version.model_validate_json(entry.data or b"")
+
+    async def prune(self, below: int) -> None:
+        """Remove the files of older versions, and with them whatever a lost learner left."""
+
+        async def attempt() -> None:
+            store = await self._bus.js.object_store(WEIGHTS)
+            with contextlib.suppress(NotFoundError):
+                for name in [info.name for info in await store.list(ignore_deletes=True)]:
+                    owner, number, *_ = name.split("/")
+                    if owner == self.id and number.isdecimal() and int(number) < below:
+                        await store.delete(name)
+                        marker = f"$O.{WEIGHTS}.M.{base64.urlsafe_b64encode(name.encode()).decode()}"
+                        await self._bus.js.purge_stream(f"OBJ_{WEIGHTS}", subject=marker)
+
+        await self._bus.persist(lambda: asyncio.wait_for(attempt(), _TRANSFER_SECONDS))
+
+    def _parse(self, stored: bytes | None) -> Entry:
+        if not stored:
+            raise BadInput(f"there is no training run {self.id} on {self._bus.address}")
+        checkpoints.check_format(stored, f"training run {self.id}")
+        return Entry.model_validate_json(stored)
+
+
+async def upload(bus: Bus, folder: str, source: Path, files: Sequence[str]) -> None:
+    async def put(name: str) -> None:
+        with (source / name).open("rb") as file:
+            await (await bus.js.object_store(WEIGHTS)).put(f"{folder}/{name}", file)
+
+    for name in files:
+        await bus.persist(functools.partial(put, name))
+
+
+async def download(bus: Bus, folder: str, target: Path, files: Sequence[str]) -> None:
+    async def get(name: str) -> None:
+        with (target / name).open("wb") as file:
+            async with asyncio.timeout(_TRANSFER_SECONDS):
+                await (await bus.js.object_store(WEIGHTS)).get(f"{folder}/{name}", file)
+
+    try:
+        for name in files:
+            await bus.persist(functools.partial(get, name))
+    except ObjectNotFoundError:
+        raise JournalFailure(f"the weights {folder} are missing from the bucket {WEIGHTS}") from None

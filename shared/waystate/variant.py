@@ -1,0 +1,64 @@
+"""One variant of an operator: the caller's spec, with the settings that this replica was started with on top."""
+
+import asyncio
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from waystate import confinement
+from waystate.core.answers import Response
+from waystate.core.requests import Request
+from waystate.dispatch import Operators
+from waystate.errors import BadInput, DeadlineExceeded
+from waystate.spec import Spec, merged, stored_spec
+
+_MODEL_KEYS = {"validator": "nli_model", "strategist": "encoder"}
+"""Those that name a model for the operator to load itself."""
+
+
+class Variant:
+    def __init__(
+        self, operator: str, name: str, settings: Mapping[str, Any], inner: Operators, root: Path | None
+    ) -> None:
+        if stray := settings.keys() - {operator, "model"}:
+            raise BadInput(
+                f"a variant of the {operator} sets only {operator}.* and model.*, not {min(stray)}"
+            )
+        self.spec = Spec.of(settings)
+        self._operator = operator
+        self._name = name
+        self._settings = settings
+        self._inner = inner
+        self._root = root
+        self._adapted = functools.lru_cache(maxsize=256)(self._adapt)
+
+    async def call(self, request: Request) -> Response:
+        request.call.spec, seconds = self._adapted(request.call.spec)
+        try:
+            async with asyncio.timeout(seconds):
+                response = await self._inner.call(request)
+        except TimeoutError:
+            raise DeadlineExceeded(
+                f"the {self._operator} gave no answer in time; check it, or raise operator_timeout"
+            ) from None
+        response.origin.operator, response.origin.variant = self._operator, self._name
+        return response
+
+    def _adapt(self, text: str) -> tuple[str, float]:
+        values, own = stored_spec(text).model_dump(), self._settings.get(self._operator, {})
+        theirs = values[self._operator]
+        if (key := _MODEL_KEYS.get(self._operator)) and key not in own:
+            theirs[key] = confinement.model_name(theirs[key], self._root)
+        if (
+            "implementation" in own
+            and getattr(self.spec, self._operator).implementation != theirs["implementation"]
+        ):
+            for name in theirs.keys() & {
+                "prompts",
+                "options",
+                "threshold",
+            }:  # They were meant for the other one.
+                del theirs[name]
+        spec = Spec.of(merged(values, self._settings))
+        return spec.model_dump_json(), spec.operator_timeout

@@ -1,0 +1,31 @@
+import asyncio
+import contextlib
+
+import chaos
+from support import ThreeNodes, eventually
+from waystate.bus.connection import connect
+from waystate.bus.layout import JOURNAL
+from waystate.journal.jetstream import StreamJournal
+from waystate.launch import execute
+from waystate.progress import Progress
+
+
+async def test_episodes_under_chaos_equal_undisturbed_ones(cluster):
+    found = await chaos.trial(cluster, episodes=96, seed=0, pause=0.1)
+    assert (found["episodes"], found["differing"]) == (96, [])
+    assert found["resumptions"] and len(found["blows"]) == 6
+
+
+async def test_a_cluster_of_three_loses_the_journals_leader_and_no_episode(tmp_path):
+    await execute(chaos.spec_of(64, 0), calm := Progress(), None)
+    with contextlib.closing(ThreeNodes(tmp_path)) as cluster:
+        async with connect(cluster.url, "test") as bus:
+            await asyncio.to_thread(cluster.serve, *chaos.ROLES, "prober", "runner")
+            running = asyncio.create_task(execute(chaos.spec_of(64, 0.05), rough := Progress(), cluster.url))
+            await eventually(lambda: rough.episodes, 60)
+            stream = await bus.js.stream_info(JOURNAL)
+            assert stream.config.num_replicas == 3 and not running.done()
+            cluster.nodes[stream.cluster.leader].kill()
+            await running
+            found = await chaos.compare(StreamJournal(bus), calm.run, rough.run, {})
+    assert (found["episodes"], found["differing"]) == (64, [])

@@ -1,0 +1,188 @@
+"""Variants and routes, with episodes running."""
+
+import asyncio
+import itertools
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import waystate
+from support import cli, cli_json, eventually, journal_of, until, without_origin
+from waystate import processes
+from waystate.bus import routes, shadows
+from waystate.bus.connection import connect
+from waystate.journal import events_of
+from waystate.journal.jetstream import StreamJournal
+from waystate.launch import execute
+from waystate.progress import Progress
+from waystate.service import free_port
+from waystate.specfile import spec_from
+
+AGENT = {f"{role}.implementation": "dice" for role in ("proposer", "realizer", "validator")}
+AGENT |= {"env": "clock", "sdp.replans": 0, "horizon": 6}
+
+
+@pytest.fixture
+def fleet(cluster, monkeypatch):
+    monkeypatch.setenv("WAYSTATE_SERVER", cluster.url)
+    cluster.serve("proposer", "realizer", "validator", "runner")
+    return cluster
+
+
+def variant(cluster, name, implementation):
+    flags = [f"--variant={name}", f"--set=validator.implementation={implementation}"]
+    return cluster.serve("validator", flags=flags)[0]
+
+
+def route(command):
+    result = cli("route", *command.split())
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def validators(events):
+    return [event.origin for event in events if event.HasField("validated")]
+
+
+def start(cluster, **settings):
+    progress = Progress()
+    return progress, asyncio.create_task(execute(spec_from(AGENT, settings), progress, cluster.url))
+
+
+def test_shadow_canary_promote_and_roll_back(fleet):
+    def run():
+        return waystate.run(AGENT, episodes=24, concurrency=24, server=fleet.url)
+
+    refused = cli("route", "switch", "validator", "never")
+    assert refused.returncode == 2 and "no healthy replica" in refused.stderr and "default" in refused.stderr
+    variant(fleet, "never", "instant")
+    plain = run()
+    assert route("shadow Validator NEVER") == "validator: default 100%, never shadow\n"
+    shadowed = run()
+    verdicts = []
+    for index in range(24):
+        events = journal_of(shadowed, index, server=fleet.url)
+        assert without_origin(events) == without_origin(journal_of(plain, index, server=fleet.url))
+        verdicts += [event.validated.k for event in events if event.HasField("validated")]
+    expected = {"agreed": verdicts.count(0), "differed": verdicts.count(1), "failed": 0}
+    until(lambda: expected.items() <= cli_json("report", shadowed.run)["shadows"][shadowed.run][0].items())
+    assert "k = 1  k = 0" in route("differences validator")
+
+    route("canary validator never --weight 50")
+    mixed = run()
+    rows = cli_json("report", mixed.run)["variants"][f"validator in {mixed.run}"]
+    assert [(row["label"], row["means"]["certified"] > 0) for row in rows] == [
+        ("default", True),
+        ("never", False),
+    ]
+    assert route("promote validator") == "validator: never 100%\n"
+    assert {(o.variant, o.implementation) for o in validators(journal_of(run(), server=fleet.url))} == {
+        ("never", "instant")
+    }
+    assert route("rollback validator") == "validator: default 50%, never 50% (canary)\n"
+    changes = [change["action"] for change in cli_json("route", "history")["changes"]]
+    assert changes == ["shadow", "canary", "promote", "rollback"]
+    (line,) = [line.split() for line in cli("status").stdout.splitlines() if "never" in line]
+    assert line[:5] == ["validator", "never", "50%", "(canary)", "1"] and int(line[6]) > len(verdicts)
+
+
+@pytest.mark.parametrize("implementation", ["dice", "broken"])
+def test_calls_to_a_canary_that_dies_or_fails_fall_back_and_the_journal_says_so(fleet, implementation):
+    replica = variant(fleet, "new", implementation)
+    route("canary validator new --weight 100")
+    if implementation == "dice":
+        replica.kill()
+    run = waystate.run(AGENT, server=fleet.url)
+    origins, cause = (
+        validators(journal_of(run, server=fleet.url)),
+        {"dice": "no replica", "broken": "KeyError"},
+    )
+    assert run.episodes[0].fallbacks == len(origins) > 1 and run.episodes[0].success is not None
+    assert all((o.variant, o.fallback.variant) == ("default", "new") for o in origins)
+    assert cause[implementation] in origins[0].fallback.cause
+    assert "validator default stood in for new" in waystate.show(run.run, server=fleet.url)
+    replica.kill()
+    variant(fleet, "new", "dice")
+    until(lambda: not waystate.run(AGENT, server=fleet.url).episodes[0].fallbacks)
+
+
+async def test_no_episode_waits_for_a_shadow(fleet):
+    fleet.serve("validator", flags=["--variant=stuck", "--set=validator.implementation=stuck"])
+    async with connect(fleet.url, "test") as bus:
+        await routes.change(bus, "validator", "shadow", lambda route: route.with_shadow("stuck"))
+        run = await waystate.run_async(AGENT, episodes=64, concurrency=64, server=fleet.url)
+        assert len(run.scored) == 64 and not await shadows.agreement(bus)
+
+
+async def test_a_running_episode_keeps_its_variant_across_runners_until_the_switch_is_forced(fleet):
+    variant(fleet, "new", "dice")
+    (runner,) = [child for child in fleet.children if "runner" in child.args]
+    progress, running = start(fleet, horizon=10_000, **{"realizer.options.pause": 0.02})
+    async with connect(fleet.url, "test") as bus:
+
+        async def answered(more):
+            """The variants of the next few verdicts, after any that was under way."""
+            found = []
+            for _ in range(2):
+                least = len(found) + more
+                while len(found) < least:
+                    await asyncio.sleep(0.05)
+                    tail = StreamJournal(bus).tail(f"{progress.run_id}-0")
+                    found = validators(events_of([record async for _, record in tail]))
+            return {origin.variant for origin in found[1 - more :]}
+
+        assert await answered(3) == {"default"}
+        await routes.change(bus, "validator", "switch", lambda route: route.switched("new"))
+        runner.kill()
+        await asyncio.to_thread(fleet.serve, "runner")
+        assert await answered(5) == {"default"}
+        await routes.change(bus, "validator", "switch", lambda route: route.switched("new"), now=True)
+        assert await answered(5) == {"new"}
+    running.cancel()
+    await asyncio.wait([running])
+
+
+async def test_switching_from_llm_to_nli_and_back_under_load_fails_no_call(cluster, model):
+    cluster.serve("proposer", "realizer", "validator", "runner", flags=[f"--base-url={model.url}"])
+    variant(cluster, "nli", "nli")
+    progress, running = start(cluster, episodes=10**6, horizon=1, **{"validator.implementation": "llm"})
+    async with connect(cluster.url, "test") as bus:
+        for name in ("default", "nli", "default"):
+            await routes.change(bus, "validator", "switch", lambda route, name=name: route.switched(name))
+            wanted, seen = {"validator": ["nli"]} if name == "nli" else {}, len(progress.episodes)
+            await eventually(
+                lambda w=wanted, n=seen: (
+                    [e.variants for e in list(progress.episodes.values())[n:]].count(w) > 5
+                ),
+                150,
+            )
+        finished = progress.run
+        running.cancel()
+        await asyncio.wait([running])
+        origins = []
+        for episode in finished.episodes:
+            assert episode.success is not None and not episode.fallbacks
+            first, *rest = validators(events_of(await StreamJournal(bus).records(episode.id)))
+            assert all(origin.implementation == first.implementation for origin in rest)
+            origins += [first.implementation] * (episode.index % 4 == 0)
+    assert [name for name, _ in itertools.groupby(origins)] == ["llm", "nli", "llm"]
+
+
+def test_the_example_validator_gives_the_same_verdicts_as_a_plug_in_and_behind_the_bridge(fleet):
+    address, example = (
+        f"127.0.0.1:{free_port('127.0.0.1', 0)}",
+        Path(__file__).parents[2] / "deploy/own_validator.py",
+    )
+    fleet.serve("validator", flags=["--variant=words", f"--target={address}"])
+    assert "no healthy replica" in cli("route", "switch", "validator", "words").stderr
+    fleet.children.append(
+        subprocess.Popen([sys.executable, example, address], env=processes.python_environment())
+    )
+    until(lambda: cli("route", "switch", "validator", "words").returncode == 0)
+    spec = AGENT | {"env": "corridor", "validator.implementation": "words", "horizon": 4}
+    spec |= {f"{role}.implementation": "corridor" for role in ("proposer", "realizer")}
+    bridged, embedded = journal_of(waystate.run(spec, server=fleet.url), server=fleet.url), waystate.run(spec)
+    assert without_origin(bridged) == without_origin(journal_of(embedded)) and embedded.episodes[0].certified
+    assert {(origin.variant, origin.implementation) for origin in validators(bridged)} == {("words", "grpc")}

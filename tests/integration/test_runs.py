@@ -1,0 +1,140 @@
+"""A run on the bus as a whole: submitting it, leaving it, ending it and removing it."""
+
+import asyncio
+import json
+import signal
+import subprocess
+import urllib.request
+
+import pytest
+
+import waystate
+from support import COMMAND, cli, cli_json, until
+from waystate import processes
+from waystate.bus import queue
+from waystate.bus.connection import connect
+from waystate.bus.layout import JOURNAL, KEPT_PAYLOADS
+from waystate.errors import Overloaded
+from waystate.journal.jetstream import StreamJournal
+from waystate.launch import execute
+from waystate.progress import Progress
+from waystate.spec import Spec
+from waystate.v1.trajectory_pb2 import Event, Strategized
+
+SLOW = ["--env=counter", "--agent=random", "--set=env_options={pause: 0.1}", "--set=concurrency=1"]
+
+
+@pytest.fixture
+def fleet(cluster, monkeypatch):
+    monkeypatch.setenv("WAYSTATE_SERVER", cluster.url)
+    cluster.runner, _ = cluster.serve("runner", "realizer")
+    return cluster
+
+
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGHUP])
+def test_a_run_goes_on_without_its_client_which_can_attach_again(fleet, blow):
+    command = [*COMMAND, "run", *SLOW, "--episodes=4"]
+    with subprocess.Popen(
+        command, env=processes.python_environment(), stderr=subprocess.PIPE, text=True
+    ) as client:
+        assert client.stderr.readline().startswith("1/4")
+        client.send_signal(blow)
+        assert ("waystate attach" in client.stderr.read()) == (blow == signal.SIGHUP)
+    assert [episode["success"] for episode in cli_json("attach")["episodes"]] == [True] * 4
+
+
+def test_a_detached_run_can_be_cancelled_and_keeps_what_it_finished(fleet):
+    run = cli("run", *SLOW, "--episodes=1000", "--detach").stdout.strip()
+    until(lambda: waystate.load(run, server=fleet.url).episodes)
+    assert cli("cancel", run).returncode == 0
+    attached = cli("attach", run, "--json")
+    assert attached.returncode == 1 and "cancelled" in attached.stderr
+    assert json.loads(attached.stdout)["episodes"][0]["success"]
+    assert cli("cancel", "nosuchrun").returncode == 2
+
+
+async def test_a_run_that_is_submitted_again_with_its_key_is_run_once(fleet):
+    def submit(**changes):
+        return waystate.run_async(
+            {"agent": "expert", "episodes": 9} | changes, key="nightly * >", server=fleet.url
+        )
+
+    first, second = await asyncio.gather(submit(), submit())
+    assert first == second == await submit() and len(waystate.status(server=fleet.url).runs) == 1
+    with pytest.raises(waystate.BadInput, match="another spec"):
+        await submit(episodes=8)
+
+
+async def test_a_full_queue_refuses_a_run(fleet, monkeypatch):
+    monkeypatch.setattr(queue, "MAX_QUEUED", 5)
+    fleet.runner.kill()
+    async with connect(fleet.url, "test") as bus:
+        await queue.submit(bus, Spec(episodes=1000), "first")
+        with pytest.raises(Overloaded, match="4 episodes are queued"):
+            await queue.submit(bus, Spec(episodes=1000), "second")
+
+
+async def test_an_episode_that_kills_its_runners_is_given_up_and_takes_no_other_with_it(cluster):
+    _, runner = cluster.serve("realizer", "runner")
+    operators = {role: {"implementation": "dice"} for role in ("proposer", "realizer", "validator")}
+    operators["realizer"]["options"] = {"pause": 0.2}
+    cluster.serve("proposer", "validator")
+    settings = {
+        "env": "clock",
+        "env_options": {"deadly": 1},
+        "episodes": 3,
+        "horizon": 3,
+        "sdp": {"replans": 0},
+    }
+    running = asyncio.create_task(execute(Spec.of(settings | operators), progress := Progress(), cluster.url))
+    while not running.done():
+        if runner.poll() is not None:
+            (runner,) = await asyncio.to_thread(cluster.serve, "runner")
+        await asyncio.sleep(0.1)
+    assert [episode.stop_reason == "interrupted" for episode in progress.run.episodes] == [False, True, False]
+
+
+async def test_pruning_removes_whole_old_episodes_and_leaves_their_summaries(fleet):
+    old = waystate.run(agent="expert", episodes=3, server=fleet.url)
+    async with connect(fleet.url, "test") as bus:
+        large = Event(strategized=Strategized(strategy="x" * 2**20))
+        await (await StreamJournal(bus).claim(old.episodes[0].id, "test")).append([large])
+        await (await StreamJournal(bus).claim(f"{old.run}-7", "test")).append([Event()])
+        assert "removed 0" in cli("prune", "--days=1").stdout
+        assert "removed 3" in cli("prune", "--days=0").stdout
+        assert (await bus.js.stream_info(JOURNAL)).state.messages == 3 + 2
+        assert (await bus.js.stream_info(f"OBJ_{KEPT_PAYLOADS}")).state.bytes < 1000
+    assert waystate.load(old.run, server=fleet.url) == old
+    assert "removed by `waystate prune`" in cli("show", old.episodes[0].id).stderr
+    assert cli("report", old.run).returncode == 0
+
+
+def test_the_number_of_series_levels_off(fleet):
+    def series(names, episodes):
+        for name in names:
+            with pytest.raises(waystate.BadInput):
+                waystate.run(env=f"junk{name}", agent="random", server=fleet.url)
+        run = waystate.run(
+            env="clock", agent="random", horizon=1, episodes=episodes, concurrency=32, server=fleet.url
+        )
+        assert len(run.scored) == episodes
+        pages = (urllib.request.urlopen(child.metrics).read().decode() for child in fleet.children[1:])
+        return {
+            line.rpartition(" ")[0]
+            for page in pages
+            for line in page.splitlines()
+            if line.startswith("waystate")
+        }
+
+    few = series(range(1), 10)
+    assert {line for line in series(range(1, 6), 1000) - few if "waystate_drops" not in line} == set()
+
+
+def test_a_large_run_is_counted_whole_and_shown_in_part(fleet):
+    for server in (None, fleet.url):
+        run = waystate.run(env="levers", agent="random", episodes=1100, concurrency=32, server=server)
+        shown = waystate.show(run.run, server=server)
+        assert (
+            f"won {sum(e.success for e in run.episodes)} of 1100" in shown and len(shown.splitlines()) < 120
+        )
+        assert waystate.status(server=server).runs[-1].success_rate == run.success_rate
