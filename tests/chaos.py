@@ -21,7 +21,7 @@ from support import Cluster, of_kind, without_origin
 from waystate import journal, launch
 from waystate.bus import routes
 from waystate.bus.connection import connect
-from waystate.bus.layout import QUEUE
+from waystate.bus.layout import QUEUE, WORKERS
 from waystate.errors import BadInput
 from waystate.journal.files import FileJournal
 from waystate.journal.jetstream import StreamJournal
@@ -136,7 +136,7 @@ async def trial(cluster, episodes, seed, pause=0.05):
         if cluster.nats.poll() is not None:
             cluster.start_nats()
         async with asyncio.timeout(30):
-            while (await bus.persist(lambda: bus.js.stream_info(QUEUE))).state.messages:
+            while (await bus.persist(lambda: bus.js.consumer_info(QUEUE, WORKERS))).num_ack_pending:
                 await asyncio.sleep(0.2)
         figures = await compare(StreamJournal(bus), calm.run, rough.run, vandal.deaths)
     return figures | {"blows": vandal.blows, "seconds": round(seconds)}

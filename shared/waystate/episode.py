@@ -28,11 +28,12 @@ class Driver:
         self._operators = operators
         self._hosts = hosts
         self._began = time.monotonic() - writer.seconds
-        self._journal = list(writer.earlier)
-        self._written = len(self._journal)
-        self.state: State = fold(self._journal)
+        self._stored = events.Record(events=writer.earlier).events
+        """In one message, which takes a fraction of the memory of as many as there are events."""
+        self._pending: list[events.Event] = []
+        self.state: State = fold(writer.earlier)
         self._counted = bool(self.state.stopped)
-        if not self._journal:
+        if not writer.earlier:
             self._note(events.Event(started=started))
 
     async def run(self) -> Episode:
@@ -46,9 +47,8 @@ class Driver:
                     await self._play()
             except (Fenced, JournalFailure):
                 raise
-            except (
-                Exception
-            ) as unexplained:  # Operators explain their own, so any other is the environment's.
+            except Exception as unexplained:
+                # Operators explain their own, so any other is the environment's.
                 error = as_failure(unexplained, self.state.spec.env_name, "what it returned")
                 telemetry.log.debug("episode failed", exc_info=True)
                 span.set_status(StatusCode.ERROR, str(error))
@@ -64,7 +64,7 @@ class Driver:
     async def _play(self) -> None:
         async with self._hosts.lend(self.state.spec) as host:
             session = Session(host)
-            await session.replay(self._journal, self.state)
+            await session.replay(self._stored, self.state)
             while command := next_command(self.state):
                 if isinstance(command, commands.Act | commands.Probe):
                     await self._flush()
@@ -97,16 +97,17 @@ class Driver:
 
     def _note(self, event: events.Event) -> None:
         self.state = apply(self.state, event)
-        self._journal.append(event)
+        self._pending.append(event)
 
     async def _flush(self) -> None:
-        if pending := self._journal[self._written :]:
-            await self._writer.append(pending)
-            self._written += len(pending)
+        if self._pending:
+            await self._writer.append(self._pending)
+            self._stored.extend(self._pending)
+            self._pending = []
 
     async def _finish(self) -> Episode:
         await self._flush()
-        summary = summarize(self.state, self._journal, time.monotonic() - self._began)
+        summary = summarize(self.state, self._stored, time.monotonic() - self._began)
         await self._writer.finish(summary)
         if not self._counted:
             episode_metrics.record(self.state.spec, summary)

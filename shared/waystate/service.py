@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import gc
 import os
 import signal
 import socket
@@ -94,6 +95,9 @@ async def run_service(settings: ServiceSettings) -> None:
     with busy_port(settings.host, settings.metrics_port, "--metrics-port"):
         metrics, _ = prometheus_client.start_http_server(settings.metrics_port, settings.host)
     async with serve(settings) as address:
+        # Work in hand is long-lived and has few cycles, so collecting at Python's pace would only walk it again.
+        gc.freeze()
+        gc.set_threshold(50_000)
         stopping = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)

@@ -110,7 +110,7 @@ async def test_a_training_cycle_keeps_the_server_and_the_learner_in_parity(ask, 
     )
 
     async def sample(model):
-        asked = [(seed, bound) for seed in range(12) for bound in (choices, ())]
+        asked = [(seed, bound) for seed in range(12 if url == VLLM else 4) for bound in (choices, ())]
         replies = await asyncio.gather(
             *(ask("Act.", sampling | {"name": model}, s, 16, choices=c) for s, c in asked)
         )

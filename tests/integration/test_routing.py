@@ -48,7 +48,7 @@ def validators(events):
 
 def start(cluster, **settings):
     progress = Progress()
-    return progress, asyncio.create_task(execute(spec_from(AGENT, settings), progress, cluster.url))
+    return progress, asyncio.create_task(execute(spec_from({}, AGENT, settings), progress, cluster.url))
 
 
 def test_shadow_canary_promote_and_roll_back(fleet):

@@ -16,6 +16,7 @@ from waystate import processes
 from waystate.bus.connection import connect
 from waystate.bus.layout import FEED, QUEUE, WEIGHTS
 from waystate.specfile import layered
+from waystate.training import courier
 from waystate.training.checkpoints import Checkpoints
 from waystate.v1 import training_pb2 as messages
 
@@ -68,7 +69,7 @@ def start(*arguments):
 
 def adapters(server):
     cards = json.load(urllib.request.urlopen(f"{server}/models"))["data"]
-    return [card["id"] for card in cards[1:]]
+    return [card["id"] for card in cards if card["id"].startswith(courier.PREFIX)]
 
 
 def test_with_learner_coordinator_and_model_killed_it_reaches_the_weights_of_an_embedded_run(
@@ -99,9 +100,8 @@ def test_with_learner_coordinator_and_model_killed_it_reaches_the_weights_of_an_
     weights = [load_file(f"{path}/adapter_model.safetensors") for path in (folder / "final", undisturbed)]
     torch.testing.assert_close(*weights, atol=2e-3, rtol=0)
     until(lambda: not adapters(tiny_model[1]))
-    assert (
-        fleet.stored(f"OBJ_{WEIGHTS}").num_subjects == 2 * 3 * 2
-    )  # Versions, files, and each file's header.
+    kept = 2 * 3 * 2  # Versions, files, and each file's header.
+    assert fleet.stored(f"OBJ_{WEIGHTS}").num_subjects == kept
 
 
 def test_a_paused_learner_holds_rollouts_at_the_bound_and_a_stopped_run_resumes(

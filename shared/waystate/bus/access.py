@@ -42,14 +42,16 @@ def without_credentials(url: str) -> str:
     raise BadInput("--server must be a NATS URL, such as nats://127.0.0.1:4222")
 
 
-def explain(error: Exception) -> str:
-    """Why a connection failed, and the cure."""
+def explain(error: Exception, greeting: dict[str, Any]) -> str:
+    """Why a connection failed, and the cure. `greeting` is what the server said first, if it did."""
     if "uthorization" in str(error):
         return "it refused the credentials; set WAYSTATE_NATS_TOKEN, or _USER and _PASSWORD, or _CREDS"
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted ({error.verify_message}); set WAYSTATE_NATS_CA"
+    if greeting.get("tls_verify"):  # Under TLS 1.3 its refusal looks like any other broken connection.
+        return "it wants a client certificate that it trusts; set WAYSTATE_NATS_CERT and _KEY"
     if isinstance(error, ssl.SSLError):
-        return f"TLS failed ({error.reason}); it may want WAYSTATE_NATS_CERT and _KEY"
+        return f"TLS failed ({error.reason})"
     if "secure connection" in str(error):
         return "TLS was asked for, and it offers none"
     return "nothing like it answers; start it with `waystate up`, or fix --server"

@@ -83,7 +83,10 @@ class Bus:
     async def read(
         self, stream: str, subject: str, limit: int | None = None, *, headers_only: bool = False
     ) -> list[Msg]:
-        """As `scan`, but at once, and far quicker where there are many."""
+        """As `scan`, but far quicker where there are many.
+
+        It needs a consumer, which a cluster may place on a node that is down. That costs seconds.
+        """
 
         async def attempt() -> list[Msg]:
             async with self._consumer(stream, subject, headers_only) as info:
@@ -186,7 +189,7 @@ async def connect(url: str, name: str, patience: float = 60) -> AsyncIterator[Bu
                 **options,
             )
     except (OSError, nats.errors.Error, ValueError) as error:
-        cause = access.explain(bus.nats.last_error or error)
+        cause = access.explain(bus.nats.last_error or error, bus.nats._server_info)
         raise Unavailable(f"cannot reach NATS at {bus.address}: {cause}") from None
     bus.nats.options.update(allow_reconnect=True, max_reconnect_attempts=-1)
     try:

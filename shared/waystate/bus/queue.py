@@ -37,7 +37,8 @@ async def submit(bus: Bus, spec: Spec, run_id: str) -> None:
     queued = (await bus.persist(lambda: bus.js.stream_info(QUEUE))).state.messages
     if not again and queued + min(spec.concurrency, spec.episodes) > MAX_QUEUED:
         raise Overloaded(f"{queued:,} episodes are queued, and the limit is {MAX_QUEUED:,}; try again later")
-    if stored_spec((await begin(bus, run_id, spec.model_dump_json())).spec) != spec:
+    stored = (await begin(bus, run_id, text := spec.model_dump_json())).spec
+    if stored != text and stored_spec(stored) != spec:
         raise BadInput(f"that key belongs to run {run_id}, which has another spec; choose another key")
     first = itertools.islice(episodes_of(spec, run_id), spec.concurrency)
     await asyncio.gather(*(enqueue(bus, started, again=again) for started in first))

@@ -22,6 +22,7 @@ class Certified(NamedTuple):
 
 class State(NamedTuple):
     started: events.Started = events.Started()
+    spec: Spec = stored_spec("")
     task: Task | None = None
     features: events.Features = events.Features()
     stopped: events.Stopped | None = None
@@ -83,10 +84,6 @@ class State(NamedTuple):
     @property
     def id(self) -> str:
         return episode_id(self.started.run_id, self.started.index)
-
-    @property
-    def spec(self) -> Spec:
-        return stored_spec(self.started.spec)
 
     @property
     def goal(self) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from waystate.core import beliefs
 from waystate.core.answers import names_it
 from waystate.core.state import Certified, State
+from waystate.spec import stored_spec
 from waystate.v1 import operators_pb2 as operators
 from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.world_pb2 import Fact, Field, Observation
@@ -26,7 +27,7 @@ def fold(journal: Iterable[events.Event]) -> State:
 def _started(state: State, event: events.Started) -> State:
     if event.HasField("strategy"):
         state = state._replace(strategy=event.strategy.text, strategy_for=0)
-    return state._replace(started=event)
+    return state._replace(started=event, spec=stored_spec(event.spec))
 
 
 def _reset(state: State, event: events.Reset) -> State:

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from waystate import plugins, telemetry
-from waystate.core import State, commands, requests
+from waystate.core import State, commands, fold, requests
 from waystate.environments import interface
 from waystate.environments.hosts import Host, Hosts
 from waystate.errors import BadInput, EnvironmentFailure, ReplayMismatch
@@ -111,7 +111,7 @@ class Session:
 
 async def preview(hosts: Hosts, started: events.Started) -> events.Reset:
     """How an episode would begin."""
-    state = State(started=started)
+    state = fold([events.Event(started=started)])
     async with hosts.lend(state.spec) as host:
         return (await Session(host).carry_out(commands.Reset(), state)).reset
 

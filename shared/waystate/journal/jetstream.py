@@ -127,8 +127,7 @@ class StreamJournal:
         return records
 
     async def _read(self, episode_id: str) -> list[Record]:
-        messages = await self._bus.read(JOURNAL, subject_of(episode_id))
-        return [await self._record(episode_id, message.data, message.headers) for message in messages]
+        return [record async for _, record in self.tail(episode_id)]
 
     async def _record(self, episode_id: str, body: bytes | None, headers: dict[str, str] | None) -> Record:
         return journal.parse_record(
