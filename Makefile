@@ -10,7 +10,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[train,twx,scienceworld,dev]"
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[train,k8s,twx,scienceworld,dev]"
 	touch $@
 
 demo: install

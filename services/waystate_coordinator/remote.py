@@ -15,7 +15,7 @@ from waystate.dispatch import Operators
 from waystate.errors import BadInput, Unavailable, WaystateError
 from waystate.journal.jetstream import StreamJournal
 from waystate.summary import Episode
-from waystate.training import courier
+from waystate.training import courier, metrics
 from waystate.training.ledger import Entry, Ledger
 from waystate.v1 import training_pb2 as messages
 from waystate.v1.origin_pb2 import ModelCall, TokenRecord
@@ -140,6 +140,7 @@ class BusWeights:
         await self._book.prune(below - 1)
 
     async def note(self, version: int, figures: Mapping[str, float]) -> None:
+        metrics.record(figures)
         await self._book.note(version, figures)
 
     async def clear(self) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from google.protobuf.message import Message
 from nats.aio.msg import Msg
-from prometheus_client import Counter, Gauge
+from prometheus_client import Counter
 
 from waystate import confinement, grpc_port, hub, telemetry
 from waystate.bus import leases, roll
@@ -20,12 +20,11 @@ from waystate.errors import BadInput, WaystateError, one_line
 from waystate.journal.jetstream import StreamJournal
 from waystate.service import SERVICE_PATIENCE, ServiceSettings
 from waystate.servicer import Servicer
-from waystate.training import Learner, ledger, new_learner, updates
+from waystate.training import Learner, ledger, metrics, new_learner, updates
 from waystate.training.ledger import Entry, Ledger, Version
 from waystate.v1 import training_pb2 as messages
 
 _UPDATES = Counter("waystate_learner_updates", "Versions that this learner has stored.")
-_FIGURES = Gauge("waystate_learner_figure", "Each figure of the last update.", ["figure"])
 _MAX_DELIVERIES = 5
 
 
@@ -131,9 +130,8 @@ class _Service:
             self._status.figures.clear()
             self._status.figures.update(made.figures)
             _UPDATES.inc()
-            _FIGURES.clear()
-            for name, value in made.figures.items():
-                _FIGURES.labels(name).set(value)
+            metrics.forget()
+            metrics.record(made.figures)
 
     async def _at(self, book: Ledger, entry: Entry, number: int) -> Learner:
         if not (version := await book.version(number)):

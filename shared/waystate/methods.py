@@ -1,9 +1,11 @@
 """The calls that services answer, taken from the descriptors. The embedded mode, gRPC and NATS all use them."""
 
+import re
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+from waystate.errors import BadInput
 from waystate.v1 import operators_pb2, training_pb2
 
 DEFAULT_VARIANT = "default"
@@ -44,3 +46,10 @@ def method_of(request: object) -> Method:
 
 def methods_of(operator: str) -> list[Method]:
     return [method for method in _METHODS.values() if method.operator == operator]
+
+
+def variant_name(text: str) -> str:
+    """It ends up in subjects and in the names of Kubernetes objects."""
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?", name := text.strip().lower()):
+        raise BadInput("a variant's name has up to 32 letters, digits and inner hyphens, such as nli-2")
+    return name

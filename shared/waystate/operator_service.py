@@ -1,7 +1,6 @@
 """`waystate serve OPERATOR`: gRPC and, given a server, NATS."""
 
 import contextlib
-import re
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -11,7 +10,6 @@ from waystate.bus import roll
 from waystate.bus.answering import answering, described
 from waystate.bus.connection import connect
 from waystate.dispatch import Dispatcher, Operators, check_operator
-from waystate.errors import BadInput
 from waystate.methods import DEFAULT_VARIANT
 from waystate.model.client import ModelClient
 from waystate.service import SERVICE_PATIENCE, ServiceSettings
@@ -19,13 +17,9 @@ from waystate.servicer import Servicer
 from waystate.spec import merged
 from waystate.variant import Variant
 
-_VARIANT = re.compile(r"[a-z0-9]([a-z0-9-]{0,30}[a-z0-9])?")
-
 
 @contextlib.asynccontextmanager
 async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
-    if not _VARIANT.fullmatch(settings.variant):
-        raise BadInput("a variant's name has up to 32 letters, digits and inner hyphens, such as nli-2")
     async with contextlib.AsyncExitStack() as stack:
         models = ModelClient(settings.base_url, settings.model)
         stack.push_async_callback(models.aclose)

@@ -1,12 +1,15 @@
 """What is running, and what has been run."""
 
+import asyncio
+
 from pydantic import BaseModel
 
-from waystate import stack
+from waystate import cluster, stack
 from waystate.bus import roll, routes
-from waystate.bus.connection import connect
+from waystate.bus.connection import Bus
 from waystate.bus.routes import Route
-from waystate.stores import open_stores
+from waystate.errors import Unavailable
+from waystate.stores import Stores, open_stores
 from waystate.summary import ratio
 
 _RECENT_RUNS = 8
@@ -31,6 +34,10 @@ class Status(BaseModel):
     """The running processes of `waystate up`."""
     dead: list[str] = []
     """Those of its processes that have ended."""
+    pods: list[cluster.Pod] = []
+    """Those of the Helm release, if the server is one."""
+    trouble: str | None = None
+    """Why that release's bus could not be asked."""
     runs: list[RunLine] = []
     """The newest few."""
 
@@ -41,13 +48,30 @@ async def gather(server: str | None) -> Status:
         status.local = {name: process for name, process in local.processes.items() if process.find()}
         status.dead = [name for name in local.processes if name not in status.local]
         server = server or (local.server if "nats" in status.local else None)
-    if server:
-        async with connect(server, "client") as bus:
-            status.server, status.services = bus.address, await roll.call(bus, _ROLL_SECONDS)
-            status.routes = (await routes.current(bus)).routes
-    async with open_stores(server) as stores:
-        for run_id, reader in list((await stores.runs()).items())[-_RECENT_RUNS:]:
-            tally, first = await reader.tally(run_id), (await reader.run(run_id, 1)).episodes
-            task, rate = first[0].task if first else "", ratio(tally.won, tally.won + tally.lost)
-            status.runs.append(RunLine(run=run_id, task=task, episodes=tally.episodes, success_rate=rate))
+    if cluster.is_release(server):
+        from waystate.cluster.release import Release
+
+        status.pods = await asyncio.to_thread(Release(server).pods)
+    try:
+        async with open_stores(server) as stores:
+            await asyncio.gather(_add_services(status, stores.bus), _add_runs(status, stores))
+    except Unavailable as error:
+        if not status.pods:
+            raise
+        status.trouble = str(error)  # Now the pods matter most.
     return status
+
+
+async def _add_services(status: Status, bus: Bus | None) -> None:
+    if bus:
+        status.server, status.services = bus.address, await roll.call(bus, _ROLL_SECONDS)
+        status.routes = (await routes.current(bus)).routes
+
+
+async def _add_runs(status: Status, stores: Stores) -> None:
+    async def line(run_id: str) -> RunLine:
+        tally, first = await stores.tally(run_id), (await stores.run(run_id, 1)).episodes
+        task, rate = first[0].task if first else "", ratio(tally.won, tally.won + tally.lost)
+        return RunLine(run=run_id, task=task, episodes=tally.episodes, success_rate=rate)
+
+    status.runs = await asyncio.gather(*map(line, list(await stores.runs())[-_RECENT_RUNS:]))

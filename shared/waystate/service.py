@@ -14,10 +14,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import prometheus_client
+import tenacity
 
 from waystate import confinement, plugins, telemetry
-from waystate.errors import BadInput
+from waystate.bus.connection import connect
+from waystate.errors import BadInput, Unavailable
+from waystate.health import Health
 from waystate.methods import DEFAULT_VARIANT, OPERATORS
 from waystate.processes import READY
 
@@ -43,6 +45,7 @@ class ServiceSettings:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     target: str | None = None
     data_root: Path | None = None
+    wait: float = 0
 
     @property
     def bus(self) -> str:
@@ -93,7 +96,9 @@ async def run_service(settings: ServiceSettings) -> None:
     telemetry.configure(settings.name)
     free_port(settings.host, settings.port)  # Now, and not once a model has loaded.
     with busy_port(settings.host, settings.metrics_port, "--metrics-port"):
-        metrics, _ = prometheus_client.start_http_server(settings.metrics_port, settings.host)
+        health = Health(settings.name, settings.variant, settings.host, settings.metrics_port)
+    if settings.server and settings.wait:
+        await _await_bus(settings.server, settings.wait)
     async with serve(settings) as address:
         # Work in hand is long-lived and has few cycles, so collecting at Python's pace would only walk it again.
         gc.freeze()
@@ -101,12 +106,26 @@ async def run_service(settings: ServiceSettings) -> None:
         stopping = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-        metrics_url = f"http://{settings.host}:{metrics.server_port}/metrics"
-        telemetry.log.info("serving", address=address, metrics=metrics_url)
-        print(f"{READY}{address} {metrics_url}", flush=True)
+        health.ready = True
+        telemetry.log.info("serving", address=address, metrics=health.metrics_url)
+        print(f"{READY}{address} {health.metrics_url}", flush=True)
         os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # Whoever waited for that line may be gone.
         await stopping.wait()
+        health.ready = False
         telemetry.log.info("draining")
+
+
+async def _await_bus(server: str, seconds: float) -> None:
+    async for attempt in tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(Unavailable),
+        wait=tenacity.wait_fixed(1),
+        stop=tenacity.stop_after_delay(seconds),
+        before_sleep=lambda state: telemetry.log.info("waiting for nats", attempt=state.attempt_number),
+        reraise=True,
+    ):
+        with attempt:
+            async with connect(server, "waiting"):
+                pass
 
 
 def _find(name: str) -> Serve:

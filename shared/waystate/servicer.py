@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from google.protobuf.message import DecodeError, Message
-from prometheus_client import Counter, Histogram
+from prometheus_client import Counter, Gauge, Histogram
 
 from waystate import telemetry
 from waystate.errors import BadInput, Overloaded, WaystateError, one_line
@@ -17,6 +17,7 @@ _CALLS = Counter("waystate_operator_calls", "Calls, by gRPC status.", [*_LABELS,
 _SECONDS = Histogram(
     "waystate_operator_call_seconds", "Calls.", _LABELS, buckets=(0.001, 0.01, 0.1, 0.3, 1, 3, 10, 30, 100)
 )
+_BUSY = Gauge("waystate_operator_busy", "Calls in hand.", ["operator", "variant"])
 _RECENT_CALLS = 200
 
 
@@ -35,6 +36,7 @@ class Servicer:
         self.recent_seconds: deque[float] = deque(maxlen=_RECENT_CALLS)
         self._call = call
         self._limit = limit
+        _BUSY.labels(operator, variant).set_function(lambda: self.busy)
         self._answered = {
             m.name: (
                 _CALLS.labels(operator, variant, m.name, "OK"),

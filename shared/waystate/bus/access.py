@@ -1,18 +1,36 @@
 """Credentials and TLS for NATS. They come from the environment, so that no command line or spec holds them."""
 
+import contextlib
 import os
 import ssl
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from nats.aio.client import RawCredentials
 
+from waystate import cluster
 from waystate.errors import BadInput, one_line
 
 
-def options() -> dict[str, Any]:
-    """For nats-py's `connect`."""
+@contextlib.asynccontextmanager
+async def way_to(server: str) -> AsyncIterator[tuple[str, dict[str, Any]]]:
+    """The name to show for a bus, and the arguments of nats-py's `connect`."""
+    if not cluster.is_release(server):
+        yield ",".join(map(without_credentials, _urls(server))), _options() | {"servers": _urls(server)}
+        return
+    from waystate.cluster import release, tunnel
+
+    async with tunnel.opened(found := release.Release(server)) as (url, token):
+        yield found.address, ({"token": token} if token else _options()) | {"servers": _urls(url)}
+
+
+def _urls(server: str) -> list[str]:
+    return [part.strip() for part in server.split(",")]
+
+
+def _options() -> dict[str, Any]:
     found: dict[str, Any] = {name: _setting(name) for name in ("user", "password", "token")}
     if path := _file("creds"):
         # Given the path, nats-py would misread CRLF, and search any other kind of file for ever.
@@ -39,7 +57,7 @@ def without_credentials(url: str) -> str:
             return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
     except ValueError:
         pass
-    raise BadInput("--server must be a NATS URL, such as nats://127.0.0.1:4222")
+    raise BadInput("--server must be a NATS URL, such as nats://127.0.0.1:4222, or k8s://NAMESPACE/RELEASE")
 
 
 def explain(error: Exception, greeting: dict[str, Any]) -> str:

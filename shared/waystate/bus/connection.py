@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import nats.errors
 from nats.aio.client import Client
 from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import APIError, BucketNotFoundError, NoStreamResponseError
+from prometheus_client import Gauge
 
 from waystate import telemetry
 from waystate.bus import access, layout
@@ -21,6 +22,7 @@ T = TypeVar("T")
 EXPECTED = "Nats-Expected-Last-Subject-Sequence"
 WRONG_LAST_SEQUENCE = 10071
 
+_CONNECTED = Gauge("waystate_nats_connected", "1 while this service has a connection to NATS.")
 _CONNECT_SECONDS = 3
 _REQUEST_SECONDS = 3
 _ELECTION_SECONDS = 20
@@ -163,10 +165,18 @@ class Bus:
 
 @contextlib.asynccontextmanager
 async def connect(url: str, name: str, patience: float = 60) -> AsyncIterator[Bus]:
-    """`url` may list the servers of a cluster, with commas between them."""
-    urls = [part.strip() for part in url.split(",")]
-    bus = Bus(",".join(map(access.without_credentials, urls)), patience)
+    """`url` may list the servers of a cluster, with commas between them, or name a Helm release."""
+    async with access.way_to(url) as (address, options):
+        await _open(bus := Bus(address, patience), name, options)
+        try:
+            await _prepare(bus)
+            yield bus
+        finally:
+            with contextlib.suppress(OSError, nats.errors.Error):
+                await asyncio.wait_for(bus.nats.close(), _REQUEST_SECONDS)
 
+
+async def _open(bus: Bus, name: str, options: dict[str, Any]) -> None:
     async def note(error: Exception) -> None:
         telemetry.log.debug("nats error", error=one_line(error))
 
@@ -174,11 +184,10 @@ async def connect(url: str, name: str, patience: float = 60) -> AsyncIterator[Bu
         if not bus.nats.is_closed:
             telemetry.log.info("lost nats", server=bus.address)
 
-    options = access.options()
+    urls = options["servers"]
     try:
         async with asyncio.timeout(_CONNECT_SECONDS * len(urls)):
             await bus.nats.connect(
-                urls,
                 name=f"waystate-{name}",
                 error_cb=note,
                 disconnected_cb=lost,
@@ -192,12 +201,7 @@ async def connect(url: str, name: str, patience: float = 60) -> AsyncIterator[Bu
         cause = access.explain(bus.nats.last_error or error, bus.nats._server_info)
         raise Unavailable(f"cannot reach NATS at {bus.address}: {cause}") from None
     bus.nats.options.update(allow_reconnect=True, max_reconnect_attempts=-1)
-    try:
-        await _prepare(bus)
-        yield bus
-    finally:
-        with contextlib.suppress(OSError, nats.errors.Error):
-            await asyncio.wait_for(bus.nats.close(), _REQUEST_SECONDS)
+    _CONNECTED.set_function(lambda: bus.nats.is_connected)
 
 
 async def _prepare(bus: Bus) -> None:

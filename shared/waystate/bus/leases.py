@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import nats.errors
 from nats.aio.msg import Msg
-from prometheus_client import Counter
+from prometheus_client import Counter, Gauge
 
 from waystate import telemetry
 from waystate.bus.connection import Bus
@@ -19,7 +19,9 @@ T = TypeVar("T")
 Work = Callable[[Msg], Awaitable[None]]
 
 _DROPS = Counter("waystate_drops", "Queued work that this service let go of.", ["reason"])
+_WAITING = Gauge("waystate_queue_waiting", "Queued work that no service has taken.", ["queue"])
 _TICK_SECONDS = 1
+_COUNT_SECONDS = 5
 _TAKERS = 16
 
 
@@ -50,14 +52,14 @@ class Leases:
         self = cls(bus, stream, work, limit)
         async with asyncio.TaskGroup() as tasks:
             takers = [tasks.create_task(self._take()) for _ in range(min(limit, _TAKERS))]
-            renewing = tasks.create_task(self._renew())
+            chores = [tasks.create_task(self._renew()), tasks.create_task(self._count())]
             yield self
             self._taking = False
             await end(takers)
             if held := [lease.task for lease in self._held.values()]:
                 await asyncio.wait(held, timeout=drain)
                 await end(held)
-            renewing.cancel()
+            await end(chores)
 
     async def _take(self) -> None:
         """One at a time, so that a new replica gets its share at once."""
@@ -86,6 +88,15 @@ class Leases:
             for lease in list(self._held.values()):
                 with contextlib.suppress(nats.errors.Error):
                     await lease.message.in_progress()
+
+    async def _count(self) -> None:
+        waiting = _WAITING.labels(self._stream.removeprefix("WAYSTATE_").lower())
+        for reason in ("fenced", "failed"):  # Prometheus misses the first increase of a series that is new.
+            _DROPS.labels(reason)
+        while True:
+            with contextlib.suppress(nats.errors.Error, TimeoutError):
+                waiting.set((await self._bus.js.consumer_info(self._stream, WORKERS)).num_pending or 0)
+            await asyncio.sleep(_COUNT_SECONDS)
 
     async def _hold(self, message: Msg) -> None:
         lease = self._held[message.subject]

@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from waystate.cli.options import BaseUrl, Json, Model, Server
+from waystate.errors import Unavailable
 
 
 def show(
@@ -49,11 +50,12 @@ def status(server: Server = None, as_json: Json = False) -> None:
     from waystate.views import fleet
 
     found = asyncio.run(overview.gather(server))
-    return (
+    if as_json:
         typer.echo(found.model_dump_json())
-        if as_json
-        else Console(width=400).print(fleet.status(found), soft_wrap=True)
-    )
+    else:
+        Console(width=400).print(fleet.status(found), soft_wrap=True)
+    if found.trouble:
+        raise Unavailable(found.trouble)
 
 
 def prune(

@@ -25,6 +25,9 @@ Settings = Annotated[
     list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any key of a spec, such as horizon=12.")
 ]
 Server = Annotated[
-    str | None, Option(metavar="NATS_URL", envvar="WAYSTATE_SERVER", help="Use the services on this bus.")
+    str | None,
+    Option(
+        metavar="NATS_URL", envvar="WAYSTATE_SERVER", help="The bus: nats://HOST, or k8s://NAMESPACE/RELEASE."
+    ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on standard output.")]

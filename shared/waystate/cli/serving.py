@@ -23,7 +23,7 @@ def serve(
     ] = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="For gRPC, or the model's API. 0: any.")] = 0,
-    metrics_port: Annotated[int, Option(min=0, max=65535, help="For Prometheus. 0: any.")] = 0,
+    metrics_port: Annotated[int, Option(min=0, max=65535, help="For Prometheus and probes. 0: any.")] = 0,
     base_url: BaseUrl = None,
     concurrency: Annotated[int, Option(min=1, help="Calls, or a runner's episodes, at once.")] = 256,
     drain: Annotated[float, Option(min=0, help="Seconds that work may go on after SIGTERM.")] = 20,
@@ -44,9 +44,11 @@ def serve(
         str | None, Option(metavar="HOST:PORT", help="Be a bridge to the gRPC server that is there.")
     ] = None,
     data_root: Annotated[Path | None, _DATA_ROOT] = None,
+    wait: Annotated[float, Option(min=0, help="Seconds to wait for NATS at the start.")] = 0,
     tied: Annotated[bool, Option(hidden=True)] = False,
 ) -> None:
     """Run one service in the foreground."""
+    from waystate.methods import variant_name
     from waystate.service import ServiceSettings, end_with_parent, run_service
     from waystate.specfile import layered, parse_settings
 
@@ -65,10 +67,11 @@ def serve(
         context,
         dtype,
         threads,
-        variant.strip().lower(),
+        variant_name(variant),
         layered({}, parse_settings(overrides or [])),
         target,
         data_root,
+        wait,
     )
     asyncio.run(run_service(settings))
 

@@ -28,6 +28,7 @@ async def learn(
     return figures | {
         "staleness": batch.version - 1 - batch.policy_version,
         "responses": len(found),
+        "tokens": sum(len(sample.tokens.prompt_ids) + len(sample.tokens.sampled_ids) for sample in found),
         "mean_absolute_advantage": statistics.fmean([abs(sample.advantage) for sample in found] or [0]),
         "update_seconds": time.monotonic() - began,
     }

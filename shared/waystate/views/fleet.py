@@ -41,12 +41,19 @@ def status(found: Status) -> RenderableType:
     runs = plain_table("\nrun", "task", "episodes", "success")
     for line in found.runs:
         runs.add_row(*cells(line.run, line.task, line.episodes, percent(line.success_rate)))
+    pods = plain_table("\npod", "ready", "state", "restarts", "node")
+    for pod in found.pods:
+        row = cells(pod.name, "yes" if pod.ready else "no", pod.state, pod.restarts, pod.node)
+        pods.add_row(*row, style=None if pod.ready else "red")
+    if found.trouble:
+        return pods
     return Group(
         services if services.rows else Text("no service is up; `waystate up` starts them"),
         *(
             Text(f"{name} has ended; see logs/{name}.log, then run `waystate down` and `up`", "red")
             for name in found.dead
         ),
+        *([pods] if found.pods else []),
         runs if runs.rows else Text("no runs yet"),
     )
 

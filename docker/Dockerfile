@@ -1,0 +1,46 @@
+# Three images, each a --target: slim (operators), runner (simulators) and torch (model, learner, strategist).
+# The base may be any Debian or Ubuntu image with Python 3.11 or newer, and its venv module.
+ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
+
+FROM ${BASE_IMAGE} AS build
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_CONSTRAINT=/src/requirements.lock
+RUN python3 -m venv /opt/venv
+WORKDIR /src
+COPY pyproject.toml requirements.lock README.md ./
+COPY shared shared
+COPY services services
+
+FROM build AS build-slim
+RUN /opt/venv/bin/pip install .
+
+FROM build AS build-runner
+ARG RUNNER_EXTRAS=twx,scienceworld
+RUN /opt/venv/bin/pip install ".[${RUNNER_EXTRAS}]"
+
+FROM build AS build-torch
+# pip's arguments for torch. The default is the CUDA build; docs/deploying.md shows how to get the CPU one.
+ARG TORCH=torch
+RUN /opt/venv/bin/pip install ${TORCH} && /opt/venv/bin/pip install ".[train]"
+
+FROM ${BASE_IMAGE} AS runtime
+RUN useradd --uid 10001 --no-log-init --create-home waystate
+ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1 HF_HUB_DISABLE_TELEMETRY=1
+WORKDIR /home/waystate
+ENTRYPOINT ["waystate"]
+
+FROM runtime AS runner
+RUN apt-get update && mkdir -p /usr/share/man/man1 \
+    && apt-get install -y --no-install-recommends default-jre-headless tini \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=build-runner /opt/venv /opt/venv
+USER 10001
+# Something must reap the JVMs of simulators that were killed.
+ENTRYPOINT ["tini", "--", "waystate"]
+
+FROM runtime AS torch
+COPY --from=build-torch /opt/venv /opt/venv
+USER 10001
+
+FROM runtime AS slim
+COPY --from=build-slim /opt/venv /opt/venv
+USER 10001

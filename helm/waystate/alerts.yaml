@@ -1,0 +1,89 @@
+# This is a Prometheus rule file as it stands. The chart narrows each selector to its own namespace.
+groups:
+  - name: waystate
+    rules:
+      - alert: WaystateServiceGone
+        expr: |
+          max by (namespace, component) (max_over_time(waystate_ready{namespace=~".*"}[6h])) == 1
+          unless on (namespace, component) waystate_ready{namespace=~".*"} == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "No {{ $labels.component }} is ready."
+          action: Find its pods in `waystate status`, and read their logs; queued episodes wait for a runner.
+
+      - alert: WaystateBusUnreachable
+        expr: min by (namespace) (waystate_nats_connected{namespace=~".*"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A service has lost NATS.
+          action: Check the NATS pods and their volumes; services hold their work for an hour.
+
+      - alert: WaystateOperatorErrors
+        expr: |
+          sum by (namespace, operator, variant) (
+            rate(waystate_operator_calls_total{namespace=~".*", status!~"OK|CANCELLED|RESOURCE_EXHAUSTED"}[5m]))
+          / sum by (namespace, operator, variant) (rate(waystate_operator_calls_total{namespace=~".*"}[5m])) > 0.05
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 5% of calls to the {{ $labels.operator }} ({{ $labels.variant }}) fail."
+          action: Check the model server; if the variant is new, run `waystate route rollback`.
+
+      - alert: WaystateOperatorOverloaded
+        expr: |
+          sum by (namespace, operator, variant) (
+            rate(waystate_operator_calls_total{namespace=~".*", status="RESOURCE_EXHAUSTED"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The {{ $labels.operator }} ({{ $labels.variant }}) is turning calls away."
+          action: Add replicas with `waystate scale`, or model servers if model calls have become slow.
+
+      - alert: WaystateVariantFallingBack
+        expr: sum by (namespace, operator, variant) (rate(waystate_operator_fallbacks_total{namespace=~".*"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The stable {{ $labels.operator }} is answering for {{ $labels.variant }}."
+          action: Repair that variant, or end its canary with `waystate route clear`.
+
+      - alert: WaystateEpisodesUnscored
+        expr: |
+          sum by (namespace) (
+            rate(waystate_episodes_total{namespace=~".*", success="unscored", stop_reason!="cancelled"}[15m]))
+          / sum by (namespace) (rate(waystate_episodes_total{namespace=~".*"}[15m])) > 0.02
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 2% of episodes are cut short by something other than the agent.
+          action: Read their stop reasons and details in `waystate show RUN`.
+
+      - alert: WaystateBacklog
+        expr: max by (namespace) (waystate_queue_waiting{namespace=~".*", queue="queue"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: Episodes have been waiting for a runner for half an hour.
+          action: Run `waystate scale runner N` if the model has room; if not, lower the runs' concurrency.
+
+      - alert: WaystateTrainingStalled
+        expr: |
+          max by (namespace) (waystate_queue_waiting{namespace=~".*", queue="feed"}) > 0
+          unless sum by (namespace) (increase(waystate_learner_updates_total{namespace=~".*"}[30m])) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A batch is waiting, and no learner has made a version for half an hour.
+          action: See whether the learner is paused or short of memory.
+
+      - alert: WaystateParityDrifting
+        expr: |
+          max by (namespace) (waystate_training_figure{namespace=~".*", figure="parity"}) > 0.1
+          and sum by (namespace) (increase(waystate_learner_updates_total{namespace=~".*"}[30m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A model server's log-probabilities are drifting from the learner's; by default training stops at 0.15.
+          action: Give the server and the learner the same model revision and precision.

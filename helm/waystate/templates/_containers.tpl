@@ -1,0 +1,124 @@
+{{/* Each takes a workload, as _workload.tpl describes it. */}}
+
+{{/* The variables and mounts of any container that runs our code or a model. */}}
+{{- define "waystate.surroundings" -}}
+{{- $values := .root.Values -}}
+{{- $external := and $values.nats.url $values.nats.existingSecret -}}
+env:
+  - {name: WAYSTATE_SERVER, value: {{ $values.nats.url | default (printf "nats://%s-nats:4222" (include "waystate.name" .root)) | quote }}}
+  {{- if not $values.nats.url }}
+  - {{ include "waystate.natsToken" .root | indent 4 | trim }}
+  {{- end }}
+  {{- $env := dict "HOME" "/tmp" "USER" "waystate" "WAYSTATE_HOME" "/tmp/waystate" "HF_HOME" "/cache" }}
+  {{- with $values.monitoring.otlpEndpoint }}{{ $_ := set $env "OTEL_EXPORTER_OTLP_ENDPOINT" . }}{{ end }}
+  {{- range $name, $value := mergeOverwrite $env (.env | default dict) .settings.env }}
+  - {name: {{ $name | quote }}, value: {{ include "waystate.text" $value | quote }}}
+  {{- end }}
+envFrom:
+  {{- if $external }}
+  - secretRef: {name: {{ $values.nats.existingSecret | quote }}}
+  {{- end }}
+  {{- if and $values.model.existingSecret (not (has .service (list "runner" "coordinator" "test"))) }}
+  - secretRef: {name: {{ $values.model.existingSecret | quote }}}
+  {{- end }}
+volumeMounts:
+  - {name: scratch, mountPath: /tmp}
+  - {name: cache, mountPath: /cache}
+  - {name: memory, mountPath: /dev/shm}
+  {{- if $values.volumes.data }}
+  - {name: data, mountPath: /data, readOnly: true}
+  {{- end }}
+  {{- if $external }}
+  - {name: nats, mountPath: /etc/waystate/nats, readOnly: true}
+  {{- end }}
+{{- end }}
+
+{{- define "waystate.volumes" -}}
+{{- $values := .root.Values }}{{ $empty := dict "emptyDir" dict -}}
+{{- $loadsModels := not (has .settings.image (list "slim" "runner")) -}}
+- {{ merge (dict "name" "scratch") (and (eq .service "learner") $values.volumes.checkpoints | default $empty) | toJson }}
+- {{ merge (dict "name" "cache") (and $loadsModels $values.volumes.modelCache | default $empty) | toJson }}
+- {name: memory, emptyDir: {medium: Memory}} # NCCL needs more than a container's usual 64 MB.
+{{- with $values.volumes.data }}
+- {{ merge (dict "name" "data") . | toJson }}
+{{- end }}
+{{- if and $values.nats.url $values.nats.existingSecret }}
+- {name: nats, secret: {secretName: {{ $values.nats.existingSecret | quote }}}}
+{{- end }}
+{{- end }}
+
+{{- define "waystate.service" -}}
+name: {{ .service }}
+image: {{ include "waystate.image" (list .root .settings.image) | quote }}
+args:
+  - serve
+  - {{ .service }}
+  - --host=0.0.0.0
+  - --metrics-port=9100
+  - --wait=600
+  - --drain={{ .settings.drain }}
+  {{- with .port }}
+  - --port={{ . }}
+  {{- end }}
+  {{- if .root.Values.volumes.data }}
+  - --data-root=/data
+  {{- end }}
+  {{- range concat (.flags | default list) .settings.args }}
+  - {{ . | quote }}
+  {{- end }}
+ports:
+  - {name: metrics, containerPort: 9100}
+  {{- with .port }}
+  - {name: api, containerPort: {{ . }}}
+  {{- end }}
+startupProbe: # Long enough to download a model.
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 2
+  timeoutSeconds: 2
+  failureThreshold: 900
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 5
+  timeoutSeconds: 5
+livenessProbe: # Fails if the event loop is stuck.
+  httpGet: {path: /livez, port: metrics}
+  periodSeconds: 20
+  timeoutSeconds: 15
+  failureThreshold: 6
+resources: {{ toJson .settings.resources }}
+{{ include "waystate.container" .root }}
+{{ include "waystate.surroundings" . }}
+{{- end }}
+
+{{- define "waystate.vllm" -}}
+name: vllm
+image: {{ include "waystate.image" (list .root .settings.image) | quote }}
+command: [vllm, serve]
+args:
+  - {{ .root.Values.model.name | quote }}
+  - --host=0.0.0.0
+  - --port={{ .port }}
+  - --max-model-len={{ int .root.Values.model.context }}
+  - --generation-config=vllm # Or the model's own sampling defaults would apply.
+  {{- range .settings.args }}
+  - {{ . | quote }}
+  {{- end }}
+ports:
+  - {name: api, containerPort: {{ .port }}}
+startupProbe:
+  httpGet: {path: /health, port: api}
+  periodSeconds: 5
+  failureThreshold: 360
+readinessProbe:
+  httpGet: {path: /health, port: api}
+  periodSeconds: 5
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /health, port: api}
+  periodSeconds: 20
+  timeoutSeconds: 15
+  failureThreshold: 6
+resources: {{ toJson .settings.resources }}
+{{ include "waystate.container" .root }}
+{{ include "waystate.surroundings" (merge (dict "env" (dict "VLLM_ALLOW_RUNTIME_LORA_UPDATING" "1" "VLLM_NO_USAGE_STATS" "1")) .) }}
+{{- end }}

@@ -1,0 +1,93 @@
+{{/*
+A Deployment, with its disruption budget and autoscaler. It takes:
+  root     the chart's context
+  service  as for `waystate serve`
+  variant  optional
+  path     where its values are, for messages
+  own      those values
+  port     optional: for gRPC, or the model's API
+  flags    optional: for `waystate serve`
+*/}}
+{{- define "waystate.workload" -}}
+{{- $root := .root }}{{ $variant := .variant | default "default" -}}
+{{- $settings := mergeOverwrite (deepCopy $root.Values.defaults) (deepCopy .own) -}}
+{{- $workload := merge (dict "settings" $settings) (omit . "root") }}{{ $_ := set $workload "root" $root -}}
+{{- $name := printf "%s-%s" (include "waystate.name" $root) .service -}}
+{{- if ne $variant "default" }}{{ $name = printf "%s-%s" $name $variant }}{{ end -}}
+{{- $selector := merge (include "waystate.selector" $root | fromYaml) (dict
+  "app.kubernetes.io/component" .service "waystate/variant" $variant "app.kubernetes.io/managed-by" "Helm") -}}
+{{- $labels := merge (include "waystate.labels" $root | fromYaml) $selector -}}
+{{- $fixed := and (hasKey $settings "replicas") (not $settings.autoscaling) }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}
+  labels: {{ toJson $labels }}
+  {{- if or $fixed $settings.autoscaling }}
+  annotations:
+    waystate/scaled-by: {{ .path }}.{{ $fixed | ternary "replicas" "autoscaling" }}
+  {{- end }}
+spec:
+  {{- if $fixed }}
+  replicas: {{ $settings.replicas }}
+  {{- end }}
+  {{- if dig "limits" "nvidia.com/gpu" 0 $settings.resources }}
+  strategy: # There may be no spare GPU for a new pod to start on.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
+  progressDeadlineSeconds: 1800
+  selector:
+    matchLabels: {{ toJson $selector }}
+  template:
+    metadata:
+      labels: {{ toJson $labels }}
+      {{- if $root.Values.monitoring.annotations }}
+      annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9100"}
+      {{- end }}
+    spec:
+      {{- mergeOverwrite (include "waystate.workloadPod" $workload | fromYaml) $settings.pod | toYaml | nindent 6 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ $name }}
+  labels: {{ toJson $labels }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{ toJson $selector }}
+{{- with $settings.autoscaling }}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: {{ $name }}
+  labels: {{ toJson $labels }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $name }}}
+  minReplicas: {{ .min | default 1 }}
+  maxReplicas: {{ .max }}
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target: {type: Utilization, averageUtilization: {{ .cpu | default 70 }}}
+{{- end }}
+{{- end }}
+
+{{- define "waystate.workloadPod" -}}
+{{- $isVllm := and (eq .service "model") (eq .root.Values.model.kind "vllm") -}}
+{{ include "waystate.pod" .root }}
+terminationGracePeriodSeconds: {{ add .settings.drain 10 }}
+containers:
+  - {{ mergeOverwrite (include ($isVllm | ternary "waystate.vllm" "waystate.service") . | fromYaml) .settings.container | toJson }}
+  {{- if $isVllm }}
+  {{- /* It shares /tmp with vLLM, and puts each adapter there. */}}
+  {{- $courier := dict "root" .root "service" "courier" "settings" .root.Values.defaults "flags" (list "--base-url=http://127.0.0.1:8000/v1") }}
+  - {{ include "waystate.service" $courier | fromYaml | toJson }}
+  {{- end }}
+volumes:
+  {{- include "waystate.volumes" . | nindent 2 }}
+{{- end }}

@@ -1,0 +1,22 @@
+{{- if .Values.networkPolicy.enabled }}
+{{- $ours := dict "podSelector" (dict "matchLabels" (include "waystate.selector" . | fromYaml)) }}
+{{- $nats := dict "podSelector" (dict "matchLabels" (include "waystate.natsSelector" . | fromYaml)) }}
+# Whatever this does not list is refused, the gRPC ports included: calls come over NATS.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "waystate.name" . }}
+  labels: {{- include "waystate.labels" . | nindent 4 }}
+spec:
+  podSelector: {{ toJson $ours.podSelector }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 4222}, {port: 8000}]
+      from: {{ prepend .Values.networkPolicy.clients $ours | toJson }}
+    - ports: [{port: 6222}]
+      from: [{{ toJson $nats }}]
+    {{- with .Values.networkPolicy.scrapers }}
+    - ports: [{port: 9100}]
+      from: {{ toJson . }}
+    {{- end }}
+{{- end }}

@@ -1,0 +1,1 @@
+{{- include "waystate.workload" (dict "root" . "service" "runner" "path" "runner" "own" .Values.runner) }}

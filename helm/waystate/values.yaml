@@ -1,0 +1,120 @@
+images:
+  # Where you pushed ours, which are REGISTRY/waystate-slim:TAG, -runner and -torch. None is published.
+  registry: localhost
+  tag: ""  # Default: the chart's appVersion.
+  # Whole references, which may have a digest. The first three override the above.
+  slim: ""
+  runner: ""
+  torch: ""
+  nats: docker.io/library/nats:2.10.29-alpine
+  vllm: docker.io/vllm/vllm-openai:v0.33.0
+  pullPolicy: IfNotPresent
+  pullSecrets: []  # Names of Secrets.
+
+# What every workload below starts from, NATS apart. Each can set any of these keys for itself.
+defaults:
+  # replicas: 2  Unset, a workload starts with one, and upgrades keep what `waystate scale` has set.
+  image: slim  # A key of `images`, or a whole reference.
+  args: []     # More flags for `waystate serve`.
+  env: {}      # NAME: value
+  drain: 20    # Seconds for which work in hand may go on when a pod is stopped.
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+  autoscaling: {}  # Such as {min: 2, max: 20, cpu: 70}, where cpu is a percentage of the request.
+  pod: {}          # Merged into the pod's spec: nodeSelector, tolerations, affinity. A list replaces ours.
+  container: {}    # Merged into its first container.
+
+# For each operator, its variants. Each is a Deployment; `waystate route` decides which get calls.
+# Besides the keys of `defaults`, a variant has `set`: the keys of a spec that it overrides.
+operators:
+  proposer: {default: {}}
+  realizer: {default: {}}
+  validator:
+    default: {}
+    # nli:
+    #   image: torch
+    #   set: {validator.implementation: nli}
+    #   resources: {requests: {cpu: 1, memory: 2Gi}}
+  replanner: {default: {}}
+  prober: {default: {}}
+  judge: {default: {}}
+  strategist:
+    default:
+      image: torch  # For the sentence encoder.
+      resources: {requests: {memory: 640Mi}}
+
+runner:
+  image: runner
+  args: [--concurrency=32]  # Episodes in each pod. With twx or scienceworld, each has a JVM.
+  resources: {requests: {cpu: 250m, memory: 1Gi}}
+
+model:
+  kind: cpu  # cpu: our model service. vllm: vLLM on a GPU. external: the server at `url`.
+  name: ibm-granite/granite-3.3-2b-instruct  # A Hugging Face id, a folder under /data, or a served name.
+  url: ""
+  context: 4096
+  existingSecret: ""  # Its keys become variables wherever a model is called or loaded: WAYSTATE_API_KEY, HF_TOKEN.
+  cpu:
+    image: torch
+    resources: {requests: {cpu: 2, memory: 8Gi}}
+  vllm:
+    image: vllm
+    # `args` go to `vllm serve`. An adapter is live for each version within the staleness bound, and one for a warm start.
+    args: [--enable-lora, --max-loras=4, --max-lora-rank=16]
+    resources:
+      requests: {cpu: 2, memory: 16Gi}
+      limits: {nvidia.com/gpu: 1}
+
+# The coordinator and the learner.
+training:
+  enabled: false
+  coordinator: {}
+  learner:
+    image: torch
+    resources:
+      requests: {cpu: 1, memory: 8Gi}
+      # limits: {nvidia.com/gpu: 1}
+
+# Each is a volume source, such as {persistentVolumeClaim: {claimName: mine}}. For a claim that each pod
+# has to itself, and so needs no ReadWriteMany, use {ephemeral: {volumeClaimTemplate: ...}}.
+volumes:
+  modelCache: {}   # Hugging Face's cache, in pods with the torch or vllm image. Default: an emptyDir.
+  data: {}         # Read-only at /data: the only files that a spec may name. Default: none.
+  checkpoints: {}  # Where the learner writes each version before JetStream has it. Default: an emptyDir.
+
+nats:
+  # An external NATS with JetStream, in place of ours. Its variables, such as WAYSTATE_NATS_TOKEN, come from
+  # `existingSecret`, whose keys are also files in /etc/waystate/nats, for WAYSTATE_NATS_CREDS or _CA to name.
+  url: ""
+  # For ours: a Secret with the key WAYSTATE_NATS_TOKEN. Default: one is generated, and kept through upgrades.
+  existingSecret: ""
+  replicas: 1  # Or 3. Choose before the first install: streams keep the replicas that they were created with.
+  storage:
+    size: 20Gi  # For journals and checkpoints. Uninstalling keeps the claims.
+    className: null
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+  pod: {}
+  container: {}
+
+networkPolicy:
+  enabled: true
+  clients: []  # NetworkPolicy peers, besides the release's own pods, that may reach NATS and the model.
+  scrapers: [{namespaceSelector: {}}]  # Those that may reach the metrics ports.
+
+# Subjects of RoleBindings, for `--server k8s://NAMESPACE/RELEASE`. The services themselves have no API access.
+rbac:
+  users: []   # May use the bus, and see the pods.
+  admins: []  # May also scale, and add and remove variants.
+
+monitoring:
+  annotations: true      # prometheus.io/scrape on each pod.
+  serviceMonitor: false  # These two need the Prometheus operator.
+  alerts: false
+  dashboards: false      # A ConfigMap for Grafana's sidecar.
+  labels: {}             # For those three, such as {release: kube-prometheus-stack}.
+  otlpEndpoint: ""       # For traces, over gRPC, such as http://collector.monitoring:4317.
+
+# What `helm test` passes to `waystate run`.
+test:
+  args: [--env=objects:S1, --agent=sdp, --set=horizon=2]

@@ -1,0 +1,107 @@
+"""`waystate scale` and `waystate variant`."""
+
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from waystate.cli.routing import Operator
+from waystate.errors import BadInput
+
+Release = Annotated[
+    str | None,
+    Option("--server", metavar="k8s://NAMESPACE/RELEASE", envvar="WAYSTATE_SERVER", help="The Helm release."),
+]
+Timeout = Annotated[float, Option(min=1, help="Seconds to wait until the pods are ready.")]
+
+_MAX_REPLICAS = 1000
+
+variants = typer.Typer(help="Add or remove a variant of an operator on Kubernetes.", no_args_is_help=True)
+
+
+def _variant(name: str) -> str:
+    from waystate.methods import variant_name
+
+    return variant_name(name)
+
+
+Name = Annotated[str, Argument(callback=_variant, help="The variant's name.")]
+
+
+def scale(
+    service: Annotated[str, Argument(callback=lambda name: name.strip().lower(), help="Such as runner.")],
+    replicas: Annotated[int, Argument(min=0, max=_MAX_REPLICAS)],
+    variant: Annotated[str, Option(metavar="NAME", callback=_variant, help="Of an operator.")] = "default",
+    timeout: Timeout = 600,
+    server: Release = None,
+) -> None:
+    """Set how many pods a service has on Kubernetes, and wait for them."""
+    from waystate.cluster import release, workloads
+
+    found = release.Release(server)
+    workloads.await_ready(found, workloads.scale(found, service, variant, replicas), replicas, timeout)
+    typer.echo(f"{service}: {replicas} ready")
+
+
+@variants.command()
+def add(
+    operator: Operator,
+    name: Name,
+    image: Annotated[str, Option(help="One whose entry point is `waystate`, as ours is.")],
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="A key of the spec that this variant overrides."),
+    ] = None,
+    weight: Annotated[
+        float,
+        Option(
+            metavar="PERCENT", min=0, max=100, help="Its share of new episodes. Under 100 it is a canary."
+        ),
+    ] = 100,
+    replicas: Annotated[int, Option(min=1, max=_MAX_REPLICAS)] = 1,
+    memory: Annotated[
+        str | None, Option(metavar="2Gi", help="For each pod. Default: as the default variant.")
+    ] = None,
+    timeout: Timeout = 600,
+    server: Release = None,
+) -> None:
+    """Create a variant from an image, wait until it is ready, and route to it. If that fails, it is removed."""
+    from waystate.bus import routes
+    from waystate.cluster import release, workloads
+    from waystate.spec import Spec
+    from waystate.specfile import layered, parse_settings
+    from waystate.stores import on_bus
+
+    def edit(route: routes.Route) -> routes.Route:
+        return route.switched(name) if weight == 100 else route.with_canary(name, weight)
+
+    Spec.of(layered({}, parse_settings(settings or [])))
+    found = release.Release(server)
+    with workloads.added(found, operator, name, image, settings or [], replicas, memory) as deployment:
+        typer.echo(f"waiting for {deployment['metadata']['name']}", err=True)
+        workloads.await_ready(found, deployment, replicas, timeout)
+        if weight:
+            on_bus(
+                server,
+                lambda bus: routes.change(bus, operator, "switch" if weight == 100 else "canary", edit),
+            )
+    typer.echo(f"{operator}: {name} is ready, and gets {weight:g}% of new episodes")
+
+
+@variants.command()
+def remove(operator: Operator, name: Name, server: Release = None) -> None:
+    """Remove a variant that `add` created. Episodes that began with it go on with the stable one."""
+    from waystate.bus import routes
+    from waystate.cluster import release, workloads
+    from waystate.stores import on_bus
+
+    found = release.Release(server)
+    deployment, route = (
+        workloads.removable(found, operator, name),
+        on_bus(server, routes.current).route(operator),
+    )
+    if name in (route.stable, route.canary, route.shadow):
+        cure = f"switch {operator} default" if name == route.stable else f"clear {operator}"
+        raise BadInput(f"the variant {name} still gets calls; first run `waystate route {cure}`")
+    workloads.remove(found, deployment)
+    typer.echo(f"{operator}: {name} is removed")
