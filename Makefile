@@ -4,26 +4,32 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/waystate/v1/*.proto
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo demo-train test chaos bench-runtime bench-rollout bench-learner lint proto lock
+.PHONY: install demo demo-train test e2e chaos bench-runtime bench-rollout bench-learner lint proto lock
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml requirements.lock
+# The demos need less than the tests do.
+.venv/installed: EXTRAS = train,k8s,twx,scienceworld,alfworld,webshop,travelplanner,assistantbench,openenv,dev
+.venv/demos: EXTRAS = train,twx
+.venv/installed .venv/demos: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[train,k8s,twx,scienceworld,dev]"
-	touch $@
+	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[$(EXTRAS)]"
+	touch $@ .venv/demos
 
-demo: install
+demo: .venv/demos
 	@deploy/demo.sh
 
-demo-train: install
+demo-train: .venv/demos
 	@deploy/get-program.sh java
 	@$(BIN)/waystate train deploy/train-demo.yaml --json
 
 test: install
-	-@deploy/get-program.sh nats-server
-	-@deploy/get-program.sh java
+	-@for program in nats-server java helm promtool; do deploy/get-program.sh $$program; done
 	$(BIN)/pytest --numprocesses 3
+
+e2e: install
+	@deploy/get-program.sh helm
+	$(BIN)/pytest -m cluster --exitfirst --verbose tests/cluster
 
 chaos: install
 	@deploy/get-program.sh nats-server

@@ -1,25 +1,35 @@
 #!/usr/bin/env bash
-# Makes nats-server or java available: from PATH, else from Debian's or Homebrew's package.
-# Debian's nats-server is one static file, so it is unpacked into .tools/bin, which needs no root.
+# Makes nats-server, java, promtool or helm available: from PATH, else from Debian's, conda-forge's or Homebrew's
+# package. All but Java are one file each, which goes into .tools/bin and needs no root.
 set -euo pipefail
 program=$1
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
+package=${program/promtool/prometheus}
 
-if PATH=$PATH:/usr/sbin:$tools/bin command -v "$program" >/dev/null; then
-  exit 0
-elif command -v apt-get >/dev/null && [ "$program" = nats-server ]; then
-  work=$(mktemp -d)
-  trap 'rm -rf "$work"' EXIT
-  mkdir -p "$work/lists/partial" "$work/cache" "$tools/bin"
+has() { PATH=$PATH:/usr/sbin:$tools/bin command -v "$1" >/dev/null; }
+
+has "$program" && exit 0
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir -p "$work/lists/partial" "$work/cache" "$tools/bin"
+
+if has apt-get && [[ $program == nats-server || $program == promtool ]]; then
   apt=(apt-get -qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache" -o "APT::Sandbox::User=$(id -un)"
     -o Acquire::Retries=1 -o Acquire::http::Timeout=20)
-  (cd "$work" && "${apt[@]}" update && "${apt[@]}" download nats-server && dpkg-deb -x ./*.deb unpacked)
-  cp "$work/unpacked/usr/sbin/nats-server" "$tools/bin/"
-elif command -v apt-get >/dev/null && [ "$(id -u)" = 0 ]; then
+  cd "$work"
+  "${apt[@]}" update
+  if apt-cache "${apt[@]:1}" show "$program" >/dev/null 2>&1; then package=$program; fi # Newer releases have promtool apart.
+  "${apt[@]}" download "$package"
+  dpkg-deb -x ./*.deb unpacked
+  cp unpacked/usr/*bin/"$program" "$tools/bin/"
+elif has apt-get && [[ $program == java && $(id -u) == 0 ]]; then
   apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install -y default-jre-headless
-elif command -v brew >/dev/null; then
-  brew install "${program/#java/openjdk}"
-  [ "$program" != java ] || { mkdir -p "$tools/bin" && ln -sf "$(brew --prefix openjdk)/bin/java" "$tools/bin/"; }
+elif has micromamba && [[ $program == helm ]]; then
+  micromamba create --yes --quiet --prefix "$work/helm" --channel conda-forge kubernetes-helm=4.2
+  cp "$work/helm/bin/helm" "$tools/bin/"
+elif has brew; then
+  brew install "${package/#java/openjdk}"
+  [[ $program != java ]] || ln -sf "$(brew --prefix openjdk)/bin/java" "$tools/bin/"
 else
   echo "cannot install $program here; install it with your system's package manager" >&2
   exit 1

@@ -22,6 +22,11 @@ _EXTRAS = {
     "transformers": ("local", "the local model server"),
     "textworld_express": ("twx", "--env twx"),
     "scienceworld": ("scienceworld", "--env scienceworld"),
+    "alfworld": ("alfworld", "--env alfworld"),
+    "tantivy": ("hotpotqa", "--env hotpotqa, musique, travelplanner and webshop"),
+    "thefuzz": ("webshop", "--env webshop"),
+    "inscriptis": ("assistantbench", "--env assistantbench"),
+    "websockets": ("openenv", "--env openenv"),
     "matplotlib": ("plot", "plots in `waystate report`"),
 }
 

@@ -14,7 +14,7 @@ from waystate.errors import one_line
 from waystate.methods import DEFAULT_VARIANT, OPERATORS
 from waystate.spec import Spec, stored_spec
 from waystate.stores import Stores
-from waystate.summary import Episode, Run, mean_accuracy_by_type, mean_figures, wilson_interval
+from waystate.summary import Episode, Run, estimates, mean_accuracy_by_type, mean_figures, wilson_interval
 
 _QUOTE = '"'
 _RESAMPLES = 5000
@@ -40,6 +40,8 @@ class Row(BaseModel):
     means: dict[str, float]
     """Each figure of an episode, over the scored episodes that have it."""
     belief_accuracy_by_type: dict[str, float]
+    metrics: dict[str, float] = {}
+    """The benchmark's own measures."""
     differences: dict[str, Difference]
     """From the first row."""
 
@@ -131,6 +133,7 @@ def _row(label: str, run: Run, baseline: Run) -> Row:
         success_interval=wilson_interval(wins, len(run.scored)) if run.scored else None,
         means=mean_figures(run.scored),
         belief_accuracy_by_type=mean_accuracy_by_type(run.scored),
+        metrics={name: found.mean for name, found in estimates([e for e in run.scored if e.metrics]).items()},
         differences=differences,
     )
 

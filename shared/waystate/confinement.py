@@ -1,11 +1,16 @@
-"""What a spec that arrives over the network may name on a service's disk."""
+"""What a spec that arrives over the network may name: on a service's disk, and on its network."""
 
+import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from waystate.errors import BadInput, one_line
 
 _HUB_ID = re.compile(r"\w[\w.-]{0,95}(/\w[\w.-]{0,95})?")
+_PORTS = {"http": 80, "ws": 80, "https": 443, "wss": 443}
+_ALLOWED_URLS = "WAYSTATE_ALLOWED_URLS"
 
 
 def data_path(path: str, root: Path | None) -> str:
@@ -23,3 +28,31 @@ def model_name(name: str, root: Path | None) -> str:
     """A Hugging Face id as it is, and a folder as `data_path`."""
     is_id = _HUB_ID.fullmatch(name) and not Path(name).exists() and not (root and (root / name).exists())
     return name if is_id else data_path(name, root)
+
+
+def allowed_urls() -> list[str]:
+    """The servers that this service's operator lets an environment connect to."""
+    return [server_url(url, None) for url in os.environ.get(_ALLOWED_URLS, "").replace(",", " ").split()]
+
+
+def server_url(url: str, allowed: Sequence[str] | None) -> str:
+    """`url`, if it is on one of the `allowed` servers. None allows any."""
+    origin = _origin(url)
+    if allowed is not None and origin not in map(_origin, allowed):
+        raise BadInput(f"this runner may not connect to {one_line(url, 80)}; add it to its {_ALLOWED_URLS}")
+    return url
+
+
+def _origin(url: str) -> tuple[bool, str, int]:
+    """Whether it has TLS, the host, and the port."""
+    malformed = BadInput(f"expected a URL such as http://localhost:8000, not {one_line(url, 80)!r}")
+    try:
+        parts = urlsplit(url)
+        port = parts.port
+    except ValueError:
+        raise malformed from None
+    if "@" in parts.netloc or parts.query:
+        raise BadInput("specs are journalled, so a URL may have neither credentials nor a query")
+    if parts.scheme not in _PORTS or not parts.hostname or port == 0:
+        raise malformed
+    return parts.scheme in ("https", "wss"), parts.hostname, port or _PORTS[parts.scheme]

@@ -2,6 +2,7 @@
 
 import difflib
 import functools
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
@@ -33,6 +34,14 @@ PRESETS: dict[str, dict[str, Any]] = {
     "expert": {},
     "scripted": {},
 }
+
+
+_FILE = re.compile(r"^[^:]+\.py(::\w+)?(?=:|$)")
+
+
+def names_file(env: str) -> bool:
+    """Whether an environment is given as FILE.py or FILE.py::CLASS, and not by the name of an entry point."""
+    return bool(_FILE.match(env.strip()))
 
 
 def _lower(value: object) -> object:
@@ -141,7 +150,7 @@ class StrategySpec(Section):
 
 class Spec(Section):
     env: str = "objects:S1"
-    """NAME or NAME:TASK."""
+    """NAME or NAME:TASK. NAME is that of an installed environment, or the path of a Python file."""
     env_options: dict[str, JsonValue] = {}
     """Settings of that environment."""
     split: Annotated[str | None, AnyCase] = None
@@ -209,11 +218,12 @@ class Spec(Section):
 
     @property
     def env_name(self) -> str:
-        return self.env.partition(":")[0].strip().lower()
+        file = _FILE.match(self.env.strip())
+        return file[0] if file else self.env.partition(":")[0].strip().lower()
 
     @property
     def env_task(self) -> str:
-        return self.env.partition(":")[2].strip()
+        return _FILE.sub("", self.env.strip(), count=1).partition(":")[2].strip()
 
     @property
     def plans(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from waystate.errors import BadInput, one_line
-from waystate.spec import MAX_SPEC_BYTES, Spec, merged
+from waystate.spec import MAX_SPEC_BYTES, Spec, merged, names_file
 
 _MAX_DEPTH = 16
 _PASTED = {
@@ -78,7 +78,10 @@ def read_file(path: Path) -> dict[str, Any]:
     values = _parse(_read_bytes(path), str(path))
     if not isinstance(values, dict | None):
         raise BadInput(f"{path}: expected lines of 'key: value', such as 'env: objects:S1'")
-    return _with_prompts(_nested(values or {}), path.parent)
+    values = _with_prompts(_nested(values or {}), path.parent)
+    if isinstance(env := values.get("env"), str) and names_file(env) and not Path(env).is_absolute():
+        values["env"] = f"{path.parent}/{env.strip()}".removeprefix("./")
+    return values
 
 
 def _read_bytes(path: Path) -> bytes:

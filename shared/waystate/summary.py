@@ -5,13 +5,13 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, computed_field
 
 from waystate.core import State
 from waystate.methods import DEFAULT_VARIANT
 from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.origin_pb2 import Origin
-from waystate.v1.world_pb2 import Category
+from waystate.v1.world_pb2 import Category, Observation, Task
 
 _COLLAPSED_BELOW = 0.6
 _RECOVERY_STEPS = 3
@@ -61,10 +61,35 @@ class Episode(BaseModel):
     """On the bus, those that answered, for each operator that had any but `default`."""
     fallbacks: int = 0
     """Calls that the stable variant took over."""
+    split: str = ""
+    task_type: str = ""
+    instance: str = ""
+    """What the benchmark calls this one task."""
+    metrics: dict[str, float] = {}
+    """The benchmark's own measures; 1 is 100%."""
+    metric_weights: dict[str, float] = {}
+    """The episode's weight in a run's mean, for the metrics where it is not 1."""
 
     @property
     def index(self) -> int:
         return int(self.id.rpartition("-")[2])
+
+
+class Estimate(BaseModel):
+    mean: float
+    low: float | None
+    high: float | None
+    """With `low`, the 95% Wilson interval, which errs wide for partial credit. None for values outside 0 to 1."""
+
+
+class Breakdown(BaseModel):
+    """A benchmark's metrics over the scored episodes of one split, or of one type of task in it."""
+
+    split: str
+    task_type: str | None
+    """None for the whole split."""
+    episodes: int
+    values: dict[str, Estimate]
 
 
 class Run(BaseModel):
@@ -82,6 +107,20 @@ class Run(BaseModel):
     def success_rate(self) -> float | None:
         """Over the scored episodes."""
         return ratio(sum(bool(episode.success) for episode in self.scored), len(self.scored))
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def metrics(self) -> list[Breakdown]:
+        """Each split, followed by its types of task. Empty where the environment is no benchmark."""
+        groups: dict[tuple[str, str], list[Episode]] = {}
+        for e in self.scored:
+            if e.split or e.task_type or e.metrics:
+                for task_type in {"", e.task_type}:
+                    groups.setdefault((e.split, task_type), []).append(e)
+        return [
+            Breakdown(split=split, task_type=task_type or None, episodes=len(some), values=estimates(some))
+            for (split, task_type), some in sorted(groups.items())
+        ]
 
 
 class Tally(BaseModel):
@@ -102,6 +141,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
     scored = 0 < reason < events.STOP_REASON_CANCELLED
     origins = [event.origin for event in journal if event.HasField("origin")]
     calls = [call for origin in origins for call in origin.calls]
+    task, measured = state.task or Task(), _last_measured(journal) if scored else Observation()
     return Episode(
         id=state.id,
         task=state.task.name if state.task else state.spec.env,
@@ -127,8 +167,18 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         useful_probe_rate=ratio(state.useful_probes, state.probes),
         variants={name: used for name, used in variants_of(origins).items() if used != [DEFAULT_VARIANT]},
         fallbacks=sum(origin.HasField("fallback") for origin in origins),
+        split=task.split,
+        task_type=task.type,
+        instance=task.instance,
+        metrics=dict(sorted(measured.metrics.items())),
+        metric_weights=dict(sorted(measured.metric_weights.items())),
         **_belief_figures([event.scored for event in journal if event.HasField("scored")]),
     )
+
+
+def _last_measured(journal: Sequence[events.Event]) -> Observation:
+    observations = ((e.reset if e.HasField("reset") else e.acted).observation for e in reversed(journal))
+    return next((observation for observation in observations if observation.metrics), Observation())
 
 
 def variants_of(origins: Iterable[Origin]) -> dict[str, list[str]]:
@@ -166,7 +216,22 @@ def _means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return {name: statistics.fmean(row[name] for row in rows if name in row) for name in names}
 
 
-def wilson_interval(wins: int, total: int) -> tuple[float, float]:
+def estimates(scored: Sequence[Episode]) -> dict[str, Estimate]:
+    """Each metric, over the episodes that have it. An episode with none has `score` and `success`."""
+    columns: dict[str, list[tuple[float, float]]] = {}
+    for e in scored:
+        for name, value in (e.metrics or {"score": e.score or 0, "success": bool(e.success)}).items():
+            columns.setdefault(name, []).append((value, e.metric_weights.get(name, 1)))
+    return {name: _estimate(*zip(*pairs, strict=True)) for name, pairs in sorted(columns.items())}
+
+
+def _estimate(values: Sequence[float], weights: Sequence[float]) -> Estimate:
+    mean, bounded = statistics.fmean(values, weights), all(0 <= value <= 1 for value in values)
+    low, high = wilson_interval(mean * len(values), len(values)) if bounded else (None, None)
+    return Estimate(mean=mean, low=low, high=high)
+
+
+def wilson_interval(wins: float, total: int) -> tuple[float, float]:
     """The 95% interval of a success rate."""
     z = statistics.NormalDist().inv_cdf(0.975)
     centre = (wins + z**2 / 2) / (total + z**2)

@@ -7,7 +7,6 @@ import pytest
 import waystate
 from support import COMMAND, alive, cli, journal_of, of_kind, until
 from waystate import Setup, processes
-from waystate.environments.science import ScienceWorld
 from waystate.environments.twx import TextWorldExpress
 
 
@@ -26,20 +25,6 @@ def test_twx_beliefs_follow_the_object_and_a_probe_agrees(java):
     assert {fact.field: fact.value for fact in game.step(f"take {thing}").facts}[thing] == "inventory"
     assert game.probe(thing) == "inventory"
     game.close()
-
-
-def test_scienceworld_shows_only_what_was_seen_and_reports_a_blunder_as_zero(java):
-    world = ScienceWorld(Setup("find-plant"))
-    world.reset(0)
-    kitchen = {fact.field: fact.value for fact in world.step("teleport to kitchen").facts}
-    assert (kitchen["thermometer"], kitchen["cupboard door"]) == ("kitchen", "closed")
-    assert "metal pot" not in kitchen and "metal pot" not in {field.id for field, _ in world.gold()}
-    assert {fact.field: fact.value for fact in world.step("open cupboard").facts}["metal pot"] == "cupboard"
-    assert world.step("teleport to greenhouse").score > 0
-    assert world.probe("metal pot") == "cupboard"
-    blunder = world.step("focus on agent")
-    assert (blunder.score, blunder.done, blunder.success, blunder.reward < -1) == (0, True, False, True)
-    world.close()
 
 
 @pytest.mark.parametrize(

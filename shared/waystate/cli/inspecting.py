@@ -1,4 +1,4 @@
-"""`waystate show`, `status`, `prune` and `doctor`."""
+"""`waystate show`, `status` and `prune`."""
 
 import asyncio
 import json
@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from waystate.cli.options import BaseUrl, Json, Model, Server
+from waystate.cli.options import Json, Server
 from waystate.errors import Unavailable
 
 
@@ -68,33 +68,3 @@ def prune(
 
     removed = on_bus(server, lambda bus: retention.prune(bus, time.time() - days * 86_400))
     typer.echo(f"removed {removed} episodes")
-
-
-def doctor(
-    server: Server = None, base_url: BaseUrl = None, model: Model = None, as_json: Json = False
-) -> None:
-    """Say what this machine can run, and how to get what it lacks."""
-    from rich.console import Console
-    from rich.text import Text
-
-    from waystate import checkup
-    from waystate.views.run import cells, plain_table
-
-    checks = asyncio.run(checkup.examine(server, base_url, model))
-    if as_json:
-        typer.echo(json.dumps({"checks": [check.model_dump() for check in checks]}))
-    else:
-        rows = plain_table()
-        rows.show_header = False
-        for check in checks:
-            mark = (
-                ("ok", "green")
-                if check.ok
-                else ("failed", "red")
-                if check.required
-                else ("missing", "yellow")
-            )
-            rows.add_row(Text(*mark), *cells(check.name, check.detail))
-        Console().print(rows)
-    if any(check.required and not check.ok for check in checks):
-        raise typer.Exit(1)

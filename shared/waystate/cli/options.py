@@ -6,7 +6,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 SpecFile = Annotated[Path | None, Argument(metavar="[SPEC.yaml]", help="A spec. Flags override it.")]
-Env = Annotated[str | None, Option(metavar="NAME[:TASK]", help="The environment. Default: objects:S1.")]
+Env = Annotated[
+    str | None,
+    Option(metavar="NAME[:TASK]", help="The environment, or its Python file. Default: objects:S1."),
+]
 Agent = Annotated[
     str | None,
     Option(

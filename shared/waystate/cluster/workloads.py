@@ -59,9 +59,8 @@ def added(
     metadata = {
         "name": f"{owner['name']}-{variant}-added",  # So that the chart may yet get a variant of this name.
         "labels": default["metadata"]["labels"] | labels,
-        "ownerReferences": [
-            {"apiVersion": "apps/v1", "kind": "Deployment", **owner}
-        ],  # For `helm uninstall`.
+        # So that `helm uninstall` removes it.
+        "ownerReferences": [{"apiVersion": "apps/v1", "kind": "Deployment", **owner}],
     }
     body = {
         "apiVersion": "apps/v1",

@@ -11,9 +11,11 @@ import signal
 import sys
 import threading
 import time
+import traceback
+from pathlib import Path
 from typing import Any, BinaryIO
 
-from waystate import plugins
+from waystate.environments.finding import find
 from waystate.errors import EnvironmentFailure, WaystateError, one_line
 
 CLOSE_SECONDS = 2
@@ -28,6 +30,15 @@ def as_failure(error: Exception, name: str, method: str) -> WaystateError:
     if isinstance(error, WaystateError):
         return error
     return EnvironmentFailure(f"{name} failed in {method}: {type(error).__name__}: {one_line(error)}")
+
+
+def located_failure(error: Exception, name: str, method: str) -> WaystateError:
+    """For the caller of an environment's method. It adds the last line that ran in that method's file."""
+    failure, frames = as_failure(error, name, method), traceback.extract_tb(error.__traceback__)[1:]
+    if failure is error or not frames:
+        return failure
+    last = [frame for frame in frames if frame.filename == frames[0].filename][-1]
+    return EnvironmentFailure(f"{failure} ({Path(last.filename).name}, line {last.lineno})")
 
 
 def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[Any]) -> None:
@@ -52,12 +63,12 @@ def main(name: str) -> None:
             method, arguments = request
             try:
                 if method == "open":
-                    environment = plugins.load("environments", name)(*arguments)
+                    environment = find(name)(*arguments)
                     reply = framed(None)
                 else:
                     reply = framed(getattr(environment, method)(*arguments))
             except Exception as error:
-                reply = framed(as_failure(error, name, method))
+                reply = framed(located_failure(error, name, method))
             replies.write(reply)
             replies.flush()
         if environment is not None:

@@ -3,12 +3,17 @@
 import abc
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal, Protocol, runtime_checkable
+from typing import Any, ClassVar, Literal, Protocol, TypeVar, runtime_checkable
 
-from waystate import plugins
+from pydantic import BaseModel, ValidationError
+
+from waystate import confinement, plugins
 from waystate.errors import BadInput
+from waystate.spec import explain
 from waystate.v1.trajectory_pb2 import Realized
 from waystate.v1.world_pb2 import Belief, Field, Observation, Task
+
+_Options = TypeVar("_Options", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -20,10 +25,16 @@ class Setup:
     split: str | None = None
     data: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    allowed_urls: Sequence[str] | None = None
+    """On a service, the only servers that a spec may name. None where the spec is the user's own."""
 
-    def check(self, *, splits: Sequence[str] = (), options: Sequence[str] = ()) -> None:
-        """Refuse a split or an option that is not among these, and a data path."""
-        if self.data:
+    def reachable(self, url: str) -> str:
+        """`url`, or `BadInput` if it is malformed or a spec may not name it. Call it before connecting."""
+        return confinement.server_url(url, self.allowed_urls)
+
+    def check(self, *, splits: Sequence[str] = (), options: Sequence[str] = (), data: bool = False) -> None:
+        """Refuse a split or an option that is not among these, and a data path unless `data`."""
+        if self.data and not data:
             raise BadInput("this environment makes its own tasks; leave out --data")
         if self.split and not splits:
             raise BadInput("this environment has no splits; leave out --split, and choose tasks by --seed")
@@ -34,6 +45,14 @@ class Setup:
                 raise BadInput(f"this environment has no options; leave out env_options.{name}")
             if name not in options:
                 raise plugins.unknown("environment option", name, list(options))
+
+    def parsed(self, model: type[_Options]) -> _Options:
+        """The options as `model`, or `BadInput` with the first thing that is wrong with them."""
+        Setup(options=self.options).check(options=list(model.model_fields))
+        try:
+            return model.model_validate(self.options)
+        except ValidationError as error:
+            raise BadInput(explain(error, model, "env_options.")) from None
 
 
 class Environment(abc.ABC):
@@ -48,6 +67,8 @@ class Environment(abc.ABC):
     """What is the same when an episode's actions are taken again: the text, only the score, or nothing."""
     reports_done: ClassVar[bool] = True
     """Whether `done` and `success` can be trusted. If not, a certified goal ends the episode."""
+    open_timeout: ClassVar[float] = 120
+    """Seconds for `__init__`. Raise it if the first start builds an index."""
 
     def __init__(self, setup: Setup) -> None:
         """Raise `BadInput` for a setup that cannot work."""
@@ -92,3 +113,9 @@ class HasScript(Protocol):
     @staticmethod
     def script(beliefs: Mapping[str, Belief], actions: Sequence[str]) -> Realized:
         """The `scripted` agent. Being static, it has nothing to go on but beliefs and the offered actions."""
+
+
+@runtime_checkable
+class Releases(Protocol):
+    def release(self) -> None:
+        """The episode is over. Let go of what others may be waiting for; `reset` may still follow."""

@@ -8,37 +8,49 @@ from waystate.core.answers import names_it
 from waystate.v1.world_pb2 import CATEGORY_SPATIAL, Fact, Field
 
 _POSITION = "your room"
-_QUESTION = "choose by number"
 _GONE = "gone"
-_UNSEEN = re.compile(r"air|agent|inventory|terminal \d+|anode|cathode")
+_TERMINAL = re.compile(r"terminal \d+|anode|cathode")
+_SCENERY = ("air", "agent", "inventory")
 
 
-class _Thing(NamedTuple):
+class Thing(NamedTuple):
     uuid: int
     name: str
     holder: str
+    holder_uuid: int
     room: str
     exposed: bool
     """No closed container is in the way."""
     lid: str
 
+    @property
+    def is_terminal(self) -> bool:
+        return bool(_TERMINAL.fullmatch(self.name))
+
+    @property
+    def is_scenery(self) -> bool:
+        return self.name in _SCENERY
+
 
 class View:
     def __init__(self) -> None:
         self.fields: dict[str, Field] = {}
+        self.things: dict[int, Thing] = {}
+        """All that is in any room, seen or not."""
         self.truth: dict[str, str] = {}
         """The present value of each field, in sight or not."""
         self._uuids: dict[str, int] = {}
         """Of several things with one name, the field follows the first that was seen."""
 
-    def see(self, tree: dict[str, Any], described: str, said: str) -> tuple[list[Field], list[Fact]]:
+    def see(self, tree: dict[str, Any], described: str) -> tuple[list[Field], list[Fact]]:
         """The fields that are new, and all that can be seen now."""
         things = {t.uuid: t for room in tree["contents"].values() for t in _walk(room, room["name"], True)}
+        self.things = things
         here = next(thing.room for thing in things.values() if thing.name == "agent")
         kinds = {_POSITION: "position"}
         for thing in things.values():
             in_sight = thing.room == here and thing.exposed and names_it(described, thing.name)
-            if in_sight and not _UNSEEN.fullmatch(thing.name):
+            if in_sight and not thing.is_terminal and not thing.is_scenery:
                 if self._uuids.setdefault(thing.name, thing.uuid) != thing.uuid:
                     continue
                 kinds[thing.name] = "object"
@@ -63,18 +75,15 @@ class View:
             for name in self._uuids.keys() - kinds.keys()
             for place in {before[name]} & {here, "inventory"}
         ]
-        # The simulator swallows any reply to this but a number, and Realize sees no observation.
-        options = re.findall(r"^\d+:\s.*", said, re.MULTILINE) if said.startswith("Ambiguous") else []
-        facts.append(Fact(field=_QUESTION, value=" ".join("; ".join(options).split())))
-        return fresh if before else [*fresh, Field(id=_QUESTION, note=True)], facts
+        return fresh, facts
 
     def uses(self, action: str) -> list[str]:
         return [name for name in self.fields if name == _POSITION or names_it(action, name)]
 
 
-def _walk(holder: dict[str, Any], room: str, exposed: bool) -> Iterator[_Thing]:
+def _walk(holder: dict[str, Any], room: str, exposed: bool) -> Iterator[Thing]:
     for node in holder["contents"].values():
         container = node.get("propContainer") or {}
         lid = ("open" if container["isOpen"] else "closed") if container.get("isClosable") else ""
-        yield _Thing(node["uuid"], node["name"], holder["name"], room, exposed, lid)
+        yield Thing(node["uuid"], node["name"], holder["name"], holder["uuid"], room, exposed, lid)
         yield from _walk(node, room, exposed and lid != "closed")

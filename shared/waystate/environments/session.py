@@ -1,11 +1,13 @@
 """One episode's use of an environment: commands in, events out."""
 
 import functools
+import math
 from collections.abc import Sequence
 
-from waystate import plugins, telemetry
+from waystate import telemetry
 from waystate.core import State, commands, fold, requests
 from waystate.environments import interface
+from waystate.environments.finding import find
 from waystate.environments.hosts import Host, Hosts
 from waystate.errors import BadInput, EnvironmentFailure, ReplayMismatch
 from waystate.scoring import score, wrong_fields
@@ -16,13 +18,17 @@ from waystate.v1.world_pb2 import Observation, Task
 MAX_OBSERVATION_CHARS = 65_536
 MAX_OBSERVATION_BYTES = 2**20
 MAX_ADMISSIBLE = 10_000
+MAX_METRICS = 32
 
 _REPLAY = {"exact": events.REPLAY_EXACT, "score": events.REPLAY_SCORE, "never": events.REPLAY_UNSPECIFIED}
 
 
-@functools.cache
 def features(name: str) -> events.Features:
-    kind = plugins.load("environments", name)
+    return _features(find(name))
+
+
+@functools.cache
+def _features(kind: type[interface.Environment]) -> events.Features:
     return events.Features(
         reports_done=kind.reports_done,
         replay=_REPLAY[kind.replay],
@@ -52,7 +58,7 @@ class Session:
             case commands.Reset():
                 return events.Event(reset=await self._reset(state))
             case commands.Act(action):
-                observation = _checked(await self._host.call("step", action))
+                observation = checked(await self._host.call("step", action))
                 return events.Event(acted=events.Acted(action=action, observation=observation))
             case commands.Probe(field):
                 value = str(await self._host.call("probe", field))[:MAX_OBSERVATION_CHARS]
@@ -102,7 +108,7 @@ class Session:
                 task.name = task.name or state.spec.env
                 return events.Reset(
                     task=task,
-                    observation=_checked(observation),
+                    observation=checked(observation),
                     features=features(state.spec.env_name),
                     trace_id=telemetry.trace_id(),
                 )
@@ -116,16 +122,20 @@ async def preview(hosts: Hosts, started: events.Started) -> events.Reset:
         return (await Session(host).carry_out(commands.Reset(), state)).reset
 
 
-def _checked(observation: object) -> Observation:
+def checked(observation: object) -> Observation:
     if not isinstance(observation, Observation):
         raise EnvironmentFailure(f"expected an Observation, not {type(observation).__name__}")
     for what, size, limit in (
         ("characters of text", len(observation.text), MAX_OBSERVATION_CHARS),
         ("admissible actions", len(observation.actions), MAX_ADMISSIBLE),
+        ("metrics", len(observation.metrics), MAX_METRICS),
         ("bytes", observation.ByteSize(), MAX_OBSERVATION_BYTES),
     ):
         if size > limit:
             raise EnvironmentFailure(f"an observation has {size:,} {what}, and the limit is {limit:,}")
     if not 0 <= observation.score <= 1:
         raise EnvironmentFailure(f"a score must be from 0 to 1, not {observation.score}")
+    for name, value in observation.metrics.items():
+        if not math.isfinite(value) or not 0 < observation.metric_weights.get(name, 1) < math.inf:
+            raise EnvironmentFailure(f"the metric {name!r} must be finite, and its weight above 0")
     return observation

@@ -75,6 +75,8 @@ def _columns(rows: Sequence[Row], title: str) -> Iterator[tuple[str, list[str]]]
     }
     if all(row.means.get("score") == row.means.get("success") for row in rows):
         del columns["score"]
+    for name in dict.fromkeys(name for row in rows for name in row.metrics):
+        columns.setdefault(name.replace("_", " "), [_points(row.metrics.get(name)) for row in rows])
     for name in types:
         if not (one_category and name in _CATEGORIES):
             columns[name] = [_points(row.belief_accuracy_by_type.get(name)) for row in rows]

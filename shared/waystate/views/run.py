@@ -7,7 +7,16 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from waystate.summary import Episode, Run, Tally, mean_accuracy_by_type, mean_figures, wilson_interval
+from waystate.summary import (
+    Breakdown,
+    Episode,
+    Estimate,
+    Run,
+    Tally,
+    mean_accuracy_by_type,
+    mean_figures,
+    wilson_interval,
+)
 from waystate.terminal import printable
 
 _LISTED = 100
@@ -71,14 +80,39 @@ def totals(run: Run, whole: Tally | None = None) -> RenderableType:
     stops = Counter(episode.stop_reason for episode in run.episodes).most_common()
     stopped = Text(f"stopped: {', '.join(f'{reason} {count}' for reason, count in stops)}")
     partial = [Text(f"of the first {len(run.episodes):,} episodes:", "dim")] if whole else []
-    return Group(Text(headline, "bold"), *partial, *([stopped] if stops else []), *_figures(run.scored))
+    figures = [*_figures(run.scored), *_metrics(run.metrics)]
+    return Group(Text(headline, "bold"), *partial, *([stopped] if stops else []), *figures)
 
 
 def outcome(episode: Episode) -> RenderableType:
     detail = f": {printable(episode.detail)}" if episode.detail else ""
+    measured = ", ".join(f"{name} {100 * value:.1f}" for name, value in episode.metrics.items())
     return Group(
-        Text.assemble("\n", _result(episode), f" ({episode.stop_reason}{detail})"), *_figures([episode])
+        Text.assemble("\n", _result(episode), f" ({episode.stop_reason}{detail})"),
+        *([Text(printable(f"metrics, in percent: {measured}"))] if measured else []),
+        *_figures([episode]),
     )
+
+
+def _metrics(parts: Sequence[Breakdown]) -> list[RenderableType]:
+    """A line for each metric of a split, with its interval; then a line for each type of task."""
+    shown: list[RenderableType] = []
+    for whole in (part for part in parts if part.task_type is None):
+        overall = plain_table(f"\n{whole.split or 'metrics'}, n = {whole.episodes}", "\n%", "\n95% interval")
+        for name, value in whole.values.items():
+            interval = "" if value.low is None else f"{value.low:.0%} to {value.high:.0%}"
+            overall.add_row(*cells(name, _points(value), interval))
+        by_type = plain_table("task type", "n", *(name.replace("_", " ") for name in whole.values))
+        for part in parts:
+            if part.split == whole.split and part.task_type:
+                means = (_points(part.values.get(name)) for name in whole.values)
+                by_type.add_row(*cells(part.task_type, part.episodes, *means))
+        shown += [overall, Text(), by_type] if by_type.rows else [overall]
+    return shown
+
+
+def _points(value: Estimate | None) -> str:
+    return f"{100 * value.mean:.1f}" if value else ""
 
 
 def _result(episode: Episode) -> Text:

@@ -1,0 +1,7 @@
+# ALFWorld's 134 unseen games, each once. Get them with `alfworld-download`, or pass --data.
+# For the 140 seen games: --split valid_seen --episodes 140
+env: alfworld
+split: valid_unseen
+agent: sdp
+episodes: 134
+horizon: 50

@@ -1,0 +1,69 @@
+"""`waystate doctor` and `check`."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Option
+
+from waystate.cli import options
+
+if TYPE_CHECKING:
+    from waystate.checkup import Check
+
+
+def doctor(
+    server: options.Server = None,
+    base_url: options.BaseUrl = None,
+    model: options.Model = None,
+    as_json: options.Json = False,
+) -> None:
+    """Say what this machine can run, and how to get what it lacks."""
+    from waystate import checkup
+
+    _conclude(asyncio.run(checkup.examine(server, base_url, model)), "missing", as_json)
+
+
+def check(
+    spec_file: options.SpecFile = None,
+    env: options.Env = None,
+    episodes: Annotated[int, Option(metavar="N", help="The seeds to try.")] = 3,
+    seed: options.Seed = None,
+    data: options.Data = None,
+    split: options.Split = None,
+    settings: options.Settings = None,
+    as_json: options.Json = False,
+) -> None:
+    """Play an environment without a model, and say what it gets wrong: determinism, replay, probes, limits."""
+    from waystate import specfile
+    from waystate.environments import checker
+
+    values = specfile.read_file(spec_file) if spec_file else {}
+    values.pop("train", None)
+    flags = {"env": env, "episodes": episodes, "seed": seed, "data": data, "split": split}
+    spec = specfile.spec_from(values, specfile.settings_of(flags), specfile.parse_settings(settings or []))
+    _conclude(asyncio.run(checker.examine(spec)), "warning", as_json)
+
+
+def _conclude(checks: Sequence["Check"], lesser: str, as_json: bool) -> None:
+    """`lesser` is the word for a check that did not pass and was not required."""
+    from rich.console import Console
+    from rich.text import Text
+
+    from waystate.views.run import cells, plain_table
+
+    if as_json:
+        typer.echo(json.dumps({"checks": [found.model_dump() for found in checks]}))
+    else:
+        rows = plain_table()
+        rows.show_header = False
+        for found in checks:
+            mark = (
+                ("ok", "green") if found.ok else ("failed", "red") if found.required else (lesser, "yellow")
+            )
+            rows.add_row(Text(*mark), *cells(found.name, found.detail))
+        Console().print(rows)
+    if any(found.required and not found.ok for found in checks):
+        raise typer.Exit(1)

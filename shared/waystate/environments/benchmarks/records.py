@@ -1,0 +1,171 @@
+"""Reading data files one record at a time, so that a file of gigabytes needs little memory."""
+
+import contextlib
+import csv
+import itertools
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+
+from waystate.errors import BadInput, one_line
+
+T = TypeVar("T")
+
+MAX_RECORD_CHARS = 2**22
+
+_SPACE = re.compile(r"\s*")
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_DECODER = json.JSONDecoder()
+
+
+def records(path: Path, kind: type[T]) -> Iterator[T]:
+    """The items of a JSON array, or the lines of a JSON Lines file."""
+    adapter = TypeAdapter(kind)
+    with _opened(path) as file:
+        cursor = _Cursor(path, file)
+        for _ in cursor.items("[", "]") if cursor.peek() == "[" else iter(cursor.peek, ""):
+            yield _valid(adapter, *cursor.record())
+        if cursor.peek():
+            raise cursor.broken("there is more after the end of the array")
+
+
+def members(path: Path, kind: type[T]) -> Iterator[tuple[str, T]]:
+    """The keys and values of a JSON object, or of several in a row."""
+    adapter = TypeAdapter(kind)
+    with _opened(path) as file:
+        cursor = _Cursor(path, file)
+        while cursor.peek():
+            for _ in cursor.items("{", "}"):
+                key = str(cursor.value())
+                cursor.expect(":")
+                yield key, _valid(adapter, *cursor.record())
+
+
+def rows(path: Path, kind: type[T], *, columns: Sequence[str] = (), complete: bool = False) -> Iterator[T]:
+    """The rows of a CSV file; or, given its `columns`, of a file of tab-separated values with no header.
+
+    `complete` passes over the rows that have an empty cell.
+    """
+    adapter = TypeAdapter(kind)
+    csv.field_size_limit(MAX_RECORD_CHARS)
+    with _opened(path) as file:
+        reader = csv.reader(file, delimiter="\t" if columns else ",", strict=True)
+        while True:
+            place = f"{path}, line {reader.line_num + 1}"
+            try:
+                cells = next(reader, None)
+            except csv.Error as error:
+                raise _broken(place, str(error)) from None
+            if cells is None:
+                return
+            if not "".join(cells).strip():
+                continue
+            if not columns:
+                columns = [name.strip() for name in cells]
+            elif len(cells) != len(columns):
+                raise _broken(place, f"{len(cells)} cells for {len(columns)} columns")
+            elif not complete or all(cells):
+                yield _valid(adapter, dict(zip(columns, cells, strict=True)), place)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[TextIO]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def _valid(adapter: TypeAdapter[T], value: object, place: str) -> T:
+    try:
+        return adapter.validate_python(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        field = one_line(".".join(map(str, first["loc"])), 80)
+        problem = first["msg"].removeprefix("Value error, ")
+        raise _broken(place, f"{field or 'the record'}: {problem[0].lower()}{problem[1:]}") from None
+
+
+def _broken(place: str, problem: str) -> BadInput:
+    return BadInput(f"{place}: {one_line(problem, 200)}; correct it, or download the file again")
+
+
+class _Cursor:
+    """A place in a JSON file. The streaming parsers on offer cannot say on which line a record is."""
+
+    def __init__(self, path: Path, file: TextIO) -> None:
+        self._path, self._file = path, file
+        self._text, self._at, self._ended = "", 0, False
+        self._line = 1
+        self._numbers = itertools.count(1)
+
+    def peek(self) -> str:
+        """The next character that is not space, or "" at the end. A whole record is in memory after it."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            assert space
+            self._move(space.end())
+            if self._ended or len(self._text) - self._at > MAX_RECORD_CHARS:
+                return self._text[self._at : self._at + 1]
+            more = self._file.read(MAX_RECORD_CHARS)
+            self._text, self._at, self._ended = self._text[self._at :] + more, 0, not more
+
+    def expect(self, marks: str) -> str:
+        found = self.peek()
+        if not found or found not in marks:
+            wanted = " or ".join(map(repr, marks))
+            raise self.broken(f"expected {wanted}, not {repr(found) if found else 'the end of the file'}")
+        self._move(self._at + 1)
+        return found
+
+    def items(self, opening: str, closing: str) -> Iterator[None]:
+        """Stops before each item of an array or an object, for the caller to read it."""
+        self.expect(opening)
+        if self.peek() == closing:
+            self.expect(closing)
+            return
+        yield
+        while self.expect("," + closing) == ",":
+            yield
+
+    def record(self) -> tuple[Any, str]:
+        """With its place. The official arrays are one line long, so that has the record's number too."""
+        self.peek()
+        place = f"{self._path}, line {self._line}, record {next(self._numbers)}"
+        return self.value(place), place
+
+    def value(self, place: str = "") -> Any:
+        self.peek()
+        place, start = place or f"{self._path}, line {self._line}", self._at
+        too_long = f"a record may have at most {MAX_RECORD_CHARS:,} characters"
+        try:
+            value, end = _DECODER.raw_decode(self._text, start)
+        except json.JSONDecodeError as error:
+            if error.pos - start > MAX_RECORD_CHARS or ("Unterminated" in error.msg and not self._ended):
+                raise _broken(place, too_long) from None
+            line = self._line + self._text.count("\n", start, error.pos)
+            problem = error.msg.removesuffix(" at").removesuffix(" starting").lower()
+            raise _broken(place, f"not valid JSON ({problem} on line {line})") from None
+        except (RecursionError, ValueError):
+            raise _broken(place, "it is nested too deep, or holds a number that is too long") from None
+        if end - start > MAX_RECORD_CHARS:
+            raise _broken(place, too_long)
+        self._move(end)
+        # Scraped text has halves of emoji, which nothing can store.
+        if _SURROGATE.search(self._text, start, end):
+            return json.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
+        return value
+
+    def broken(self, problem: str) -> BadInput:
+        return _broken(f"{self._path}, line {self._line}", problem)
+
+    def _move(self, to: int) -> None:
+        self._line += self._text.count("\n", self._at, to)
+        self._at = to

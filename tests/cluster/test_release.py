@@ -1,0 +1,142 @@
+"""The life of one release on the cluster in KUBECONFIG. `make e2e` runs these, in order."""
+
+import contextlib
+import json
+from collections import defaultdict
+
+import pytest
+
+from kube import CHART, RELEASE, Site
+from support import SMALL_MODEL, until
+
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
+
+AGENT = ["--env=objects:S1", "--agent=sdp-probe", "--set=horizon=4", "--set=sdp.replans=1"]
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with contextlib.closing(Site(tmp_path_factory.mktemp("site"))) as made:
+        made.install()
+        yield made
+
+
+def whole(run, count):
+    """Its episodes, of which none may be lost, finished twice or cut short."""
+    episodes = run["episodes"]
+    assert sorted(episode["seed"] for episode in episodes) == list(range(count))
+    assert [episode for episode in episodes if episode["success"] is None] == []
+    assert all(episode["prompt_tokens"] for episode in episodes)
+    return episodes
+
+
+def play(site, count):
+    return whole(site.json("run", *AGENT, f"--episodes={count}"), count)
+
+
+@contextlib.contextmanager
+def in_mid_run(site, count):
+    run = site.do("run", *AGENT, f"--episodes={count}", "--set=concurrency=2", "--detach").strip()
+    site.await_episodes_in_hand()
+    yield (
+        lambda: (
+            next((line["episodes"] for line in site.json("status")["runs"] if line["run"] == run), 0) < count
+        )
+    )
+    whole(site.json("attach", run), count)
+
+
+def replicas(site, service):
+    return site.get("deployment", f"{RELEASE}-{service}")["spec"]["replicas"]
+
+
+def test_helm_test_runs_an_episode(site):
+    assert "Succeeded" in site.helm("test", "--timeout=10m")
+
+
+def test_a_user_runs_episodes_and_sees_the_pods_but_may_not_scale(site):
+    whole(json.loads(site.waystate("run", *AGENT, "--episodes=2", "--json", account="user").stdout), 2)
+    status = json.loads(site.waystate("status", "--json", account="user").stdout)
+    assert {"nats", "model", "runner", "learner"} < {pod["service"] for pod in status["pods"] if pod["ready"]}
+    refused = site.waystate("scale", "runner", 2, account="user")
+    assert refused.returncode and "rbac.admins" in refused.stderr
+
+
+def test_an_operator_is_scaled(site):
+    site.do("scale", "realizer", 2)
+    assert [replica["service"] for replica in site.json("status")["services"]].count("realizer") == 2
+
+
+def test_a_variant_that_never_starts_is_removed_again(site):
+    flags = [f"--image={site.slim}", "--set=validator.implementation=nli", "--timeout=120"]
+    failed = site.waystate("variant", "add", "validator", "no-torch", *flags)
+    assert failed.returncode and "did not become ready" in failed.stderr and "pip install" in failed.stderr
+    assert "no-torch" not in site.kubectl("get", "deployments")
+    assert "validator" not in site.json("status")["routes"]
+
+
+def test_a_variant_is_added_and_traffic_shifts_to_it(site):
+    flags = [f"--image={site.slim}", "--set=validator.threshold=0.5", "--weight=0"]
+    site.do("variant", "add", "validator", "strict", *flags)
+    site.do("route", "shadow", "validator", "strict")
+    assert not any(episode["variants"] for episode in play(site, 2))
+    site.do("route", "canary", "validator", "strict", "--weight=100")
+    assert all(episode["variants"] == {"validator": ["strict"]} for episode in play(site, 2))
+    assert "route clear" in site.waystate("variant", "remove", "validator", "strict").stderr
+
+    site.do("scale", "validator", 0, "--variant=strict")
+    assert all(episode["fallbacks"] for episode in play(site, 2))
+    site.do("scale", "validator", 1, "--variant=strict")
+    site.do("route", "promote", "validator")
+
+
+def test_a_runner_and_nats_are_deleted_in_mid_run(site):
+    with in_mid_run(site, 10) as unfinished:
+        site.kubectl("delete", "pod", *site.pods("runner"), "--grace-period=1")
+        site.kubectl("rollout", "status", f"deployment/{RELEASE}-runner")
+        assert unfinished()
+        site.kubectl("delete", "pod", f"{RELEASE}-nats-0")
+        site.kubectl("rollout", "status", f"statefulset/{RELEASE}-nats")
+
+
+def test_an_upgrade_and_a_rollback_in_mid_run_keep_what_the_commands_changed(site):
+    token = site.get("secret", f"{RELEASE}-nats")["data"]
+    for change in (["upgrade", *site.values(), "--set=defaults.env.ROUND=2"], ["rollback"]):
+        before = site.pods("runner") | site.pods("model") | site.pods("realizer")
+        with in_mid_run(site, 12) as unfinished:
+            assert unfinished()
+            site.helm(*change, "--wait", "--timeout=14m")
+        assert not before & (site.pods("runner") | site.pods("model") | site.pods("realizer"))
+        assert site.get("secret", f"{RELEASE}-nats")["data"] == token and replicas(site, "realizer") == 2
+    assert all(episode["variants"] == {"validator": ["strict"]} for episode in play(site, 1))
+    site.do("route", "switch", "validator", "default")
+    site.do("variant", "remove", "validator", "strict")
+    assert "strict" not in site.kubectl("get", "deployments")
+
+
+def test_a_trained_adapter_reaches_the_model_server(site, home):
+    spec = [CHART.parents[1] / "deploy/train-demo.yaml", f"--model={SMALL_MODEL}"]
+    sizes = {"updates": 1, "tasks": 4, "evaluation.episodes": 8}
+    result = site.json("train", *spec, *(f"--set=train.{key}={value}" for key, value in sizes.items()))
+    print(result)
+    (final,) = home.glob("training/*/final")
+    assert (final / "adapter_model.safetensors").exists()
+    # Parity is measured on a sample that the model server drew with the new adapter.
+    until(lambda: site.history('waystate_training_figure{figure="parity"}'))
+
+
+def test_every_query_of_every_dashboard_has_data(site):
+    panels = [p for path in CHART.glob("dashboards/*.json") for p in json.loads(path.read_text())["panels"]]
+    queries = [target["expr"] for panel in panels for target in panel["targets"]]
+    variables = {"$namespace": site.namespace, "$window": "1h", "$__rate_interval": "1m"}
+    for name, value in variables.items():
+        queries = [query.replace(name, value) for query in queries]
+    assert len(queries) > 30
+    assert [query for query in queries if not site.history(query)] == []
+
+
+def test_one_trace_spans_runner_operators_and_model(site):
+    services = defaultdict(set)
+    for trace, service in map(str.split, site.kubectl("logs", "collector").splitlines()):
+        services[trace].add(service.removeprefix("waystate-"))
+    assert any({"runner", "proposer", "realizer", "validator", "model"} <= seen for seen in services.values())

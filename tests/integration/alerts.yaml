@@ -1,0 +1,94 @@
+# For `promtool test rules`. Each alert fires in the namespace "bad", and stays quiet in "good".
+rule_files: [../../helm/waystate/alerts.yaml]
+tests:
+  - name: a service is gone
+    input_series:
+      - {series: 'waystate_ready{namespace="bad", component="runner", pod="a"}', values: 1x5 stale}
+      - {series: 'waystate_ready{namespace="good", component="runner", pod="a"}', values: 1x5 stale}
+      - {series: 'waystate_ready{namespace="good", component="runner", pod="b"}', values: 0x5 1x10}
+    promql_expr_test:
+      - expr: &firing count by (alertname, namespace) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="WaystateServiceGone", namespace="bad"}', value: 1}]
+
+  - name: the bus is away for longer than a restart
+    input_series:
+      - {series: 'waystate_nats_connected{namespace="bad"}', values: 1x5 0x5}
+      - {series: 'waystate_nats_connected{namespace="good"}', values: 1x9 0}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="WaystateBusUnreachable", namespace="bad"}', value: 1}]
+
+  - name: calls fail
+    input_series:
+      - {series: 'waystate_operator_calls_total{namespace="bad", status="OK"}', values: 0+90x20}
+      - {series: 'waystate_operator_calls_total{namespace="bad", status="INTERNAL"}', values: 0+10x20}
+      - {series: 'waystate_operator_calls_total{namespace="good", status="OK"}', values: 0+80x20}
+      - {series: 'waystate_operator_calls_total{namespace="good", status="CANCELLED"}', values: 0+19x20}
+      - {series: 'waystate_operator_calls_total{namespace="good", status="INTERNAL"}', values: 0+1x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WaystateOperatorErrors", namespace="bad"}', value: 1}]
+
+  - name: calls are turned away, for longer than a burst
+    input_series:
+      - {series: 'waystate_operator_calls_total{namespace="bad", status="RESOURCE_EXHAUSTED"}', values: 0+5x20}
+      - {series: 'waystate_operator_calls_total{namespace="good", status="RESOURCE_EXHAUSTED"}', values: 0x17 50x2}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WaystateOperatorOverloaded", namespace="bad"}', value: 1}]
+
+  - name: a canary keeps falling back
+    input_series:
+      - {series: 'waystate_operator_fallbacks_total{namespace="bad"}', values: 0+5x20}
+      - {series: 'waystate_operator_fallbacks_total{namespace="good"}', values: 0x5 9x15}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WaystateVariantFallingBack", namespace="bad"}', value: 1}]
+
+  - name: episodes are cut short, and not by their user
+    input_series:
+      - {series: 'waystate_episodes_total{namespace="bad", success="false"}', values: 0+95x20}
+      - {series: 'waystate_episodes_total{namespace="bad", success="unscored", stop_reason="interrupted"}', values: 0+5x20}
+      - {series: 'waystate_episodes_total{namespace="good", success="false"}', values: 0+50x20}
+      - {series: 'waystate_episodes_total{namespace="good", success="unscored", stop_reason="cancelled"}', values: 0+50x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WaystateEpisodesUnscored", namespace="bad"}', value: 1}]
+
+  - name: the queue never empties
+    input_series:
+      - {series: 'waystate_queue_waiting{namespace="bad", queue="queue"}', values: 7x40}
+      - {series: 'waystate_queue_waiting{namespace="good", queue="queue"}', values: 7x19 0 7x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 40m
+        exp_samples: [{labels: '{alertname="WaystateBacklog", namespace="bad"}', value: 1}]
+
+  - name: a batch waits, and no version comes
+    input_series:
+      - {series: 'waystate_queue_waiting{namespace="bad", queue="feed"}', values: 1x40}
+      - {series: 'waystate_learner_updates_total{namespace="bad"}', values: 3x40}
+      - {series: 'waystate_queue_waiting{namespace="good", queue="feed"}', values: 1x40}
+      - {series: 'waystate_learner_updates_total{namespace="good"}', values: 0+1x40}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 40m
+        exp_samples: [{labels: '{alertname="WaystateTrainingStalled", namespace="bad"}', value: 1}]
+
+  - name: parity drifts
+    input_series:
+      - {series: 'waystate_training_figure{namespace="bad", figure="parity"}', values: 0.12x10}
+      - {series: 'waystate_learner_updates_total{namespace="bad"}', values: 0+1x10}
+      - {series: 'waystate_training_figure{namespace="good", figure="parity"}', values: 0.02x10}
+      - {series: 'waystate_training_figure{namespace="good", figure="score"}', values: 0.5x10}
+      - {series: 'waystate_learner_updates_total{namespace="good"}', values: 0+1x10}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="WaystateParityDrifting", namespace="bad"}', value: 1}]

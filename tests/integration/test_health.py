@@ -1,0 +1,60 @@
+"""What Kubernetes relies on, and what the cluster's commands say when there is none."""
+
+import asyncio
+import urllib.error
+import urllib.request
+
+import pytest
+import yaml
+
+from support import cli, until
+from waystate import health, processes
+from waystate.service import free_port
+
+
+def code(url):
+    try:
+        return urllib.request.urlopen(url, timeout=10).status
+    except urllib.error.HTTPError as error:
+        return error.code
+    except OSError:
+        return None
+
+
+def test_a_service_that_waits_for_nats_is_alive_but_not_ready(cluster):
+    cluster.stop_nats()
+    port = free_port("127.0.0.1", 0)
+    flags = ["runner", f"--server={cluster.url}", f"--metrics-port={port}", "--wait=60"]
+    cluster.children.append(processes.spawn(flags, cluster.folder / "runner.log", tied=True))
+    until(lambda: code(f"http://127.0.0.1:{port}/livez") == 200)
+    assert code(f"http://127.0.0.1:{port}/readyz") == 503
+    cluster.start_nats()
+    until(lambda: code(f"http://127.0.0.1:{port}/readyz") == 200)
+
+
+async def test_a_stuck_event_loop_is_not_alive(monkeypatch):
+    monkeypatch.setattr(health, "_STALL_SECONDS", 1)
+    url = health.Health("test", "default", "127.0.0.1", 0).metrics_url.replace("metrics", "livez")
+    assert await asyncio.to_thread(code, url) == 200
+    assert code(url) == 503
+
+
+@pytest.mark.parametrize(
+    ("server", "config", "said"),
+    [
+        ("nats://127.0.0.1:1", "none", "--server k8s://NAMESPACE/RELEASE"),
+        ("k8s://lab", "none", "--server k8s://NAMESPACE/RELEASE"),
+        ("k8s://lab/ws", "none", "set KUBECONFIG"),
+        ("K8S://Lab/ws/", "dead", "cannot reach Kubernetes at https://127.0.0.1:"),
+    ],
+)
+def test_a_release_that_cannot_be_reached_is_explained_in_a_line(server, config, said, tmp_path, monkeypatch):
+    dead = {
+        "current-context": "c",
+        "contexts": [{"name": "c", "context": {"cluster": "c"}}],
+        "clusters": [{"name": "c", "cluster": {"server": f"https://127.0.0.1:{free_port('127.0.0.1', 0)}"}}],
+    }
+    (tmp_path / "dead").write_text(yaml.safe_dump(dead))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / config))
+    done = cli("scale", "runner", 2, "--server", server)
+    assert done.returncode and said in done.stderr and done.stderr.count("\n") == 1, done.stderr

@@ -1,0 +1,114 @@
+import contextlib
+import importlib.util
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import waystate
+from support import journal_of, need, of_kind
+from waystate import BadInput, Setup, WaystateError, confinement
+from waystate.environments.openenv import OpenEnv
+
+NO_TELEMETRY = {
+    "GRADIO_ANALYTICS_ENABLED": "False",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "FASTMCP_CHECK_FOR_UPDATES": "off",
+}
+
+
+@pytest.fixture(scope="module")
+def server():
+    need(importlib.util.find_spec("openenv"), "the openenv package")
+    command = [sys.executable, Path(__file__).parents[1] / "openenv_server.py"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | NO_TELEMETRY) as process:
+        try:
+            yield f"http://127.0.0.1:{int(process.stdout.readline())}"
+        finally:
+            process.kill()
+
+
+def opened(url, **options):
+    return contextlib.closing(OpenEnv(Setup(url, options=options)))
+
+
+def test_episodes_keep_their_state_and_take_turns_on_a_server_with_one_session(server):
+    spec = {"env": f"openenv:{server}/guess", "env_options.reset.top": 4}
+    run = waystate.run(spec, agent="random", episodes=6, concurrency=2)
+    assert run.success_rate == 1
+    for episode in run.episodes:
+        events = journal_of(run, episode.index)
+        assert events[1].reset.task.goal == "Guess the number under 4."
+        guesses = [acted.action for acted in of_kind(events, "acted")]
+        assert guesses[-1] == str(episode.seed % 4) and len(set(guesses)) == len(guesses)
+
+
+def test_a_model_plans_and_probes_nothing_on_it(server, model):
+    run = waystate.run(env=f"openenv:{server}/guess", agent="full", base_url=model.url)
+    assert (run.episodes[0].success, run.episodes[0].probes) == (True, 0)
+
+
+def test_an_action_of_several_fields_is_json_and_a_bad_one_costs_only_a_step(server):
+    with opened(f"{server}/walk/ws".replace("http", "ws"), max_reward=4, goal="You are at 4.") as walk:
+        task, first = walk.reset(0)
+        assert (task.goal, first.text) == ("You are at 4.", "at: 0\nnote: Walk east to 4.")
+        assert '"paces"' in task.aids.hint
+        assert walk.step('{"way": "east", "paces": 1}').score == 0.25
+        prose, partial = walk.step("go east"), walk.step('{"way": "east"}')
+        assert (prose.invalid, partial.invalid, partial.score) == (True, True, 0.25)
+        assert "way, paces" in prose.text and "paces: Field required" in partial.text
+        last = walk.step('{"way": "east", "paces": 3}')
+        assert (last.text, last.done, last.success) == ("at: 4", True, True)
+
+
+def test_the_tools_of_an_mcp_environment_are_listed_and_called(server):
+    with opened(f"{server}/tools", goal="You have shouted.") as tools:
+        assert '"shout"' in tools.reset(0)[0].aids.hint
+        assert "CAFÉ" in tools.step('{"tool_name": "shout", "arguments": {"words": "café"}}').text
+
+
+def test_a_full_or_failing_server_is_explained(server):
+    with opened(f"{server}/guess") as first, opened(f"{server}/guess", wait=0) as second:
+        first.reset(0)
+        with pytest.raises(WaystateError, match="--set concurrency=1"):
+            second.reset(0)
+        with pytest.raises(WaystateError, match="failed in step: the dice fell"):
+            first.step("-1")
+    with pytest.raises(WaystateError, match=r"no OpenEnv server .* answered 307"):
+        opened(f"{server}/moved")
+    with pytest.raises(BadInput, match="has only number"):
+        opened(f"{server}/guess", action="message")
+
+
+def test_a_runner_connects_only_to_the_servers_that_its_operator_allows(server, model, cluster, monkeypatch):
+    monkeypatch.setenv("WAYSTATE_ALLOWED_URLS", server)
+    cluster.serve("runner", "realizer")
+    assert waystate.run(env=f"openenv:{server}/guess", agent="random", server=cluster.url).success_rate == 1
+    assert (
+        waystate.run(env=f"openenv:{server}/guess", agent="random").success_rate == 1
+    )  # Its session is free.
+    model.verify_request = lambda *_: model.bodies.append("a connection")
+    with pytest.raises(BadInput, match="WAYSTATE_ALLOWED_URLS"):
+        waystate.run(env=f"openenv:{model.url}", agent="random", server=cluster.url)
+    assert not model.bodies
+
+
+@pytest.mark.parametrize(
+    ("url", "allowed"),
+    [
+        ("ws://Games.test:80/ws", True),
+        ("https://games.test", False),
+        ("http://games.test:81", False),
+        ("http://games.test.other.test", False),
+        ("http://games.test@other.test", False),
+        ("http://games.test:port", False),
+        ("games.test", False),
+    ],
+)
+def test_an_address_is_compared_by_scheme_host_and_port(url, allowed):
+    with contextlib.nullcontext() if allowed else pytest.raises(BadInput):
+        assert confinement.server_url(url, ["http://games.test"]) == url
+    with pytest.raises(BadInput):
+        confinement.server_url(url, [])

@@ -1,0 +1,93 @@
+"""A namespace of the cluster in KUBECONFIG, with the chart in it, and a Prometheus and a collector beside it."""
+
+import json
+import os
+import secrets
+import subprocess
+import time
+from pathlib import Path
+from urllib.parse import urlencode
+
+import yaml
+
+from support import cli, until
+from waystate import processes
+
+ROOT = Path(__file__).parents[1]
+CHART = ROOT / "helm/waystate"
+RELEASE = "ws"
+
+
+def output(*command, stdin=None):
+    done = subprocess.run(list(map(str, command)), input=stdin, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+class Site:
+    def __init__(self, folder):
+        self.folder, self.namespace, self.began = folder, f"waystate-e2e-{secrets.token_hex(3)}", time.time()
+        self.server = f"k8s://{self.namespace}/{RELEASE}"
+        self.kubectl("create", "namespace", self.namespace)
+        self.kubectl("label", "namespace", self.namespace, "pod-security.kubernetes.io/enforce=restricted")
+
+    def kubectl(self, *arguments, stdin=None):
+        return output("kubectl", "--namespace", self.namespace, *arguments, stdin=stdin)
+
+    def helm(self, verb, *arguments):
+        return output("helm", verb, RELEASE, "--namespace", self.namespace, *arguments)
+
+    def get(self, *what):
+        return json.loads(self.kubectl("get", *what, "--output=json"))
+
+    def values(self):
+        """Helm's arguments: the trial's values, then the test's, then those of whoever runs it."""
+        files = [ROOT / "deploy/values-kind.yaml", ROOT / "tests/cluster/values.yaml"]
+        files += filter(None, [os.environ.get("WAYSTATE_E2E_VALUES")])
+        return [CHART, *(f"--values={file}" for file in files)]
+
+    def install(self):
+        if manifest := os.environ.get("WAYSTATE_E2E_MANIFEST"):
+            self.kubectl("apply", "--filename", manifest)
+        pod = yaml.safe_load(
+            self.helm("template", *self.values(), "--show-only=templates/tests/episode.yaml")
+        )
+        self.slim = pod["spec"]["containers"][0]["image"]
+        observers = (ROOT / "tests/cluster/observers.yaml").read_text().replace("SLIM_IMAGE", self.slim)
+        prometheus = os.environ.get("WAYSTATE_E2E_PROMETHEUS", "docker.io/prom/prometheus:v2.53.0")
+        self.kubectl("apply", "--filename=-", stdin=observers.replace("PROMETHEUS_IMAGE", prometheus))
+        self.helm("install", *self.values(), "--wait", "--timeout=14m")
+
+    def waystate(self, *arguments, account="admin"):
+        """The command, with no more rights than the chart gives that service account."""
+        if not (path := self.folder / f"{account}.kubeconfig").exists():
+            config = yaml.safe_load(self.kubectl("config", "view", "--minify", "--flatten"))
+            config["users"][0]["user"] = {"token": self.kubectl("create", "token", account).strip()}
+            path.write_text(yaml.safe_dump(config))
+        surroundings = {"KUBECONFIG": str(path), "WAYSTATE_SERVER": self.server, "COLUMNS": "200"}
+        return cli(*arguments, timeout=900, env=processes.python_environment() | surroundings)
+
+    def do(self, *arguments):
+        done = self.waystate(*arguments)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def json(self, *arguments):
+        return json.loads(self.do(*arguments, "--json"))
+
+    def pods(self, service):
+        found = self.get("pods", f"--selector=app.kubernetes.io/component={service}")["items"]
+        return {pod["metadata"]["name"] for pod in found if "deletionTimestamp" not in pod["metadata"]}
+
+    def history(self, query):
+        """Every number that the query has had since the namespace was made."""
+        window = urlencode({"query": query, "start": self.began, "end": time.time(), "step": 3})
+        path = f"/api/v1/namespaces/{self.namespace}/pods/prometheus:9090/proxy/api/v1/query_range?{window}"
+        series = json.loads(self.kubectl("get", "--raw", path))["data"]["result"]
+        return [float(value) for each in series for _, value in each["values"] if value != "NaN"]
+
+    def await_episodes_in_hand(self):
+        until(lambda: self.history("sum(waystate_runner_episodes)")[-1] > 0, 120, 1)
+
+    def close(self):
+        self.kubectl("delete", "namespace", self.namespace, "--wait=false")
