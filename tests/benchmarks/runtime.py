@@ -1,7 +1,7 @@
 """Steps a second on the bus, against LangGraph and against NATS with nothing on top.
 
 LangGraph runs its nodes in its own process, and checkpoints to SQLite in its default, asynchronous way. Neither store
-syncs to disk on a write. The four take turns, and each figure is the median of three rounds.
+syncs to disk on a write. They take turns, and each figure is the median of three rounds.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ import nats
 
 os.environ["LANGSMITH_TRACING"] = "false"
 
-AT_ONCE, STEPS, ROUNDS = 128, 50, 3
+AT_ONCE, STEPS, STEPS_ALONE, ROUNDS = 128, 50, 500, 3
 CALLS = ("realize", "decide", "validate")
 
 
@@ -52,10 +52,10 @@ async def whole_step(state):
     return await realize(state) | await decide(state) | await act(state) | await validate(state)
 
 
-async def rate(episode):
+async def rate(episode, at_once=AT_ONCE, steps=STEPS):
     began = time.perf_counter()
-    await asyncio.gather(*map(episode, range(AT_ONCE)))
-    return round(AT_ONCE * STEPS / (time.perf_counter() - began))
+    await asyncio.gather(*map(episode, range(at_once)))
+    return round(at_once * steps / (time.perf_counter() - began))
 
 
 async def langgraph(*nodes):
@@ -99,19 +99,19 @@ def echo(url, name, ready):
     asyncio.run(serve())
 
 
-async def bare_bus(url):
+async def bare_bus(url, at_once=AT_ONCE, steps=STEPS):
     client, body = await nats.connect(url), bytes(200)
     js = client.jetstream()
     await js.add_stream(name="BARE", subjects=["bare.journal.*"])
 
     async def episode(index):
-        for _ in range(STEPS):
+        for _ in range(steps):
             for name in CALLS:
                 await client.request(f"bare.call.{name}", body, timeout=5)
             await js.publish(f"bare.journal.{index}", body)
 
     try:
-        return await rate(episode)
+        return await rate(episode, at_once, steps)
     finally:
         await client.close()
 
@@ -128,14 +128,20 @@ def main():
             "langgraph": lambda: asyncio.run(langgraph(realize, decide, act, validate)),
             "langgraph_one_node": lambda: asyncio.run(langgraph(whole_step)),
             "bare_bus": lambda: asyncio.run(bare_bus(cluster.url)),
-            "alone": lambda: instant.steps_per_second(cluster, 1, 1, 500),
+            "alone": lambda: instant.steps_per_second(cluster, 1, 1, STEPS_ALONE),
+            "bare_bus_alone": lambda: asyncio.run(bare_bus(cluster.url, 1, STEPS_ALONE)),
         }
         rounds = [{name: measure() for name, measure in contenders.items()} for _ in range(ROUNDS)]
         for child in multiprocessing.active_children():
             child.kill()
     rates = {name: statistics.median(found[name] for found in rounds) for name in contenders}
-    alone, ratio = round(1000 / rates.pop("alone"), 2), round(rates["waystate"] / rates["langgraph"], 2)
-    print(json.dumps({"steps_per_second": rates, "ms_per_step_alone": alone, "ratio": ratio}))
+    alone, bare = (round(1000 / rates.pop(name), 2) for name in ("alone", "bare_bus_alone"))
+    ratio = round(rates["waystate"] / rates["langgraph"], 2)
+    print(
+        json.dumps(
+            {"steps_per_second": rates, "ms_per_step_alone": alone, "bare_ms_alone": bare, "ratio": ratio}
+        )
+    )
 
 
 if __name__ == "__main__":

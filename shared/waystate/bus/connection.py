@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any, TypeVar
@@ -104,12 +105,11 @@ class Bus:
 
         return await self.persist(attempt)
 
-    async def count(self, stream: str, subject: str) -> int:
-        async def attempt() -> int:
-            async with self._consumer(stream, subject) as info:
-                return info.num_pending or 0
-
-        return await self.persist(attempt)
+    async def count_keys(self, bucket: str, keys: str) -> int:
+        """It asks for a page of them past the last, which has the total and nothing else."""
+        request = json.dumps({"subjects_filter": f"$KV.{bucket}.{keys}", "offset": 2**40}).encode()
+        page = await self.persist(lambda: self.js._api_request(f"$JS.API.STREAM.INFO.KV_{bucket}", request))
+        return int(page["total"])
 
     async def append(self, subject: str, data: bytes, after: int = 0) -> bool:
         """Store it only if the subject's last message is `after`; for 0, only if it has none.
@@ -148,7 +148,7 @@ class Bus:
 
     @contextlib.asynccontextmanager
     async def _consumer(
-        self, stream: str, subject: str, headers_only: bool = False
+        self, stream: str, subject: str, headers_only: bool
     ) -> AsyncIterator[api.ConsumerInfo]:
         config = api.ConsumerConfig(
             filter_subject=subject,

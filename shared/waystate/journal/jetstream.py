@@ -106,16 +106,21 @@ class StreamJournal:
     async def run(self, run_id: str, limit: int | None = None) -> Run:
         if not await self._bus.get(RUNS, journal.parse_id(run_id)[0]):
             raise journal.not_found(f"run {run_id}", self._bus.address)
+        if limit == 1:  # A consumer would first count them all.
+            first = await anext(self.summaries(run_id), None)
+            return Run(run=run_id, episodes=[first[1]] if first else [])
         entries = await self._bus.read(f"KV_{SUMMARIES}", f"$KV.{SUMMARIES}.{run_id}.>", limit)
         episodes = {(episode := Episode.model_validate_json(entry.data)).index: episode for entry in entries}
         return Run(run=run_id, episodes=[episodes[index] for index in sorted(episodes)])
 
     async def tally(self, run_id: str) -> Tally:
-        keys = f"$KV.{SUMMARIES}.{journal.parse_id(run_id)[0]}"
-        counts = {
-            name: await self._bus.count(f"KV_{SUMMARIES}", f"{keys}.*.{name}") for name in _OUTCOMES.values()
-        }
-        return Tally(**counts)
+        run_id = journal.parse_id(run_id)[0]
+        return Tally(
+            **{
+                name: await self._bus.count_keys(SUMMARIES, f"{run_id}.*.{name}")
+                for name in _OUTCOMES.values()
+            }
+        )
 
     async def records(self, episode_id: str) -> list[Record]:
         if not (records := await self._read(episode_id)):
