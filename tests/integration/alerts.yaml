@@ -2,6 +2,7 @@
 rule_files: [../../helm/waystate/alerts.yaml]
 tests:
   - name: a service is gone
+    interval: 1m
     input_series:
       - {series: 'waystate_ready{namespace="bad", component="runner", pod="a"}', values: 1x5 stale}
       - {series: 'waystate_ready{namespace="good", component="runner", pod="a"}', values: 1x5 stale}
@@ -12,6 +13,7 @@ tests:
         exp_samples: [{labels: '{alertname="WaystateServiceGone", namespace="bad"}', value: 1}]
 
   - name: the bus is away for longer than a restart
+    interval: 1m
     input_series:
       - {series: 'waystate_nats_connected{namespace="bad"}', values: 1x5 0x5}
       - {series: 'waystate_nats_connected{namespace="good"}', values: 1x9 0}
@@ -21,6 +23,7 @@ tests:
         exp_samples: [{labels: '{alertname="WaystateBusUnreachable", namespace="bad"}', value: 1}]
 
   - name: calls fail
+    interval: 1m
     input_series:
       - {series: 'waystate_operator_calls_total{namespace="bad", status="OK"}', values: 0+90x20}
       - {series: 'waystate_operator_calls_total{namespace="bad", status="INTERNAL"}', values: 0+10x20}
@@ -33,6 +36,7 @@ tests:
         exp_samples: [{labels: '{alertname="WaystateOperatorErrors", namespace="bad"}', value: 1}]
 
   - name: calls are turned away, for longer than a burst
+    interval: 1m
     input_series:
       - {series: 'waystate_operator_calls_total{namespace="bad", status="RESOURCE_EXHAUSTED"}', values: 0+5x20}
       - {series: 'waystate_operator_calls_total{namespace="good", status="RESOURCE_EXHAUSTED"}', values: 0x17 50x2}
@@ -42,6 +46,7 @@ tests:
         exp_samples: [{labels: '{alertname="WaystateOperatorOverloaded", namespace="bad"}', value: 1}]
 
   - name: a canary keeps falling back
+    interval: 1m
     input_series:
       - {series: 'waystate_operator_fallbacks_total{namespace="bad"}', values: 0+5x20}
       - {series: 'waystate_operator_fallbacks_total{namespace="good"}', values: 0x5 9x15}
@@ -51,6 +56,7 @@ tests:
         exp_samples: [{labels: '{alertname="WaystateVariantFallingBack", namespace="bad"}', value: 1}]
 
   - name: episodes are cut short, and not by their user
+    interval: 1m
     input_series:
       - {series: 'waystate_episodes_total{namespace="bad", success="false"}', values: 0+95x20}
       - {series: 'waystate_episodes_total{namespace="bad", success="unscored", stop_reason="interrupted"}', values: 0+5x20}
@@ -62,6 +68,7 @@ tests:
         exp_samples: [{labels: '{alertname="WaystateEpisodesUnscored", namespace="bad"}', value: 1}]
 
   - name: the queue never empties
+    interval: 1m
     input_series:
       - {series: 'waystate_queue_waiting{namespace="bad", queue="queue"}', values: 7x40}
       - {series: 'waystate_queue_waiting{namespace="good", queue="queue"}', values: 7x19 0 7x20}
@@ -71,6 +78,7 @@ tests:
         exp_samples: [{labels: '{alertname="WaystateBacklog", namespace="bad"}', value: 1}]
 
   - name: a batch waits, and no version comes
+    interval: 1m
     input_series:
       - {series: 'waystate_queue_waiting{namespace="bad", queue="feed"}', values: 1x40}
       - {series: 'waystate_learner_updates_total{namespace="bad"}', values: 3x40}
@@ -82,6 +90,7 @@ tests:
         exp_samples: [{labels: '{alertname="WaystateTrainingStalled", namespace="bad"}', value: 1}]
 
   - name: parity drifts
+    interval: 1m
     input_series:
       - {series: 'waystate_training_figure{namespace="bad", figure="parity"}', values: 0.12x10}
       - {series: 'waystate_learner_updates_total{namespace="bad"}', values: 0+1x10}
