@@ -65,10 +65,11 @@ def test_every_plan_by_a_person_passes_when_it_is_written_through_the_actions(pl
         (ROCKFORD, {1: {"attraction": "Sinnissippi Park, Rockford;"}}, {"diverse_attractions"}),
         (ROCKFORD, {2: {"accommodation": "Midtown 2 Bed United Nations, Rockford"}}, {"minimum_nights"}),
         (PHOENIX, {3: {"transportation": HOME_BY_TAXI}}, {"consistent_transport"}),
-        (ROCKFORD, {2: {"lunch": "Vero Gusto, Phoenix"}}, {"in_current_city"}),
+        (ROCKFORD, {1: {"lunch": "Vero Gusto, Phoenix"}}, {"in_current_city"}),
+        (ROCKFORD, {2: {"lunch": "Vero Gusto, Phoenix"}}, set()),
         (ROCKFORD, {2: {"lunch": "Blue Ladle, Rockford"}}, {"in_database", "budget"}),
         (ROCKFORD, {1: {"attraction": "The Moon, Rockford;"}}, {"in_database", "budget"}),
-        (ROCKFORD, {2: {"accommodation": "A tent, Rockford"}}, {"in_database", "budget"}),
+        (ROCKFORD, {n: {"accommodation": "A tent, Rockford"} for n in (1, 2)}, {"in_database", "budget"}),
         (
             ROCKFORD,
             {1: {"transportation": "Flight Number: F1, from St. Petersburg to Rockford"}},

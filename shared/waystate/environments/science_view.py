@@ -85,5 +85,5 @@ def _walk(holder: dict[str, Any], room: str, exposed: bool) -> Iterator[Thing]:
     for node in holder["contents"].values():
         container = node.get("propContainer") or {}
         lid = ("open" if container["isOpen"] else "closed") if container.get("isClosable") else ""
-        yield Thing(node["uuid"], node["name"], holder["name"], holder["uuid"], room, exposed, lid)
+        yield Thing(int(node["uuid"]), node["name"], holder["name"], int(holder["uuid"]), room, exposed, lid)
         yield from _walk(node, room, exposed and lid != "closed")

@@ -103,11 +103,13 @@ class Verdict:
         return bool(self._days[0].transportation) and not left_the_car
 
     def _in_current_city(self) -> bool:
+        """On a day without travel, the official scorer takes each letter of the city for a city. So must we."""
         return all(
-            (not day.transportation or all(city in day.transportation for city in day.cities))
-            and all(any(city in entry for city in day.cities) for entry in [*day.meals, *day.attractions])
-            and (not day.accommodation or day.cities[-1] in day.accommodation)
+            (not day.transportation or all(city in day.transportation for city in cities))
+            and all(any(city in entry for city in cities) for entry in [*day.meals, *day.attractions])
+            and (not day.accommodation or all(city in day.accommodation for city in cities[-1:]))
             for day in self._days
+            for cities in [day.cities if len(day.cities) > 1 else tuple(day.cities[0])]
         )
 
     def _in_database(self) -> bool:

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 import aiohttp
 import lxml.etree
 import lxml.html
-from inscriptis import Inscriptis, ParserConfig
+from inscriptis.html_engine import Inscriptis
+from inscriptis.model.config import ParserConfig
 from pydantic import BaseModel, ValidationError
 from yarl import URL
 
