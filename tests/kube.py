@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 import yaml
 
-from support import cli, until
+from support import cli
 from waystate import processes
 
 ROOT = Path(__file__).parents[1]
@@ -55,7 +55,8 @@ class Site:
         self.slim = pod["spec"]["containers"][0]["image"]
         observers = (ROOT / "tests/cluster/observers.yaml").read_text().replace("SLIM_IMAGE", self.slim)
         prometheus = os.environ.get("WAYSTATE_E2E_PROMETHEUS", "docker.io/prom/prometheus:v2.53.0")
-        self.kubectl("apply", "--filename=-", stdin=observers.replace("PROMETHEUS_IMAGE", prometheus))
+        observers = observers.replace("PROMETHEUS_IMAGE", prometheus).replace("NAMESPACE", self.namespace)
+        self.kubectl("apply", "--filename=-", stdin=observers)
         self.helm("install", *self.values(), "--wait", "--timeout=14m")
 
     def waystate(self, *arguments, account="admin"):
@@ -85,9 +86,6 @@ class Site:
         path = f"/api/v1/namespaces/{self.namespace}/pods/prometheus:9090/proxy/api/v1/query_range?{window}"
         series = json.loads(self.kubectl("get", "--raw", path))["data"]["result"]
         return [float(value) for each in series for _, value in each["values"] if value != "NaN"]
-
-    def await_episodes_in_hand(self):
-        until(lambda: self.history("sum(waystate_runner_episodes)")[-1] > 0, 120, 1)
 
     def close(self):
         self.kubectl("delete", "namespace", self.namespace, "--wait=false")

@@ -1,19 +1,14 @@
-# Two people, a Prometheus that finds pods by their annotations, and a collector that prints each span.
+# Two people, a Prometheus that finds pods by DNS (not every build can ask Kubernetes),
+# and a collector that prints each span.
 apiVersion: v1
 kind: List
 items:
   - {apiVersion: v1, kind: ServiceAccount, metadata: {name: user}}
   - {apiVersion: v1, kind: ServiceAccount, metadata: {name: admin}}
-  - {apiVersion: v1, kind: ServiceAccount, metadata: {name: observer}}
-  - apiVersion: rbac.authorization.k8s.io/v1
-    kind: Role
-    metadata: {name: observer}
-    rules: [{apiGroups: [""], resources: [pods], verbs: [list, watch]}]
-  - apiVersion: rbac.authorization.k8s.io/v1
-    kind: RoleBinding
-    metadata: {name: observer}
-    roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: observer}
-    subjects: [{kind: ServiceAccount, name: observer}]
+  - apiVersion: v1
+    kind: Service
+    metadata: {name: scraped}
+    spec: {clusterIP: None, publishNotReadyAddresses: true, selector: {app.kubernetes.io/name: waystate}}
   - apiVersion: v1
     kind: ConfigMap
     metadata: {name: prometheus}
@@ -22,18 +17,14 @@ items:
         global: {scrape_interval: 3s}
         scrape_configs:
           - job_name: pods
-            kubernetes_sd_configs: [{role: pod, namespaces: {own_namespace: true}}]
-            relabel_configs:
-              - {source_labels: [__meta_kubernetes_pod_annotation_prometheus_io_scrape], regex: "true", action: keep}
-              - source_labels: [__meta_kubernetes_pod_ip, __meta_kubernetes_pod_annotation_prometheus_io_port]
-                separator: ":"
-                target_label: __address__
-              - {source_labels: [__meta_kubernetes_namespace], target_label: namespace}
+            dns_sd_configs: [{names: [scraped], type: A, port: 9100, refresh_interval: 2s}]
+            relabel_configs: [{target_label: namespace, replacement: NAMESPACE}]
   - apiVersion: v1
     kind: Pod
     metadata: {name: prometheus}
     spec:
-      serviceAccountName: observer
+      serviceAccountName: user
+      automountServiceAccountToken: false
       securityContext: &pod {runAsNonRoot: true, runAsUser: 10001, seccompProfile: {type: RuntimeDefault}}
       containers:
         - name: prometheus
@@ -50,7 +41,8 @@ items:
     kind: Pod
     metadata: {name: collector, labels: {app: collector}}
     spec:
-      serviceAccountName: observer
+      serviceAccountName: user
+      automountServiceAccountToken: false
       terminationGracePeriodSeconds: 1
       securityContext: *pod
       containers:

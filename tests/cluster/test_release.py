@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import pytest
 
@@ -35,15 +35,24 @@ def play(site, count):
 
 
 @contextlib.contextmanager
-def in_mid_run(site, count):
-    run = site.do("run", *AGENT, f"--episodes={count}", "--set=concurrency=2", "--detach").strip()
-    site.await_episodes_in_hand()
-    yield (
-        lambda: (
-            next((line["episodes"] for line in site.json("status")["runs"] if line["run"] == run), 0) < count
-        )
-    )
-    whole(site.json("attach", run), count)
+def in_mid_run(site):
+    """A run that outlasts the block. It is two chains of episodes, and one that is lost would stop its chain."""
+
+    def finished():
+        return site.json("show", run)["episodes"]
+
+    def shorter_chain():
+        chains = Counter(episode["seed"] % 2 for episode in finished())
+        return min(chains[0], chains[1])
+
+    run = site.do("run", *AGENT, "--episodes=1000", "--set=concurrency=2", "--detach").strip()
+    until(shorter_chain, 120, 1)
+    yield
+    beyond = max(episode["seed"] for episode in finished()) // 2 + 2
+    until(lambda: shorter_chain() > beyond, 300, 1)
+    episodes = finished()
+    site.do("cancel", run)
+    whole({"episodes": [episode for episode in episodes if episode["seed"] < 2 * beyond]}, 2 * beyond)
 
 
 def replicas(site, service):
@@ -91,10 +100,9 @@ def test_a_variant_is_added_and_traffic_shifts_to_it(site):
 
 
 def test_a_runner_and_nats_are_deleted_in_mid_run(site):
-    with in_mid_run(site, 10) as unfinished:
+    with in_mid_run(site):
         site.kubectl("delete", "pod", *site.pods("runner"), "--grace-period=1")
         site.kubectl("rollout", "status", f"deployment/{RELEASE}-runner")
-        assert unfinished()
         site.kubectl("delete", "pod", f"{RELEASE}-nats-0")
         site.kubectl("rollout", "status", f"statefulset/{RELEASE}-nats")
 
@@ -103,10 +111,9 @@ def test_an_upgrade_and_a_rollback_in_mid_run_keep_what_the_commands_changed(sit
     token = site.get("secret", f"{RELEASE}-nats")["data"]
     for change in (["upgrade", *site.values(), "--set=defaults.env.ROUND=2"], ["rollback"]):
         before = site.pods("runner") | site.pods("model") | site.pods("realizer")
-        with in_mid_run(site, 12) as unfinished:
-            assert unfinished()
+        with in_mid_run(site):
             site.helm(*change, "--wait", "--timeout=14m")
-        assert not before & (site.pods("runner") | site.pods("model") | site.pods("realizer"))
+            site.kubectl("wait", "--for=delete", "--timeout=2m", *(f"pod/{name}" for name in before))
         assert site.get("secret", f"{RELEASE}-nats")["data"] == token and replicas(site, "realizer") == 2
     assert all(episode["variants"] == {"validator": ["strict"]} for episode in play(site, 1))
     site.do("route", "switch", "validator", "default")
@@ -116,9 +123,8 @@ def test_an_upgrade_and_a_rollback_in_mid_run_keep_what_the_commands_changed(sit
 
 def test_a_trained_adapter_reaches_the_model_server(site, home):
     spec = [CHART.parents[1] / "deploy/train-demo.yaml", f"--model={SMALL_MODEL}"]
-    sizes = {"updates": 1, "tasks": 4, "evaluation.episodes": 8}
-    result = site.json("train", *spec, *(f"--set=train.{key}={value}" for key, value in sizes.items()))
-    print(result)
+    sizes = {"updates": 1, "tasks": 2, "evaluation.episodes": 8}
+    site.do("train", *spec, *(f"--set=train.{key}={value}" for key, value in sizes.items()))
     (final,) = home.glob("training/*/final")
     assert (final / "adapter_model.safetensors").exists()
     # Parity is measured on a sample that the model server drew with the new adapter.

@@ -11,6 +11,9 @@ from waystate.cluster.release import SERVICE, Release
 from waystate.errors import Unavailable, WaystateError
 
 _PORT = 4222
+_TRIES = 4
+"""The Kubernetes client misses a greeting that comes in one TLS record with the handshake. A NATS client then goes
+on to its next URL, so it is given ours several times."""
 
 
 @contextlib.asynccontextmanager
@@ -29,7 +32,7 @@ async def opened(release: Release) -> AsyncIterator[tuple[str, str | None]]:
 
     async with await asyncio.start_server(accept, "127.0.0.1") as server:
         try:
-            yield f"nats://127.0.0.1:{server.sockets[0].getsockname()[1]}", token
+            yield ",".join([f"nats://127.0.0.1:{server.sockets[0].getsockname()[1]}"] * _TRIES), token
         finally:
             for task in relays:
                 task.cancel()
