@@ -25,7 +25,7 @@ demo-train: .venv/demos
 
 test: install
 	-@for program in nats-server java helm promtool; do deploy/get-program.sh $$program; done
-	$(BIN)/pytest --numprocesses 3
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 e2e: install
 	@deploy/get-program.sh helm

@@ -45,7 +45,7 @@ class Fleet:
     def stored(self, stream):
         async def read():
             async with connect(self.cluster.url, "test") as bus:
-                return (await bus.js.stream_info(stream)).state
+                return (await bus.js.stream_info(stream, ">")).state
 
         return asyncio.run(read())
 
@@ -101,7 +101,7 @@ def test_with_learner_coordinator_and_model_killed_it_reaches_the_weights_of_an_
     torch.testing.assert_close(*weights, atol=2e-3, rtol=0)
     until(lambda: not adapters(tiny_model[1]))
     kept = 2 * 3 * 2  # Versions, files, and each file's header.
-    assert fleet.stored(f"OBJ_{WEIGHTS}").num_subjects == kept
+    assert len(fleet.stored(f"OBJ_{WEIGHTS}").subjects) == kept
 
 
 def test_a_paused_learner_holds_rollouts_at_the_bound_and_a_stopped_run_resumes(

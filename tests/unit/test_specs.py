@@ -77,7 +77,10 @@ def test_a_stored_spec_opens_with_keys_from_a_later_release():
     assert stored_spec('{"horizon": 4, "novelty": 1, "sdp": {"other": 2}}').horizon == 4
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "deploy").glob("*.yaml")), ids=lambda path: path.name)
+SPECS = sorted({*ROOT.glob("deploy/*.yaml")} - {*ROOT.glob("deploy/values-*")})
+
+
+@pytest.mark.parametrize("path", SPECS, ids=lambda path: path.name)
 def test_every_shipped_spec_loads(path):
     values = specfile.read_file(path)
     if "train" in values:
