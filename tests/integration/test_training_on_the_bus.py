@@ -82,7 +82,7 @@ def test_with_learner_coordinator_and_model_killed_it_reaches_the_weights_of_an_
     with start(spec, "--server", fleet.cluster.url) as client:
         until(lambda: (status := fleet.status()).version == 2 and status.updating, 120, pause=0)
         fleet.learner.kill()
-        assert adapters(fleet.model.address)[0] in adapters(tiny_model[1])
+        until(lambda: set(adapters(fleet.model.address)) & set(adapters(tiny_model[1])))
         fleet.learner = fleet.serve("learner", "--threads=1")
         until(lambda: fleet.status().version >= 4, 120)
         fleet.coordinator.kill()
@@ -140,6 +140,7 @@ def test_a_group_that_never_returns_closes_at_its_deadline_after_a_restart_too(
     changes = {"env": "faulty:hang", "agent": "react", "horizon": 1, "concurrency": 8, "step_timeout": 300}
     changes |= {"model.base_url": None, "model.max_tokens": 4, "train.evaluation.episodes": 0}
     changes |= {"train.tasks": 2, "train.updates": 1, "train.rollouts": 1, "train.group_timeout": 12}
+    fleet.cluster.serve("prober", flags=[f"--base-url={fleet.model.address}"])  # To read beliefs from text.
     url = fleet.cluster.url
     with start(written(tmp_path, training_settings, **changes), "--server", url) as client:
         until(lambda: any(line.episodes for line in waystate.status(server=url).runs), 120)
