@@ -19,7 +19,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).with_name("plugin")))
 from support import Cluster, of_kind, without_origin
 from waystate import journal, launch
-from waystate.bus import routes
+from waystate.bus import roll, routes
 from waystate.bus.connection import connect
 from waystate.bus.layout import QUEUE, WORKERS
 from waystate.errors import BadInput
@@ -135,11 +135,21 @@ async def trial(cluster, episodes, seed, pause=0.05):
             await asyncio.sleep(2)  # It was being restarted.
         if cluster.nats.poll() is not None:
             cluster.start_nats()
-        async with asyncio.timeout(30):
-            while (await bus.persist(lambda: bus.js.consumer_info(QUEUE, WORKERS))).num_ack_pending:
-                await asyncio.sleep(0.2)
+        leases = await settle(bus)
         figures = await compare(StreamJournal(bus), calm.run, rough.run, vandal.deaths)
-    return figures | {"blows": vandal.blows, "seconds": round(seconds)}
+    return figures | leases | {"blows": vandal.blows, "seconds": round(seconds)}
+
+
+async def settle(bus):
+    """Wait until nothing can be delivered again, so that an episode that is finished twice would show."""
+    give_up = time.monotonic() + 30
+    while True:
+        leased = (await bus.persist(lambda: bus.js.consumer_info(QUEUE, WORKERS))).num_ack_pending
+        queued = (await bus.persist(lambda: bus.js.stream_info(QUEUE))).state.messages
+        busy = sum(replica.busy for replica in await roll.call(bus, 0.5) if replica.service == "runner")
+        settled = not busy and not (leased and queued)
+        if settled or time.monotonic() > give_up:
+            return {"settled": settled, "left": {"leased": leased, "queued": queued, "busy": busy}}
 
 
 async def compare(store, calm, rough, deaths):
@@ -172,6 +182,5 @@ if __name__ == "__main__":
         os.environ["WAYSTATE_HOME"] = folder
         found = asyncio.run(trial(started, count, seed))
     print(json.dumps(found))
-    sys.exit(
-        bool(found["differing"]) or found["episodes"] != count or found["slowest_resumption"] > RESUME_SECONDS
-    )
+    whole = found["episodes"] == count and found["settled"] and not found["differing"]
+    sys.exit(not whole or found["slowest_resumption"] > RESUME_SECONDS)

@@ -102,9 +102,8 @@ class Leases:
         lease = self._held[message.subject]
         try:
             await self._work(message)
-            with contextlib.suppress(
-                nats.errors.Error
-            ):  # If it is lost, the next holder finds the work done.
+            # If it is lost, the next holder finds the work done.
+            with contextlib.suppress(nats.errors.Error):
                 await lease.message.ack()
         except Fenced as error:  # The message is another's now.
             drop("fenced", error)
