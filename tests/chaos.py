@@ -21,7 +21,7 @@ from support import Cluster, of_kind, without_origin
 from waystate import journal, launch
 from waystate.bus import roll, routes
 from waystate.bus.connection import connect
-from waystate.bus.layout import QUEUE, WORKERS
+from waystate.bus.layout import LEASE_SECONDS, QUEUE, WORKERS
 from waystate.errors import BadInput
 from waystate.journal.files import FileJournal
 from waystate.journal.jetstream import StreamJournal
@@ -135,21 +135,26 @@ async def trial(cluster, episodes, seed, pause=0.05):
             await asyncio.sleep(2)  # It was being restarted.
         if cluster.nats.poll() is not None:
             cluster.start_nats()
-        leases = await settle(bus)
+        settled = await settle(bus)
         figures = await compare(StreamJournal(bus), calm.run, rough.run, vandal.deaths)
-    return figures | leases | {"blows": vandal.blows, "seconds": round(seconds)}
+    return figures | {"settled": settled, "blows": vandal.blows, "seconds": round(seconds)}
 
 
 async def settle(bus):
-    """Wait until nothing can be delivered again, so that an episode that is finished twice would show."""
-    give_up = time.monotonic() + 30
-    while True:
-        leased = (await bus.persist(lambda: bus.js.consumer_info(QUEUE, WORKERS))).num_ack_pending
-        queued = (await bus.persist(lambda: bus.js.stream_info(QUEUE))).state.messages
-        busy = sum(replica.busy for replica in await roll.call(bus, 0.5) if replica.service == "runner")
-        settled = not busy and not (leased and queued)
-        if settled or time.monotonic() > give_up:
-            return {"settled": settled, "left": {"leased": leased, "queued": queued, "busy": busy}}
+    """Whether deliveries come to an end. Only then would an episode that is finished twice show.
+
+    A lease that is counted but never delivered again does no harm, so three leases' time of silence will do too.
+    """
+    began = changed = time.monotonic()
+    delivered = None
+    while (now := time.monotonic()) < began + 40:
+        workers = await bus.persist(lambda: bus.js.consumer_info(QUEUE, WORKERS))
+        if workers.delivered.consumer_seq != delivered:
+            delivered, changed = workers.delivered.consumer_seq, now
+        busy = any(replica.busy for replica in await roll.call(bus, 0.5) if replica.service == "runner")
+        if not busy and (not workers.num_ack_pending or now - changed > 3 * LEASE_SECONDS):
+            return True
+    return False
 
 
 async def compare(store, calm, rough, deaths):
