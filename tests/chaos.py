@@ -19,9 +19,9 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).with_name("plugin")))
 from support import Cluster, of_kind, without_origin
 from waystate import journal, launch
-from waystate.bus import roll, routes
+from waystate.bus import routes
 from waystate.bus.connection import connect
-from waystate.bus.layout import LEASE_SECONDS, QUEUE, WORKERS
+from waystate.bus.layout import QUEUE, WORKERS
 from waystate.errors import BadInput
 from waystate.journal.files import FileJournal
 from waystate.journal.jetstream import StreamJournal
@@ -135,26 +135,11 @@ async def trial(cluster, episodes, seed, pause=0.05):
             await asyncio.sleep(2)  # It was being restarted.
         if cluster.nats.poll() is not None:
             cluster.start_nats()
-        settled = await settle(bus)
+        async with asyncio.timeout(30):
+            while (await bus.persist(lambda: bus.js.consumer_info(QUEUE, WORKERS))).num_ack_pending:
+                await asyncio.sleep(0.2)
         figures = await compare(StreamJournal(bus), calm.run, rough.run, vandal.deaths)
-    return figures | {"settled": settled, "blows": vandal.blows, "seconds": round(seconds)}
-
-
-async def settle(bus):
-    """Whether deliveries come to an end. Only then would an episode that is finished twice show.
-
-    A lease that is counted but never delivered again does no harm, so three leases' time of silence will do too.
-    """
-    began = changed = time.monotonic()
-    delivered = None
-    while (now := time.monotonic()) < began + 40:
-        workers = await bus.persist(lambda: bus.js.consumer_info(QUEUE, WORKERS))
-        if workers.delivered.consumer_seq != delivered:
-            delivered, changed = workers.delivered.consumer_seq, now
-        busy = any(replica.busy for replica in await roll.call(bus, 0.5) if replica.service == "runner")
-        if not busy and (not workers.num_ack_pending or now - changed > 3 * LEASE_SECONDS):
-            return True
-    return False
+    return figures | {"blows": vandal.blows, "seconds": round(seconds)}
 
 
 async def compare(store, calm, rough, deaths):
@@ -187,5 +172,6 @@ if __name__ == "__main__":
         os.environ["WAYSTATE_HOME"] = folder
         found = asyncio.run(trial(started, count, seed))
     print(json.dumps(found))
-    whole = found["episodes"] == count and found["settled"] and not found["differing"]
-    sys.exit(not whole or found["slowest_resumption"] > RESUME_SECONDS)
+    sys.exit(
+        bool(found["differing"]) or found["episodes"] != count or found["slowest_resumption"] > RESUME_SECONDS
+    )

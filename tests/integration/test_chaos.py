@@ -12,7 +12,7 @@ from waystate.progress import Progress
 
 async def test_episodes_under_chaos_equal_undisturbed_ones(cluster):
     found = await chaos.trial(cluster, episodes=96, seed=0, pause=0.1)
-    assert (found["episodes"], found["differing"], found["settled"]) == (96, [], True)
+    assert (found["episodes"], found["differing"]) == (96, [])
     assert found["resumptions"] and len(found["blows"]) == 6
 
 
