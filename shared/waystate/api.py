@@ -2,15 +2,17 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
 from typing import Any, TypeVar
 
-from waystate import checkup, journal, launch, overview, stack
+from waystate import checkup, journal, launch, overview, rejudging, stack
+from waystate.analysis import findings, totals
+from waystate.exporting import write
 from waystate.progress import Progress
-from waystate.specfile import load_spec, settings_of
-from waystate.stores import LAST, Stores, open_stores
+from waystate.specfile import layered, load_spec, settings_of
+from waystate.stores import LAST, Stores, reading
 from waystate.summary import Run
 from waystate.v1.trajectory_pb2 import Event
 from waystate.views import as_text, viewed
@@ -69,6 +71,39 @@ def show(id: str = LAST, *, calls: bool = False, server: str | None = None) -> s
     return as_text(_read(server, lambda stores: viewed(stores, id, calls=calls)))
 
 
+def explain(episode: str | Sequence[Event], *, server: str | None = None) -> findings.Findings:
+    """Every analysis of one episode, given its id or its events."""
+    return findings.examine(events(episode, server=server) if isinstance(episode, str) else episode)[0]
+
+
+def analyse(run: str = LAST, *, server: str | None = None) -> totals.Analysis:
+    """The same analyses over a run's scored episodes, with like predicates and failures grouped."""
+    return _read(server, lambda stores: totals.analyse(stores, run))
+
+
+def rejudge(
+    run: str = LAST, *, variant: str | None = None, server: str | None = None, **settings: Any
+) -> rejudging.Rejudged:
+    """Where another validator disagrees. Keywords are as for `run`: `validator={"implementation": "nli"}`."""
+    changes = layered({}, settings_of(settings))
+    return _read(server, lambda stores: rejudging.rejudge(stores, run, changes, variant, Progress()))
+
+
+def export(
+    run: str,
+    out: str | Path,
+    *,
+    rows: str = "episodes",
+    format: str | None = None,
+    won: bool = False,
+    server: str | None = None,
+) -> int:
+    """As `waystate export`. Returns the number of rows."""
+    return _read(
+        server, lambda stores: write(stores, [run], Path(out), format=format, rows=rows, won=won)
+    ).rows
+
+
 def up(
     *,
     model: str | None = None,
@@ -104,11 +139,7 @@ def doctor(
 
 
 def _read(server: str | None, read: Callable[[Stores], Awaitable[T]]) -> T:
-    async def opened() -> T:
-        async with open_stores(server) as stores:
-            return await read(stores)
-
-    return _wait(opened())
+    return _wait(reading(server, read))
 
 
 def _wait(work: Coroutine[Any, Any, T]) -> T:

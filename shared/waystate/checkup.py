@@ -27,6 +27,7 @@ _EXTRAS = {
     "thefuzz": ("webshop", "--env webshop"),
     "inscriptis": ("assistantbench", "--env assistantbench"),
     "websockets": ("openenv", "--env openenv"),
+    "pyarrow": ("parquet", "`waystate export --format parquet`"),
     "matplotlib": ("plot", "plots in `waystate report`"),
 }
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from waystate.bus import queue
+from waystate.analysis.totals import Analysis
 from waystate.bus.shadows import Agreement, agreement
 from waystate.errors import one_line
 from waystate.methods import DEFAULT_VARIANT, OPERATORS
-from waystate.spec import Spec, stored_spec
+from waystate.spec import Spec
 from waystate.stores import Stores
 from waystate.summary import Episode, Run, estimates, mean_accuracy_by_type, mean_figures, wilson_interval
 
@@ -51,7 +51,8 @@ class Report(BaseModel):
     variants: dict[str, list[Row]] = {}
     """For each run and operator whose episodes were not all served alike, a row for each variant."""
     shadows: dict[str, list[Agreement]] = {}
-    """By run."""
+    analyses: dict[str, Analysis] = {}
+    """Both by run."""
 
 
 def paired_bootstrap(differences: Sequence[float]) -> Difference:
@@ -66,11 +67,7 @@ async def compare_stored(stores: Stores, names: Sequence[str]) -> Report:
     runs = []
     for name in names:
         run = await stores.run(name)
-        entry = await queue.entry(stores.bus, run.run) if stores.bus else None
-        if not (spec := entry.spec if entry else ""):
-            records = await stores.records(run.episodes[0].id if run.episodes else run.run)
-            spec = next((event.started.spec for record in records for event in record.events), "")
-        runs.append((stored_spec(spec), run))
+        runs.append((await stores.spec(run.run) or Spec(), run))
     report = compare(runs)
     for _, run in runs:
         if stores.bus and (found := await agreement(stores.bus, run.run)):
@@ -155,6 +152,13 @@ def _labels(specs: Sequence[Spec]) -> list[str]:
         ]
         labels.append(" ".join([name, *changed]))
     return labels
+
+
+def differing(one: Spec, other: Spec) -> dict[str, tuple[Any, Any]]:
+    """By dotted key."""
+    first, second = _flat(one.model_dump()), _flat(other.model_dump())
+    pairs = {key: (first.get(key), second.get(key)) for key in first | second}
+    return {key: (a, b) for key, (a, b) in pairs.items() if a != b}
 
 
 def _flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -72,14 +72,16 @@ class Driver:
 
     async def _carry_out(self, command: commands.Command, session: Session) -> events.Event:
         if isinstance(command, commands.Note):
-            return command.event
-        if isinstance(command, commands.Ask):
+            event = command.event
+        elif isinstance(command, commands.Ask):
             event = await self._ask(command, session)
         else:
             with telemetry.span(f"environment.{type(command).__name__}"):
                 event = await session.carry_out(command, self.state)
         if event.realized.action and self.state.features.uses:
             event.realized.uses.extend(await session.uses(event.realized.action))
+        if self.state.features.truths and event.HasField("validated"):
+            event.validated.truths.extend(await session.truths(self.state))
         return event
 
     async def _ask(self, command: commands.Ask, session: Session) -> events.Event:

@@ -54,7 +54,7 @@ async def gather(server: str | None) -> Status:
         status.pods = await asyncio.to_thread(Release(server).pods)
     try:
         async with open_stores(server) as stores:
-            await asyncio.gather(_add_services(status, stores.bus), _add_runs(status, stores))
+            await asyncio.gather(add_services(status, stores.bus), _add_runs(status, stores))
     except Unavailable as error:
         if not status.pods:
             raise
@@ -62,7 +62,7 @@ async def gather(server: str | None) -> Status:
     return status
 
 
-async def _add_services(status: Status, bus: Bus | None) -> None:
+async def add_services(status: Status, bus: Bus | None) -> None:
     if bus:
         status.server, status.services = bus.address, await roll.call(bus, _ROLL_SECONDS)
         status.routes = (await routes.current(bus)).routes
@@ -74,4 +74,4 @@ async def _add_runs(status: Status, stores: Stores) -> None:
         task, rate = first[0].task if first else "", ratio(tally.won, tally.won + tally.lost)
         return RunLine(run=run_id, task=task, episodes=tally.episodes, success_rate=rate)
 
-    status.runs = await asyncio.gather(*map(line, list(await stores.runs())[-_RECENT_RUNS:]))
+    status.runs = await asyncio.gather(*map(line, (await stores.runs())[-_RECENT_RUNS:]))

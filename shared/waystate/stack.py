@@ -102,7 +102,14 @@ async def start(
                 stack.base_url = await _start_service(stack, "model", f"--model={stack.model}", on_bus)
             given = {"data-root": data_root.absolute(), "base-url": stack.base_url, "model": stack.model}
             flags = [on_bus, *(f"--{flag}={value}" for flag, value in given.items() if value)]
-            names = [*OPERATORS, "runner", "coordinator", "learner", *(["courier"] if base_url else [])]
+            names = [
+                *OPERATORS,
+                "runner",
+                "console",
+                "coordinator",
+                "learner",
+                *(["courier"] if base_url else []),
+            ]
             await asyncio.gather(*(_start_service(stack, name, *flags) for name in names))
         except BaseException:
             stop()

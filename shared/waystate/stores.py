@@ -2,68 +2,139 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Container
+from typing import NamedTuple, TypeVar
 
 from waystate import journal, stack
 from waystate.bus.connection import Bus, connect
+from waystate.core.state import episode_id
 from waystate.errors import BadInput
 from waystate.journal.files import FileJournal, home
 from waystate.journal.jetstream import StreamJournal
-from waystate.summary import Run, Tally
-from waystate.v1.trajectory_pb2 import Record
+from waystate.spec import Spec, stored_spec
+from waystate.summary import Episode, Outcome, Run, Tally
+from waystate.v1.trajectory_pb2 import Event, Record
 
 T = TypeVar("T")
 
 LAST = "last"
+STOPPED: tuple[Outcome, ...] = ("won", "lost", "unscored")
+
+_AT_ONCE = 16
+
+
+class Stored(NamedTuple):
+    summary: Episode
+    records: list[Record]
+    """None are left of an episode that was pruned."""
+
+    @property
+    def events(self) -> list[Event]:
+        return journal.events_of(self.records)
 
 
 class Stores:
-    def __init__(self, readers: list[journal.Reader], where: str, bus: Bus | None = None) -> None:
-        self.bus = bus
-        self._readers = readers
-        self._where = where
-        self._runs: dict[str, journal.Reader] | None = None
+    """The files and, if there is one, the bus. A run that is in both is read from the bus."""
 
-    async def runs(self) -> dict[str, journal.Reader]:
+    def __init__(self, where: str, bus: Bus | None = None) -> None:
+        self.bus = bus
+        self._readers: list[journal.Reader] = [StreamJournal(bus), FileJournal()] if bus else [FileJournal()]
+        self._where = where
+
+    async def runs(self) -> list[str]:
         """Oldest first."""
-        if self._runs is None:
-            self._runs = dict(sorted({run: r for r in self._readers for run in await r.runs()}.items()))
-        return self._runs
+        return sorted({run for reader in self._readers for run in await reader.runs()})
 
     async def resolve(self, name: str) -> str:
         """The id of a run or an episode, where `last` and `last-3` refer to the newest run."""
-        run_id, index = journal.parse_id(name.strip())
-        runs = await self.runs()
-        if run_id.lower() == LAST and runs:
-            run_id = max(runs)
-        if run_id not in runs:
-            raise BadInput(f"there is no run {'' if run_id == LAST else run_id + ' '}in {self._where}")
-        return run_id if index is None else f"{run_id}-{index}"
+        _, run_id, index = await self._find(name)
+        return run_id if index is None else episode_id(run_id, index)
 
     async def run(self, name: str, limit: int | None = None) -> Run:
-        run_id = journal.parse_id(await self.resolve(name))[0]
-        return await (await self.runs())[run_id].run(run_id, limit)
+        reader, run_id, _ = await self._find(name)
+        return await reader.run(run_id, limit)
 
-    async def tally(self, run_id: str) -> Tally:
-        return await (await self.runs())[run_id].tally(run_id)
+    async def spec(self, name: str) -> Spec | None:
+        reader, run_id, _ = await self._find(name)
+        return stored_spec(text) if (text := await reader.spec(run_id)) else None
+
+    async def tally(self, name: str) -> Tally:
+        reader, run_id, _ = await self._find(name)
+        return await reader.tally(run_id)
+
+    async def listing(self, name: str) -> journal.Listing:
+        reader, run_id, _ = await self._find(name)
+        return await reader.listing(run_id)
 
     async def records(self, name: str) -> list[Record]:
         """Given a run, those of its first episode."""
-        run_id, index = journal.parse_id(await self.resolve(name))
-        return await (await self.runs())[run_id].records(f"{run_id}-{index or 0}")
+        reader, run_id, index = await self._find(name)
+        return await _records(reader, run_id, index or 0)
+
+    async def episodes(
+        self,
+        name: str,
+        outcomes: Container[Outcome] = STOPPED,
+        limit: int | None = None,
+        *,
+        steps: bool = True,
+    ) -> AsyncIterator[Stored]:
+        """A run's episodes in order, or the one episode of that name. Only a few are in memory at once."""
+        reader, run_id, only = await self._find(name)
+        listing = await reader.listing(run_id)
+        if only is not None and only not in listing.outcomes:
+            raise BadInput(f"there is no episode {episode_id(run_id, only)} in {self._where}")
+        indexes = [i for i, found in listing.outcomes.items() if found in outcomes and only in (None, i)][
+            :limit
+        ]
+
+        async def read(index: int) -> Stored:
+            records = []
+            with contextlib.suppress(journal.Pruned):
+                records = await _records(reader, run_id, index) if steps else []
+            return Stored(await listing.summary(index), records)
+
+        for start in range(0, len(indexes), _AT_ONCE):
+            for stored in await asyncio.gather(*map(read, indexes[start : start + _AT_ONCE])):
+                yield stored
+
+    async def _find(self, name: str) -> tuple[journal.Reader, str, int | None]:
+        run_id, index = journal.parse_id(name.strip())
+        if run_id.lower() == LAST:
+            run_id = max(await self.runs(), default=LAST)
+        for reader in self._readers:
+            if await reader.has(run_id):
+                return reader, run_id, index
+        raise BadInput(f"there is no run {'' if run_id == LAST else run_id + ' '}in {self._where}")
+
+
+async def _records(reader: journal.Reader, run_id: str, index: int) -> list[Record]:
+    try:
+        return await reader.records(episode_id(run_id, index))
+    except journal.Pruned:
+        with contextlib.suppress(BadInput):  # It may have been archived before that.
+            return await FileJournal().records(episode_id(run_id, index))
+        raise
 
 
 @contextlib.asynccontextmanager
-async def open_stores(server: str | None = None) -> AsyncIterator[Stores]:
+async def open_stores(server: str | None = None, name: str = "client") -> AsyncIterator[Stores]:
     if server := server or _local_server():
-        async with connect(server, "client") as bus:
-            where = f"{home()} or on {bus.address}; `waystate status` lists runs"
-            yield Stores([FileJournal(), StreamJournal(bus)], where, bus)
+        async with connect(server, name) as bus:
+            yield Stores(f"{home()} or on {bus.address}; `waystate status` lists runs", bus)
     elif (home() / "nats").exists():
-        yield Stores([FileJournal()], f"{home()}; to read runs that were made on the bus, run `waystate up`")
+        yield Stores(f"{home()}; to read runs that were made on the bus, run `waystate up`")
     else:
-        yield Stores([FileJournal()], f"{home()}; `waystate status` lists runs")
+        yield Stores(f"{home()}; `waystate status` lists runs")
+
+
+async def reading(server: str | None, read: Callable[[Stores], Awaitable[T]]) -> T:
+    async with open_stores(server) as stores:
+        return await read(stores)
+
+
+def read_stores(server: str | None, read: Callable[[Stores], Awaitable[T]]) -> T:
+    return asyncio.run(reading(server, read))
 
 
 def on_bus(server: str | None, work: Callable[[Bus], Awaitable[T]]) -> T:

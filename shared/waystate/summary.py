@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, computed_field
 
@@ -13,6 +13,9 @@ from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.origin_pb2 import Origin
 from waystate.v1.world_pb2 import Category, Observation, Task
 
+Outcome = Literal["won", "lost", "unscored", "running"]
+
+_OUTCOMES: dict[bool | None, Outcome] = {True: "won", False: "lost", None: "unscored"}
 _COLLAPSED_BELOW = 0.6
 _RECOVERY_STEPS = 3
 
@@ -39,6 +42,10 @@ class Episode(BaseModel):
     replans: int = 0
     goal_certified: bool = False
     """Whether it ever was, rightly or not."""
+    progress: float | None = None
+    """Certified, over certified and remaining in the last plan."""
+    failed_at: str = ""
+    """In a lost episode with a plan, the first predicate that failed."""
     stop_reason: str
     detail: str = ""
     hints: bool = False
@@ -69,6 +76,10 @@ class Episode(BaseModel):
     """The benchmark's own measures; 1 is 100%."""
     metric_weights: dict[str, float] = {}
     """The episode's weight in a run's mean, for the metrics where it is not 1."""
+
+    @property
+    def outcome(self) -> Outcome:
+        return "running" if self.stop_reason == "running" else _OUTCOMES[self.success]
 
     @property
     def index(self) -> int:
@@ -139,6 +150,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
     """`state` is the fold of `journal`."""
     reason = state.stopped.reason if state.stopped else events.STOP_REASON_UNSPECIFIED
     scored = 0 < reason < events.STOP_REASON_CANCELLED
+    lost = scored and not state.observation.success
     origins = [event.origin for event in journal if event.HasField("origin")]
     calls = [call for origin in origins for call in origin.calls]
     task, measured = state.task or Task(), _last_measured(journal) if scored else Observation()
@@ -155,6 +167,8 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         false_claims=state.false_claims,
         replans=state.replans,
         goal_certified=state.plan == () or state.false_claims > 0,
+        progress=state.progress,
+        failed_at=state.first_failed if lost and state.plan is not None else "",
         stop_reason=stop_reason_name(reason),
         detail=state.stopped.detail if state.stopped else "",
         hints=bool(calls and state.spec.hints and state.task and state.task.aids.ByteSize()),

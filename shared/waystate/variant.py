@@ -50,15 +50,16 @@ class Variant:
         theirs = values[self._operator]
         if (key := _MODEL_KEYS.get(self._operator)) and key not in own:
             theirs[key] = confinement.model_name(theirs[key], self._root)
-        if (
-            "implementation" in own
-            and getattr(self.spec, self._operator).implementation != theirs["implementation"]
-        ):
-            for name in theirs.keys() & {
-                "prompts",
-                "options",
-                "threshold",
-            }:  # They were meant for the other one.
-                del theirs[name]
-        spec = Spec.of(merged(values, self._settings))
+        spec = overridden(values, self._operator, self._settings)
         return spec.model_dump_json(), spec.operator_timeout
+
+
+def overridden(values: dict[str, Any], operator: str, settings: Mapping[str, Any]) -> Spec:
+    """A spec's values under `settings`. Another implementation loses what was meant for the first one alone."""
+    theirs, changed = values[operator], "implementation" in settings.get(operator, {})
+    if changed and getattr(Spec.of(settings), operator).implementation != theirs["implementation"]:
+        kept = {
+            name: value for name, value in theirs.items() if name not in ("prompts", "options", "threshold")
+        }
+        values = values | {operator: kept}
+    return Spec.of(merged(values, settings))

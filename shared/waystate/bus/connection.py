@@ -105,11 +105,28 @@ class Bus:
 
         return await self.persist(attempt)
 
-    async def count_keys(self, bucket: str, keys: str) -> int:
+    async def subjects(self, stream: str, pattern: str) -> AsyncIterator[str]:
+        """Those that hold a message. The server gives them in pages of 100,000."""
+        offset, total = 0, 1
+        while offset < total:
+            page = await self._page_of_subjects(stream, pattern, offset)
+            if not (found := page["state"].get("subjects")):
+                return
+            offset, total = offset + len(found), page["total"]
+            for subject in found:
+                yield subject
+
+    async def keys(self, bucket: str, pattern: str) -> AsyncIterator[str]:
+        async for subject in self.subjects(f"KV_{bucket}", f"$KV.{bucket}.{pattern}"):
+            yield subject.removeprefix(f"$KV.{bucket}.")
+
+    async def count_keys(self, bucket: str, pattern: str) -> int:
         """It asks for a page of them past the last, which has the total and nothing else."""
-        request = json.dumps({"subjects_filter": f"$KV.{bucket}.{keys}", "offset": 2**40}).encode()
-        page = await self.persist(lambda: self.js._api_request(f"$JS.API.STREAM.INFO.KV_{bucket}", request))
-        return int(page["total"])
+        return int((await self._page_of_subjects(f"KV_{bucket}", f"$KV.{bucket}.{pattern}", 2**40))["total"])
+
+    async def _page_of_subjects(self, stream: str, pattern: str, offset: int) -> dict[str, Any]:
+        request = json.dumps({"subjects_filter": pattern, "offset": offset}).encode()
+        return await self.persist(lambda: self.js._api_request(f"$JS.API.STREAM.INFO.{stream}", request))
 
     async def append(self, subject: str, data: bytes, after: int = 0) -> bool:
         """Store it only if the subject's last message is `after`; for 0, only if it has none.

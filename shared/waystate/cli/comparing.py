@@ -84,23 +84,37 @@ def report(
     runs: Annotated[
         list[str], Argument(metavar="RUN...", help="In each environment, the first is the baseline.")
     ],
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write it all, with plots, as one page.")
+    ] = None,
+    brief: Annotated[bool, Option("--brief", help="Only compare, which reads no episode's steps.")] = False,
     server: options.Server = None,
     plot: Plot = None,
     markdown: Markdown = False,
     as_json: options.Json = False,
 ) -> None:
-    """Compare stored runs, with paired bootstrap intervals."""
-    from waystate import comparison
-    from waystate.stores import open_stores
+    """Compare stored runs, with paired bootstrap intervals, and say where and why each one failed."""
+    from waystate import comparison, output
+    from waystate.analysis.totals import analyse
+    from waystate.stores import Stores, read_stores
     from waystate.views import plot as plotting
 
-    async def read() -> "Report":
-        async with open_stores(server) as stores:
-            return await comparison.compare_stored(stores, runs)
+    async def read(stores: Stores) -> "Report":
+        found = await comparison.compare_stored(stores, runs)
+        for name in () if brief else runs:
+            analysis = await analyse(stores, name)
+            found.analyses[analysis.run] = analysis
+        if draft:
+            from waystate.pages.report import page
+
+            draft.write_text(await page(stores, found), encoding="utf-8")
+        return found
 
     if plot:
         plotting.check(plot)
-    _present(asyncio.run(read()), plot, markdown, as_json)
+    with output.replacing(html) if html else contextlib.nullcontext() as draft:
+        found = read_stores(server, read)
+    _present(found, plot, markdown, as_json)
 
 
 def _present(found: "Report", plot: Path | None, markdown: bool, as_json: bool) -> None:

@@ -16,13 +16,15 @@ _DATA_ROOT = Option(exists=True, file_okay=False, help="The only folder whose fi
 def serve(
     service: Annotated[
         str,
-        Argument(help="An operator, such as validator; or runner, model, coordinator, learner or courier."),
+        Argument(
+            help="An operator, such as validator; or runner, model, console, coordinator, learner or courier."
+        ),
     ],
     server: Annotated[
         str | None, Option(envvar="WAYSTATE_SERVER", help="The NATS URL. An operator can do without it.")
     ] = None,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="For gRPC, or the model's API. 0: any.")] = 0,
+    port: Annotated[int, Option(min=0, max=65535, help="For gRPC, or for HTTP. 0: any.")] = 0,
     metrics_port: Annotated[int, Option(min=0, max=65535, help="For Prometheus and probes. 0: any.")] = 0,
     base_url: BaseUrl = None,
     concurrency: Annotated[int, Option(min=1, help="Calls, or a runner's episodes, at once.")] = 256,
@@ -96,6 +98,8 @@ def up(
         )
     )
     say(f"up: {', '.join(started.processes)}\nrun on it with: waystate run --server {started.server}")
+    if console := started.processes.get("console"):
+        say(f"watch it at: {console.address}")
     typer.echo(started.model_dump_json() if as_json else started.server)
 
 

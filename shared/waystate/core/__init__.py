@@ -21,6 +21,6 @@ stands. A goal certified while the environment says otherwise is revoked in the 
 from waystate.core.answers import event_for
 from waystate.core.commands import Command, next_command
 from waystate.core.state import State
-from waystate.core.transitions import apply, fold
+from waystate.core.transitions import apply, fold, moments
 
-__all__ = ["Command", "State", "apply", "event_for", "fold", "next_command"]
+__all__ = ["Command", "State", "apply", "event_for", "fold", "moments", "next_command"]

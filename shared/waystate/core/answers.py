@@ -91,7 +91,7 @@ def _proposed(state: State, response: operators.ProposeResponse) -> events.Propo
 
 
 def _validated(state: State, response: operators.ValidateResponse) -> events.Validated:
-    asked = len(requests.validate(state).targets)
+    asked = len(requests.to_validate(state))
     if not response.HasField("k") or not 0 <= response.k <= asked:
         return events.Validated(unreadable=True)
     evidence = [*response.evidence, *[""] * response.k][: response.k]

@@ -80,12 +80,14 @@ def react(state: State) -> operators.ReactRequest:
 
 
 def validate(state: State) -> operators.ValidateRequest:
-    assert state.plan
     return operators.ValidateRequest(
-        call=_call(state, "validator"),
-        targets=state.plan if state.spec.sdp.cascade else state.plan[:1],
-        observation=state.observation.text,
+        call=_call(state, "validator"), targets=to_validate(state), observation=state.observation.text
     )
+
+
+def to_validate(state: State) -> tuple[str, ...]:
+    assert state.plan
+    return state.plan if state.spec.sdp.cascade else state.plan[:1]
 
 
 def replan(state: State) -> operators.ReplanRequest:

@@ -106,11 +106,30 @@ class State(NamedTuple):
         return [state for index, state in enumerate(self.certified) if index not in self.revoked]
 
     @property
+    def attempt_at_stake(self) -> bool:
+        """Whether k = 0 would now be a failed attempt: an action was taken, and taught nothing new."""
+        return self.awaits_verdict and not self.learned
+
+    @property
+    def progress(self) -> float | None:
+        """Certified, over certified and remaining in the last plan. None for an agent with no plan."""
+        return None if self.plan is None else (done := len(self.standing)) / (done + len(self.plan))
+
+    @property
+    def first_failed(self) -> str:
+        """The first target that spent its attempts, or else the one that is open."""
+        return next((plan[0] for plan in (*self.failed_plans, self.plan) if plan), self.goal)
+
+    @property
     def current(self) -> CertifiedState:
         """The last certified state that still holds."""
         if standing := self.standing:
             return CertifiedState(predicate=standing[-1].predicate, evidence=standing[-1].evidence)
         return CertifiedState(predicate=self.opening)
+
+    def step_of(self, event: events.Event) -> int:
+        """The step that the next event belongs to. All that comes before the first is step 0."""
+        return self.steps + (event.WhichOneof("kind") in ("realized", "decided", "acted", "probed"))
 
 
 def episode_id(run_id: str, index: int) -> str:

@@ -1,7 +1,7 @@
 """Every change of state. Events carry decisions already made, so an old journal folds as it was written."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from waystate.core import beliefs
@@ -22,6 +22,13 @@ def apply(state: State, event: events.Event) -> State:
 
 def fold(journal: Iterable[events.Event]) -> State:
     return functools.reduce(apply, journal, State())
+
+
+def moments(journal: Iterable[events.Event]) -> Iterator[tuple[State, events.Event, State]]:
+    """Each event, between the states before and after it."""
+    state = State()
+    for event in journal:
+        yield state, event, (state := apply(state, event))
 
 
 def _started(state: State, event: events.Started) -> State:
@@ -118,10 +125,10 @@ def _proposed(state: State, event: events.Proposed) -> State:
 
 def _validated(state: State, event: events.Validated) -> State:
     assert state.plan
-    plan, judged_action = state.plan, state.awaits_verdict
+    plan, judged_action, at_stake = state.plan, state.awaits_verdict, state.attempt_at_stake
     state = state._replace(unvalidated=False, awaits_verdict=False)
     if event.k == 0:
-        failed = state.failed_attempts + (judged_action and not state.learned)
+        failed = state.failed_attempts + at_stake
         if failed < state.spec.sdp.attempts:
             return state._replace(failed_attempts=failed)
         return state._replace(

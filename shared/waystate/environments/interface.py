@@ -103,6 +103,12 @@ class HasGold(Protocol):
 
 
 @runtime_checkable
+class HasTruths(Protocol):
+    def holds(self, predicate: str) -> bool | None:
+        """Whether it is true now, or None if gold cannot tell. Only the validator's audit sees it."""
+
+
+@runtime_checkable
 class HasExpert(Protocol):
     def expert(self) -> str:
         """The next action of the environment's own solution, or "" if it has none."""

@@ -21,6 +21,7 @@ MAX_ADMISSIBLE = 10_000
 MAX_METRICS = 32
 
 _REPLAY = {"exact": events.REPLAY_EXACT, "score": events.REPLAY_SCORE, "never": events.REPLAY_UNSPECIFIED}
+_TRUTHS = {True: events.TRUTH_HOLDS, False: events.TRUTH_FAILS, None: events.TRUTH_UNSPECIFIED}
 
 
 def features(name: str) -> events.Features:
@@ -34,6 +35,7 @@ def _features(kind: type[interface.Environment]) -> events.Features:
         replay=_REPLAY[kind.replay],
         probes=issubclass(kind, interface.Probeable),
         gold=issubclass(kind, interface.HasGold),
+        truths=issubclass(kind, interface.HasTruths),
         uses=issubclass(kind, interface.HasUses),
         expert=issubclass(kind, interface.HasExpert),
         script=issubclass(kind, interface.HasScript),
@@ -75,6 +77,9 @@ class Session:
 
     async def uses(self, action: str) -> list[str]:
         return list(await self._host.call("uses", action))
+
+    async def truths(self, state: State) -> list[events.Truth]:
+        return [_TRUTHS[await self._host.call("holds", target)] for target in requests.to_validate(state)]
 
     async def wrong_fields(self, state: State) -> list[str]:
         return wrong_fields(state.beliefs, await self._host.call("gold"))

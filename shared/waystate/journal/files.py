@@ -7,10 +7,10 @@ runs/RUN/summary.jsonl  a line for each episode that has stopped; it can be rebu
 import asyncio
 import contextlib
 import io
-import itertools
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from google.protobuf import proto
@@ -19,12 +19,16 @@ from google.protobuf.message import DecodeError
 from pydantic import ValidationError
 
 from waystate import journal
-from waystate.core import fold
+from waystate.core.state import episode_id
 from waystate.errors import JournalFailure
-from waystate.summary import Episode, Run, Tally, summarize
+from waystate.summary import Episode, Outcome, Run, Tally
 from waystate.v1.trajectory_pb2 import Event, Record, Started
 
-_SUMMARY = re.compile(rb'\{"id":"\w+-(\d+)"')
+SUMMARIES = "summary.jsonl"
+
+# Within a string, quotes would be escaped.
+_SUMMARY = re.compile(rb'\{"id":"\w+-(\d+)".*?"success":(true|false|null)')
+_OUTCOMES: dict[bytes, Outcome] = {b"true": "won", b"false": "lost", b"null": "unscored"}
 
 
 def home() -> Path:
@@ -41,6 +45,13 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
+def delimited(records: Iterable[Record]) -> bytes:
+    data = io.BytesIO()
+    for record in records:
+        proto.serialize_length_prefixed(record, data)
+    return data.getvalue()
+
+
 class _FileWriter:
     earlier: Sequence[Event] = ()
     seconds = 0.0
@@ -51,15 +62,13 @@ class _FileWriter:
 
     async def append(self, events: Sequence[Event]) -> None:
         await asyncio.sleep(0)  # An episode with no model never waits, and would shut out Ctrl-C.
-        data = io.BytesIO()
-        proto.serialize_length_prefixed(journal.new_record(events, epoch=1), data)
         with writing(self._path), self._path.open("ab", buffering=0) as file:
-            file.write(data.getvalue())
+            file.write(delimited([journal.new_record(events, epoch=1)]))
         if self._watch:
             self._watch(events)
 
     async def finish(self, summary: Episode) -> None:
-        path = self._path.with_name("summary.jsonl")
+        path = self._path.with_name(SUMMARIES)
         with writing(path), path.open("ab", buffering=0) as file:
             file.write(summary.model_dump_json().encode() + b"\n")
 
@@ -71,7 +80,7 @@ class FileJournal:
     def create(
         self, started: Started, watch: Callable[[Sequence[Event]], None] | None = None
     ) -> journal.Writer:
-        folder = self._root / started.run_id
+        folder = self.folder(started.run_id)
         with writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
         return _FileWriter(folder / f"{started.index}.pb", watch)
@@ -79,42 +88,62 @@ class FileJournal:
     async def runs(self) -> list[str]:
         return sorted(folder.name for folder in self._root.glob("*/"))
 
+    def folder(self, run_id: str) -> Path:
+        return self._root / journal.parse_id(run_id)[0]
+
+    async def has(self, run_id: str) -> bool:
+        return self.folder(run_id).is_dir()
+
+    async def spec(self, run_id: str) -> str:
+        for index in self._indexes(run_id):
+            with contextlib.suppress(journal.Pruned):
+                for record in (await self.records(episode_id(run_id, index)))[:2]:  # A claim may come first.
+                    if record.events:
+                        return record.events[0].started.spec
+        return ""
+
     async def run(self, run_id: str, limit: int | None = None) -> Run:
-        lines = itertools.islice((await self._summaries(run_id)).values(), limit)
-        try:
-            return Run(
-                run=run_id, episodes=sorted(map(Episode.model_validate_json, lines), key=lambda e: e.index)
-            )
-        except ValidationError:
-            raise JournalFailure(
-                f"summary.jsonl of {run_id} is damaged; delete it, and it is rebuilt"
-            ) from None
+        listing = await self.listing(run_id)
+        stopped = [index for index, outcome in listing.outcomes.items() if outcome != "running"]
+        return Run(run=run_id, episodes=[await listing.summary(index) for index in stopped[:limit]])
 
     async def tally(self, run_id: str) -> Tally:
-        data = b"".join((await self._summaries(run_id)).values())  # Within a string, quotes would be escaped.
-        won, lost, unscored = (data.count(b'"success":' + value) for value in (b"true", b"false", b"null"))
-        return Tally(won=won, lost=lost, unscored=unscored)
+        counts = Counter((await self.listing(run_id)).outcomes.values())
+        return Tally(won=counts["won"], lost=counts["lost"], unscored=counts["unscored"])
 
-    async def _summaries(self, run_id: str) -> dict[int, bytes]:
-        """By index, and not yet parsed."""
-        folder = self._root / journal.parse_id(run_id)[0]
-        if not folder.is_dir():
+    async def listing(self, run_id: str) -> journal.Listing:
+        if not await self.has(run_id):
             raise journal.not_found(f"run {run_id}", self._root)
-        lines = {}
-        with contextlib.suppress(FileNotFoundError):
-            for line in (
-                (folder / "summary.jsonl").read_bytes().split(b"\n")[:-1]
-            ):  # A torn line is rebuilt below.
-                if found := _SUMMARY.match(line):
-                    lines[int(found[1])] = line
-        stems = (name.removesuffix(".pb") for name in os.listdir(folder))  # noqa: PTH208 (Paths are slow to make.)
-        for index in {int(stem) for stem in stems if stem.isdecimal()} - lines.keys():
-            records = await self.records(f"{run_id}-{index}")
-            if (state := fold(events := journal.events_of(records))).stopped:
-                lines[index] = (
-                    summarize(state, events, records[-1].time - records[0].time).model_dump_json().encode()
-                )
-        return lines
+        path, offset = self.folder(run_id) / SUMMARIES, 0
+        outcomes: dict[int, Outcome] = {}
+        offsets: dict[int, int] = {}
+
+        async def summary(index: int) -> Episode:
+            if index not in offsets:
+                return journal.summary_of(await self.records(episode_id(run_id, index)))
+            with path.open("rb") as file:
+                file.seek(offsets[index])
+                try:
+                    return Episode.model_validate_json(file.readline())
+                except ValidationError:
+                    raise JournalFailure(f"{path} is damaged; delete it, and it is rebuilt") from None
+
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+            for line in file:
+                if line.endswith(b"\n") and (found := _SUMMARY.match(line)):  # A torn line is rebuilt below.
+                    outcomes[index := int(found[1])], offsets[index] = _OUTCOMES[found[2]], offset
+                offset += len(line)
+        for index in self._indexes(run_id):
+            if index not in outcomes:
+                with contextlib.suppress(journal.Pruned):
+                    outcomes[index] = (await summary(index)).outcome
+        return journal.Listing(dict(sorted(outcomes.items())), summary)
+
+    def _indexes(self, run_id: str) -> Iterator[int]:
+        with os.scandir(self.folder(run_id)) as entries:  # Paths are slow to make.
+            yield from (
+                int(stem) for entry in entries if (stem := entry.name.removesuffix(".pb")).isdecimal()
+            )
 
     async def records(self, episode_id: str) -> list[Record]:
         run_id, index = journal.parse_id(episode_id)
@@ -130,4 +159,4 @@ class FileJournal:
         except (ValueError, DecodeError):
             if data.read(1):  # Otherwise only the last write was torn, and all before it is whole.
                 raise JournalFailure(f"the journal of {episode_id} is damaged") from None
-        return records
+        return journal.unless_pruned(records, episode_id)

@@ -8,20 +8,22 @@ a new epoch, which moves the sequence past its predecessor, and on a conflict re
 import asyncio
 import itertools
 import secrets
+import sys
 from collections.abc import AsyncIterator, Sequence
+from typing import cast
 
 from nats.js.errors import APIError
 
 from waystate import journal
-from waystate.bus import payloads
+from waystate.bus import payloads, queue
 from waystate.bus.connection import EXPECTED, WRONG_LAST_SEQUENCE, Bus
 from waystate.bus.layout import JOURNAL, KEPT_PAYLOADS, RUNS, SUMMARIES
-from waystate.errors import BadInput, Fenced, JournalFailure
-from waystate.summary import Episode, Run, Tally
+from waystate.core.state import episode_id
+from waystate.errors import Fenced, JournalFailure
+from waystate.summary import Episode, Outcome, Run, Tally
 from waystate.v1.trajectory_pb2 import Event, Record
 
 _CLAIM_TRIES = 5
-_OUTCOMES = {True: "won", False: "lost", None: "unscored"}
 
 
 class StreamWriter:
@@ -60,7 +62,7 @@ class StreamWriter:
 
     async def finish(self, summary: Episode) -> None:
         """With the outcome in the key, the server can count wins."""
-        key = f"{self._id.replace('-', '.')}.{_OUTCOMES[summary.success]}"
+        key = f"{self._id.replace('-', '.')}.{summary.outcome}"
         await self._bus.put(SUMMARIES, key, summary.model_dump_json().encode())
 
 
@@ -100,11 +102,36 @@ class StreamJournal:
             yield entry.seq or 0, Episode.model_validate_json(entry.data or b"")
 
     async def runs(self) -> list[str]:
-        entries = await self._bus.read(f"KV_{RUNS}", f"$KV.{RUNS}.*", headers_only=True)
-        return sorted({entry.subject.rpartition(".")[2] for entry in entries})
+        return sorted([key async for key in self._bus.keys(RUNS, "*")])
+
+    async def has(self, run_id: str) -> bool:
+        return await queue.entry(self._bus, journal.parse_id(run_id)[0]) is not None
+
+    async def spec(self, run_id: str) -> str:
+        if (entry := await queue.entry(self._bus, run_id := journal.parse_id(run_id)[0])) and entry.spec:
+            return entry.spec
+        async for message in self._bus.scan(JOURNAL, f"waystate.journal.{run_id}.*"):
+            record = await self._record(run_id, message.data, message.headers)
+            if record.events or record.removed:
+                return record.events[0].started.spec if record.events else ""
+        return ""
+
+    async def listing(self, run_id: str) -> journal.Listing:
+        begun = self._bus.subjects(JOURNAL, f"waystate.journal.{journal.parse_id(run_id)[0]}.*")
+        outcomes: dict[int, Outcome] = {int(name.rpartition(".")[2]): "running" async for name in begun}
+        async for key in self._bus.keys(SUMMARIES, f"{run_id}.>"):
+            _, index, outcome = key.split(".")
+            outcomes[int(index)] = cast(Outcome, sys.intern(outcome))
+
+        async def summary(index: int) -> Episode:
+            if stored := await self._bus.get(SUMMARIES, f"{run_id}.{index}.{outcomes[index]}"):
+                return Episode.model_validate_json(stored)
+            return journal.summary_of(await self.records(episode_id(run_id, index)))
+
+        return journal.Listing(outcomes := dict(sorted(outcomes.items())), summary)
 
     async def run(self, run_id: str, limit: int | None = None) -> Run:
-        if not await self._bus.get(RUNS, journal.parse_id(run_id)[0]):
+        if not await self.has(run_id):
             raise journal.not_found(f"run {run_id}", self._bus.address)
         if limit == 1:  # A consumer would first count them all.
             first = await anext(self.summaries(run_id), None)
@@ -118,18 +145,14 @@ class StreamJournal:
         return Tally(
             **{
                 name: await self._bus.count_keys(SUMMARIES, f"{run_id}.*.{name}")
-                for name in _OUTCOMES.values()
+                for name in Tally.model_fields
             }
         )
 
     async def records(self, episode_id: str) -> list[Record]:
         if not (records := await self._read(episode_id)):
             raise journal.not_found(f"episode {episode_id}", self._bus.address)
-        if records[-1].removed:
-            raise BadInput(
-                f"the steps of {episode_id} were removed by `waystate prune`; only its summary is kept"
-            )
-        return records
+        return journal.unless_pruned(records, episode_id)
 
     async def _read(self, episode_id: str) -> list[Record]:
         return [record async for _, record in self.tail(episode_id)]

@@ -29,8 +29,7 @@ async def _remove(bus: Bus, episode_id: str, before: float) -> bool:
     if not record.removed:
         if record.time >= before:
             return False
-        tombstone = journal.new_record((), record.epoch + 1)
-        tombstone.removed = True
+        tombstone = journal.tombstone(record.epoch + 1)
         if not await bus.append(subject, tombstone.SerializeToString(), last.seq or 0):
             return False
     # Also behind an old tombstone, in case the pruning that wrote it was cut short.

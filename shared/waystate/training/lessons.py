@@ -5,7 +5,6 @@ import random
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-from waystate import journal
 from waystate.core import State, apply, requests
 from waystate.dispatch import Dispatcher
 from waystate.errors import BadInput
@@ -28,12 +27,8 @@ class _Echo(ModelClient):
 async def of_runs(stores: Stores, names: Sequence[str], student: Spec) -> list[ModelCall]:
     found = []
     for name in names:
-        run_id = journal.parse_id(await stores.resolve(name))[0]
-        reader = (await stores.runs())[run_id]
-        for episode in (await reader.run(run_id)).episodes:
-            if episode.success:
-                events = journal.events_of(await reader.records(episode.id))
-                found += [lesson async for lesson in of_episode(events, student)]
+        async for stored in stores.episodes(name, ["won"]):
+            found += [lesson async for lesson in of_episode(stored.events, student)]
     if not found:
         raise BadInput("these runs have no successful episode to learn from; make one with --agent expert")
     return found

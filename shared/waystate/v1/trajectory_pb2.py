@@ -27,7 +27,7 @@ from waystate.v1 import origin_pb2 as waystate_dot_v1_dot_origin__pb2
 from waystate.v1 import world_pb2 as waystate_dot_v1_dot_world__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cwaystate/v1/trajectory.proto\x12\x0bwaystate.v1\x1a\x1bwaystate/v1/operators.proto\x1a\x18waystate/v1/origin.proto\x1a\x17waystate/v1/world.proto\"\x82\x01\n\x06Record\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12\r\n\x05\x65poch\x18\x02 \x01(\r\x12\x0e\n\x06runner\x18\x03 \x01(\t\x12\x0c\n\x04time\x18\x04 \x01(\x01\x12\"\n\x06\x65vents\x18\x05 \x03(\x0b\x32\x12.waystate.v1.Event\x12\x0f\n\x07removed\x18\x06 \x01(\x08\"\xaa\x05\n\x05\x45vent\x12#\n\x06origin\x18\x01 \x01(\x0b\x32\x13.waystate.v1.Origin\x12\'\n\x07started\x18\x02 \x01(\x0b\x32\x14.waystate.v1.StartedH\x00\x12#\n\x05reset\x18\x03 \x01(\x0b\x32\x12.waystate.v1.ResetH\x00\x12\x30\n\x0c\x62\x65liefs_read\x18\x04 \x01(\x0b\x32\x18.waystate.v1.BeliefsReadH\x00\x12/\n\x0bstrategized\x18\x05 \x01(\x0b\x32\x18.waystate.v1.StrategizedH\x00\x12)\n\x08proposed\x18\x06 \x01(\x0b\x32\x15.waystate.v1.ProposedH\x00\x12)\n\x08realized\x18\x07 \x01(\x0b\x32\x15.waystate.v1.RealizedH\x00\x12\'\n\x07\x64\x65\x63ided\x18\x08 \x01(\x0b\x32\x14.waystate.v1.DecidedH\x00\x12#\n\x05\x61\x63ted\x18\t \x01(\x0b\x32\x12.waystate.v1.ActedH\x00\x12%\n\x06probed\x18\n \x01(\x0b\x32\x13.waystate.v1.ProbedH\x00\x12+\n\tvalidated\x18\x0b \x01(\x0b\x32\x16.waystate.v1.ValidatedH\x00\x12\'\n\x07revoked\x18\x0c \x01(\x0b\x32\x14.waystate.v1.RevokedH\x00\x12+\n\treplanned\x18\r \x01(\x0b\x32\x16.waystate.v1.ReplannedH\x00\x12%\n\x06scored\x18\x0e \x01(\x0b\x32\x13.waystate.v1.ScoredH\x00\x12\'\n\x07stopped\x18\x0f \x01(\x0b\x32\x14.waystate.v1.StoppedH\x00\x12%\n\x06judged\x18\x10 \x01(\x0b\x32\x13.waystate.v1.JudgedH\x00\x42\x06\n\x04kind\"\xd6\x01\n\x07Started\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\x0c\n\x04seed\x18\x03 \x01(\x04\x12\x0c\n\x04spec\x18\x04 \x01(\t\x12\x0f\n\x07rollout\x18\x05 \x01(\r\x12#\n\x06policy\x18\x06 \x01(\x0b\x32\x13.waystate.v1.Policy\x12\'\n\x08strategy\x18\x07 \x01(\x0b\x32\x15.waystate.v1.Strategy\x12\x10\n\x08\x64\x65\x61\x64line\x18\x08 \x01(\x01\x12\x1f\n\x04pins\x18\t \x01(\x0b\x32\x11.waystate.v1.Pins\"|\n\x04Pins\x12\x10\n\x08revision\x18\x01 \x01(\r\x12\x31\n\x08variants\x18\x02 \x03(\x0b\x32\x1f.waystate.v1.Pins.VariantsEntry\x1a/\n\rVariantsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\x91\x01\n\x08\x46\x65\x61tures\x12\x14\n\x0creports_done\x18\x01 \x01(\x08\x12\x0e\n\x06probes\x18\x02 \x01(\x08\x12\x0c\n\x04gold\x18\x03 \x01(\x08\x12\x0c\n\x04uses\x18\x04 \x01(\x08\x12\x0e\n\x06\x65xpert\x18\x05 \x01(\x08\x12\x0e\n\x06script\x18\x06 \x01(\x08\x12#\n\x06replay\x18\x07 \x01(\x0e\x32\x13.waystate.v1.Replay\"\x92\x01\n\x05Reset\x12\x1f\n\x04task\x18\x01 \x01(\x0b\x32\x11.waystate.v1.Task\x12-\n\x0bobservation\x18\x02 \x01(\x0b\x32\x18.waystate.v1.Observation\x12\'\n\x08\x66\x65\x61tures\x18\x03 \x01(\x0b\x32\x15.waystate.v1.Features\x12\x10\n\x08trace_id\x18\x04 \x01(\t\"/\n\x0b\x42\x65liefsRead\x12 \n\x05\x66\x61\x63ts\x18\x01 \x03(\x0b\x32\x11.waystate.v1.Fact\"\x1f\n\x0bStrategized\x12\x10\n\x08strategy\x18\x01 \x01(\t\"-\n\x08Proposed\x12\x0f\n\x07targets\x18\x01 \x03(\t\x12\x10\n\x08\x63omplete\x18\x02 \x01(\x08\"b\n\x08Realized\x12\x0e\n\x06\x61\x63tion\x18\x01 \x01(\t\x12\x0c\n\x04uses\x18\x02 \x03(\t\x12\"\n\x06stakes\x18\x03 \x03(\x0b\x32\x12.waystate.v1.Stake\x12\x14\n\x0csteps_needed\x18\x04 \x01(\r\"\x18\n\x07\x44\x65\x63ided\x12\r\n\x05\x66ield\x18\x01 \x01(\t\"F\n\x05\x41\x63ted\x12\x0e\n\x06\x61\x63tion\x18\x01 \x01(\t\x12-\n\x0bobservation\x18\x02 \x01(\x0b\x32\x18.waystate.v1.Observation\"&\n\x06Probed\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"N\n\tValidated\x12\t\n\x01k\x18\x01 \x01(\r\x12\x10\n\x08\x65vidence\x18\x02 \x03(\t\x12\x10\n\x08log_odds\x18\x03 \x03(\x01\x12\x12\n\nunreadable\x18\x04 \x01(\x08\")\n\x07Revoked\x12\x0e\n\x06states\x18\x01 \x03(\r\x12\x0e\n\x06\x66ields\x18\x02 \x03(\t\"W\n\tReplanned\x12\'\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x18.waystate.v1.ReplanCause\x12\x0f\n\x07targets\x18\x02 \x03(\t\x12\x10\n\x08rejected\x18\x03 \x01(\x08\"\xbe\x01\n\x06Scored\x12*\n\x07tallies\x18\x01 \x03(\x0b\x32\x19.waystate.v1.Scored.Tally\x12\x11\n\tconfident\x18\x02 \x01(\r\x12\x17\n\x0f\x63onfident_wrong\x18\x03 \x01(\r\x1a\\\n\x05Tally\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\'\n\x08\x63\x61tegory\x18\x02 \x01(\x0e\x32\x15.waystate.v1.Category\x12\r\n\x05right\x18\x03 \x01(\r\x12\r\n\x05total\x18\x04 \x01(\r\"\x19\n\x06Judged\x12\x0f\n\x07\x66lagged\x18\x01 \x03(\r\"B\n\x07Stopped\x12\'\n\x06reason\x18\x01 \x01(\x0e\x32\x17.waystate.v1.StopReason\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t*D\n\x06Replay\x12\x16\n\x12REPLAY_UNSPECIFIED\x10\x00\x12\x10\n\x0cREPLAY_EXACT\x10\x01\x12\x10\n\x0cREPLAY_SCORE\x10\x02*\xc0\x03\n\nStopReason\x12\x1b\n\x17STOP_REASON_UNSPECIFIED\x10\x00\x12 \n\x1cSTOP_REASON_ENVIRONMENT_DONE\x10\x01\x12\x1e\n\x1aSTOP_REASON_GOAL_CERTIFIED\x10\x02\x12\x17\n\x13STOP_REASON_HORIZON\x10\x03\x12\x19\n\x15STOP_REASON_NO_ACTION\x10\x04\x12 \n\x1cSTOP_REASON_CONTEXT_OVERFLOW\x10\x05\x12\x19\n\x15STOP_REASON_CANCELLED\x10\x14\x12\x19\n\x15STOP_REASON_BAD_INPUT\x10\x15\x12\x1d\n\x19STOP_REASON_MODEL_FAILURE\x10\x16\x12 \n\x1cSTOP_REASON_OPERATOR_FAILURE\x10\x17\x12#\n\x1fSTOP_REASON_ENVIRONMENT_FAILURE\x10\x18\x12#\n\x1fSTOP_REASON_ENVIRONMENT_TIMEOUT\x10\x19\x12\x1f\n\x1bSTOP_REASON_REPLAY_MISMATCH\x10\x1a\x12\x1b\n\x17STOP_REASON_INTERRUPTED\x10\x1b\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cwaystate/v1/trajectory.proto\x12\x0bwaystate.v1\x1a\x1bwaystate/v1/operators.proto\x1a\x18waystate/v1/origin.proto\x1a\x17waystate/v1/world.proto\"\x82\x01\n\x06Record\x12\x16\n\x0e\x66ormat_version\x18\x01 \x01(\r\x12\r\n\x05\x65poch\x18\x02 \x01(\r\x12\x0e\n\x06runner\x18\x03 \x01(\t\x12\x0c\n\x04time\x18\x04 \x01(\x01\x12\"\n\x06\x65vents\x18\x05 \x03(\x0b\x32\x12.waystate.v1.Event\x12\x0f\n\x07removed\x18\x06 \x01(\x08\"\xaa\x05\n\x05\x45vent\x12#\n\x06origin\x18\x01 \x01(\x0b\x32\x13.waystate.v1.Origin\x12\'\n\x07started\x18\x02 \x01(\x0b\x32\x14.waystate.v1.StartedH\x00\x12#\n\x05reset\x18\x03 \x01(\x0b\x32\x12.waystate.v1.ResetH\x00\x12\x30\n\x0c\x62\x65liefs_read\x18\x04 \x01(\x0b\x32\x18.waystate.v1.BeliefsReadH\x00\x12/\n\x0bstrategized\x18\x05 \x01(\x0b\x32\x18.waystate.v1.StrategizedH\x00\x12)\n\x08proposed\x18\x06 \x01(\x0b\x32\x15.waystate.v1.ProposedH\x00\x12)\n\x08realized\x18\x07 \x01(\x0b\x32\x15.waystate.v1.RealizedH\x00\x12\'\n\x07\x64\x65\x63ided\x18\x08 \x01(\x0b\x32\x14.waystate.v1.DecidedH\x00\x12#\n\x05\x61\x63ted\x18\t \x01(\x0b\x32\x12.waystate.v1.ActedH\x00\x12%\n\x06probed\x18\n \x01(\x0b\x32\x13.waystate.v1.ProbedH\x00\x12+\n\tvalidated\x18\x0b \x01(\x0b\x32\x16.waystate.v1.ValidatedH\x00\x12\'\n\x07revoked\x18\x0c \x01(\x0b\x32\x14.waystate.v1.RevokedH\x00\x12+\n\treplanned\x18\r \x01(\x0b\x32\x16.waystate.v1.ReplannedH\x00\x12%\n\x06scored\x18\x0e \x01(\x0b\x32\x13.waystate.v1.ScoredH\x00\x12\'\n\x07stopped\x18\x0f \x01(\x0b\x32\x14.waystate.v1.StoppedH\x00\x12%\n\x06judged\x18\x10 \x01(\x0b\x32\x13.waystate.v1.JudgedH\x00\x42\x06\n\x04kind\"\xd6\x01\n\x07Started\x12\x0e\n\x06run_id\x18\x01 \x01(\t\x12\r\n\x05index\x18\x02 \x01(\r\x12\x0c\n\x04seed\x18\x03 \x01(\x04\x12\x0c\n\x04spec\x18\x04 \x01(\t\x12\x0f\n\x07rollout\x18\x05 \x01(\r\x12#\n\x06policy\x18\x06 \x01(\x0b\x32\x13.waystate.v1.Policy\x12\'\n\x08strategy\x18\x07 \x01(\x0b\x32\x15.waystate.v1.Strategy\x12\x10\n\x08\x64\x65\x61\x64line\x18\x08 \x01(\x01\x12\x1f\n\x04pins\x18\t \x01(\x0b\x32\x11.waystate.v1.Pins\"|\n\x04Pins\x12\x10\n\x08revision\x18\x01 \x01(\r\x12\x31\n\x08variants\x18\x02 \x03(\x0b\x32\x1f.waystate.v1.Pins.VariantsEntry\x1a/\n\rVariantsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"\xa1\x01\n\x08\x46\x65\x61tures\x12\x14\n\x0creports_done\x18\x01 \x01(\x08\x12\x0e\n\x06probes\x18\x02 \x01(\x08\x12\x0c\n\x04gold\x18\x03 \x01(\x08\x12\x0c\n\x04uses\x18\x04 \x01(\x08\x12\x0e\n\x06\x65xpert\x18\x05 \x01(\x08\x12\x0e\n\x06script\x18\x06 \x01(\x08\x12#\n\x06replay\x18\x07 \x01(\x0e\x32\x13.waystate.v1.Replay\x12\x0e\n\x06truths\x18\x08 \x01(\x08\"\x92\x01\n\x05Reset\x12\x1f\n\x04task\x18\x01 \x01(\x0b\x32\x11.waystate.v1.Task\x12-\n\x0bobservation\x18\x02 \x01(\x0b\x32\x18.waystate.v1.Observation\x12\'\n\x08\x66\x65\x61tures\x18\x03 \x01(\x0b\x32\x15.waystate.v1.Features\x12\x10\n\x08trace_id\x18\x04 \x01(\t\"/\n\x0b\x42\x65liefsRead\x12 \n\x05\x66\x61\x63ts\x18\x01 \x03(\x0b\x32\x11.waystate.v1.Fact\"\x1f\n\x0bStrategized\x12\x10\n\x08strategy\x18\x01 \x01(\t\"-\n\x08Proposed\x12\x0f\n\x07targets\x18\x01 \x03(\t\x12\x10\n\x08\x63omplete\x18\x02 \x01(\x08\"b\n\x08Realized\x12\x0e\n\x06\x61\x63tion\x18\x01 \x01(\t\x12\x0c\n\x04uses\x18\x02 \x03(\t\x12\"\n\x06stakes\x18\x03 \x03(\x0b\x32\x12.waystate.v1.Stake\x12\x14\n\x0csteps_needed\x18\x04 \x01(\r\"\x18\n\x07\x44\x65\x63ided\x12\r\n\x05\x66ield\x18\x01 \x01(\t\"F\n\x05\x41\x63ted\x12\x0e\n\x06\x61\x63tion\x18\x01 \x01(\t\x12-\n\x0bobservation\x18\x02 \x01(\x0b\x32\x18.waystate.v1.Observation\"&\n\x06Probed\x12\r\n\x05\x66ield\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t\"r\n\tValidated\x12\t\n\x01k\x18\x01 \x01(\r\x12\x10\n\x08\x65vidence\x18\x02 \x03(\t\x12\x10\n\x08log_odds\x18\x03 \x03(\x01\x12\x12\n\nunreadable\x18\x04 \x01(\x08\x12\"\n\x06truths\x18\x05 \x03(\x0e\x32\x12.waystate.v1.Truth\")\n\x07Revoked\x12\x0e\n\x06states\x18\x01 \x03(\r\x12\x0e\n\x06\x66ields\x18\x02 \x03(\t\"W\n\tReplanned\x12\'\n\x05\x63\x61use\x18\x01 \x01(\x0e\x32\x18.waystate.v1.ReplanCause\x12\x0f\n\x07targets\x18\x02 \x03(\t\x12\x10\n\x08rejected\x18\x03 \x01(\x08\"\xbe\x01\n\x06Scored\x12*\n\x07tallies\x18\x01 \x03(\x0b\x32\x19.waystate.v1.Scored.Tally\x12\x11\n\tconfident\x18\x02 \x01(\r\x12\x17\n\x0f\x63onfident_wrong\x18\x03 \x01(\r\x1a\\\n\x05Tally\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\'\n\x08\x63\x61tegory\x18\x02 \x01(\x0e\x32\x15.waystate.v1.Category\x12\r\n\x05right\x18\x03 \x01(\r\x12\r\n\x05total\x18\x04 \x01(\r\"\x19\n\x06Judged\x12\x0f\n\x07\x66lagged\x18\x01 \x03(\r\"B\n\x07Stopped\x12\'\n\x06reason\x18\x01 \x01(\x0e\x32\x17.waystate.v1.StopReason\x12\x0e\n\x06\x64\x65tail\x18\x02 \x01(\t*D\n\x06Replay\x12\x16\n\x12REPLAY_UNSPECIFIED\x10\x00\x12\x10\n\x0cREPLAY_EXACT\x10\x01\x12\x10\n\x0cREPLAY_SCORE\x10\x02*@\n\x05Truth\x12\x15\n\x11TRUTH_UNSPECIFIED\x10\x00\x12\x0f\n\x0bTRUTH_HOLDS\x10\x01\x12\x0f\n\x0bTRUTH_FAILS\x10\x02*\xc0\x03\n\nStopReason\x12\x1b\n\x17STOP_REASON_UNSPECIFIED\x10\x00\x12 \n\x1cSTOP_REASON_ENVIRONMENT_DONE\x10\x01\x12\x1e\n\x1aSTOP_REASON_GOAL_CERTIFIED\x10\x02\x12\x17\n\x13STOP_REASON_HORIZON\x10\x03\x12\x19\n\x15STOP_REASON_NO_ACTION\x10\x04\x12 \n\x1cSTOP_REASON_CONTEXT_OVERFLOW\x10\x05\x12\x19\n\x15STOP_REASON_CANCELLED\x10\x14\x12\x19\n\x15STOP_REASON_BAD_INPUT\x10\x15\x12\x1d\n\x19STOP_REASON_MODEL_FAILURE\x10\x16\x12 \n\x1cSTOP_REASON_OPERATOR_FAILURE\x10\x17\x12#\n\x1fSTOP_REASON_ENVIRONMENT_FAILURE\x10\x18\x12#\n\x1fSTOP_REASON_ENVIRONMENT_TIMEOUT\x10\x19\x12\x1f\n\x1bSTOP_REASON_REPLAY_MISMATCH\x10\x1a\x12\x1b\n\x17STOP_REASON_INTERRUPTED\x10\x1b\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,10 +36,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_PINS_VARIANTSENTRY']._loaded_options = None
   _globals['_PINS_VARIANTSENTRY']._serialized_options = b'8\001'
-  _globals['_REPLAY']._serialized_start=2450
-  _globals['_REPLAY']._serialized_end=2518
-  _globals['_STOPREASON']._serialized_start=2521
-  _globals['_STOPREASON']._serialized_end=2969
+  _globals['_REPLAY']._serialized_start=2502
+  _globals['_REPLAY']._serialized_end=2570
+  _globals['_TRUTH']._serialized_start=2572
+  _globals['_TRUTH']._serialized_end=2636
+  _globals['_STOPREASON']._serialized_start=2639
+  _globals['_STOPREASON']._serialized_end=3087
   _globals['_RECORD']._serialized_start=126
   _globals['_RECORD']._serialized_end=256
   _globals['_EVENT']._serialized_start=259
@@ -51,35 +53,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PINS_VARIANTSENTRY']._serialized_start=1237
   _globals['_PINS_VARIANTSENTRY']._serialized_end=1284
   _globals['_FEATURES']._serialized_start=1287
-  _globals['_FEATURES']._serialized_end=1432
-  _globals['_RESET']._serialized_start=1435
-  _globals['_RESET']._serialized_end=1581
-  _globals['_BELIEFSREAD']._serialized_start=1583
-  _globals['_BELIEFSREAD']._serialized_end=1630
-  _globals['_STRATEGIZED']._serialized_start=1632
-  _globals['_STRATEGIZED']._serialized_end=1663
-  _globals['_PROPOSED']._serialized_start=1665
-  _globals['_PROPOSED']._serialized_end=1710
-  _globals['_REALIZED']._serialized_start=1712
-  _globals['_REALIZED']._serialized_end=1810
-  _globals['_DECIDED']._serialized_start=1812
-  _globals['_DECIDED']._serialized_end=1836
-  _globals['_ACTED']._serialized_start=1838
-  _globals['_ACTED']._serialized_end=1908
-  _globals['_PROBED']._serialized_start=1910
-  _globals['_PROBED']._serialized_end=1948
-  _globals['_VALIDATED']._serialized_start=1950
-  _globals['_VALIDATED']._serialized_end=2028
-  _globals['_REVOKED']._serialized_start=2030
-  _globals['_REVOKED']._serialized_end=2071
-  _globals['_REPLANNED']._serialized_start=2073
-  _globals['_REPLANNED']._serialized_end=2160
-  _globals['_SCORED']._serialized_start=2163
-  _globals['_SCORED']._serialized_end=2353
-  _globals['_SCORED_TALLY']._serialized_start=2261
-  _globals['_SCORED_TALLY']._serialized_end=2353
-  _globals['_JUDGED']._serialized_start=2355
-  _globals['_JUDGED']._serialized_end=2380
-  _globals['_STOPPED']._serialized_start=2382
-  _globals['_STOPPED']._serialized_end=2448
+  _globals['_FEATURES']._serialized_end=1448
+  _globals['_RESET']._serialized_start=1451
+  _globals['_RESET']._serialized_end=1597
+  _globals['_BELIEFSREAD']._serialized_start=1599
+  _globals['_BELIEFSREAD']._serialized_end=1646
+  _globals['_STRATEGIZED']._serialized_start=1648
+  _globals['_STRATEGIZED']._serialized_end=1679
+  _globals['_PROPOSED']._serialized_start=1681
+  _globals['_PROPOSED']._serialized_end=1726
+  _globals['_REALIZED']._serialized_start=1728
+  _globals['_REALIZED']._serialized_end=1826
+  _globals['_DECIDED']._serialized_start=1828
+  _globals['_DECIDED']._serialized_end=1852
+  _globals['_ACTED']._serialized_start=1854
+  _globals['_ACTED']._serialized_end=1924
+  _globals['_PROBED']._serialized_start=1926
+  _globals['_PROBED']._serialized_end=1964
+  _globals['_VALIDATED']._serialized_start=1966
+  _globals['_VALIDATED']._serialized_end=2080
+  _globals['_REVOKED']._serialized_start=2082
+  _globals['_REVOKED']._serialized_end=2123
+  _globals['_REPLANNED']._serialized_start=2125
+  _globals['_REPLANNED']._serialized_end=2212
+  _globals['_SCORED']._serialized_start=2215
+  _globals['_SCORED']._serialized_end=2405
+  _globals['_SCORED_TALLY']._serialized_start=2313
+  _globals['_SCORED_TALLY']._serialized_end=2405
+  _globals['_JUDGED']._serialized_start=2407
+  _globals['_JUDGED']._serialized_end=2432
+  _globals['_STOPPED']._serialized_start=2434
+  _globals['_STOPPED']._serialized_end=2500
 # @@protoc_insertion_point(module_scope)

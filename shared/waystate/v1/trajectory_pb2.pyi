@@ -16,6 +16,12 @@ class Replay(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REPLAY_EXACT: _ClassVar[Replay]
     REPLAY_SCORE: _ClassVar[Replay]
 
+class Truth(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    TRUTH_UNSPECIFIED: _ClassVar[Truth]
+    TRUTH_HOLDS: _ClassVar[Truth]
+    TRUTH_FAILS: _ClassVar[Truth]
+
 class StopReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     STOP_REASON_UNSPECIFIED: _ClassVar[StopReason]
@@ -35,6 +41,9 @@ class StopReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
 REPLAY_UNSPECIFIED: Replay
 REPLAY_EXACT: Replay
 REPLAY_SCORE: Replay
+TRUTH_UNSPECIFIED: Truth
+TRUTH_HOLDS: Truth
+TRUTH_FAILS: Truth
 STOP_REASON_UNSPECIFIED: StopReason
 STOP_REASON_ENVIRONMENT_DONE: StopReason
 STOP_REASON_GOAL_CERTIFIED: StopReason
@@ -140,7 +149,7 @@ class Pins(_message.Message):
     def __init__(self, revision: _Optional[int] = ..., variants: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Features(_message.Message):
-    __slots__ = ("reports_done", "probes", "gold", "uses", "expert", "script", "replay")
+    __slots__ = ("reports_done", "probes", "gold", "uses", "expert", "script", "replay", "truths")
     REPORTS_DONE_FIELD_NUMBER: _ClassVar[int]
     PROBES_FIELD_NUMBER: _ClassVar[int]
     GOLD_FIELD_NUMBER: _ClassVar[int]
@@ -148,6 +157,7 @@ class Features(_message.Message):
     EXPERT_FIELD_NUMBER: _ClassVar[int]
     SCRIPT_FIELD_NUMBER: _ClassVar[int]
     REPLAY_FIELD_NUMBER: _ClassVar[int]
+    TRUTHS_FIELD_NUMBER: _ClassVar[int]
     reports_done: bool
     probes: bool
     gold: bool
@@ -155,7 +165,8 @@ class Features(_message.Message):
     expert: bool
     script: bool
     replay: Replay
-    def __init__(self, reports_done: _Optional[bool] = ..., probes: _Optional[bool] = ..., gold: _Optional[bool] = ..., uses: _Optional[bool] = ..., expert: _Optional[bool] = ..., script: _Optional[bool] = ..., replay: _Optional[_Union[Replay, str]] = ...) -> None: ...
+    truths: bool
+    def __init__(self, reports_done: _Optional[bool] = ..., probes: _Optional[bool] = ..., gold: _Optional[bool] = ..., uses: _Optional[bool] = ..., expert: _Optional[bool] = ..., script: _Optional[bool] = ..., replay: _Optional[_Union[Replay, str]] = ..., truths: _Optional[bool] = ...) -> None: ...
 
 class Reset(_message.Message):
     __slots__ = ("task", "observation", "features", "trace_id")
@@ -224,16 +235,18 @@ class Probed(_message.Message):
     def __init__(self, field: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
 class Validated(_message.Message):
-    __slots__ = ("k", "evidence", "log_odds", "unreadable")
+    __slots__ = ("k", "evidence", "log_odds", "unreadable", "truths")
     K_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
     LOG_ODDS_FIELD_NUMBER: _ClassVar[int]
     UNREADABLE_FIELD_NUMBER: _ClassVar[int]
+    TRUTHS_FIELD_NUMBER: _ClassVar[int]
     k: int
     evidence: _containers.RepeatedScalarFieldContainer[str]
     log_odds: _containers.RepeatedScalarFieldContainer[float]
     unreadable: bool
-    def __init__(self, k: _Optional[int] = ..., evidence: _Optional[_Iterable[str]] = ..., log_odds: _Optional[_Iterable[float]] = ..., unreadable: _Optional[bool] = ...) -> None: ...
+    truths: _containers.RepeatedScalarFieldContainer[Truth]
+    def __init__(self, k: _Optional[int] = ..., evidence: _Optional[_Iterable[str]] = ..., log_odds: _Optional[_Iterable[float]] = ..., unreadable: _Optional[bool] = ..., truths: _Optional[_Iterable[_Union[Truth, str]]] = ...) -> None: ...
 
 class Revoked(_message.Message):
     __slots__ = ("states", "fields")

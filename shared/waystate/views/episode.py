@@ -7,9 +7,8 @@ from rich.padding import Padding
 from rich.text import Text
 
 from waystate import journal
-from waystate.core import State, apply
+from waystate.core import State, moments
 from waystate.errors import one_line
-from waystate.summary import summarize
 from waystate.terminal import printable
 from waystate.v1.operators_pb2 import ReplanCause
 from waystate.v1.trajectory_pb2 import Event, Record
@@ -20,13 +19,11 @@ _OBSERVATION_CHARS = 300
 
 def whole(records: Sequence[Record], *, calls: bool = False) -> RenderableType:
     state, lines = State(), list[RenderableType]()
-    for event in (events := journal.events_of(records)):
+    for before, event, state in moments(journal.events_of(records)):  # noqa: B007
         if calls:
             lines += _calls(event)
-        lines += narrate(state, event)
-        state = apply(state, event)
-    summary = summarize(state, events, records[-1].time - records[0].time if records else 0)
-    return Group(*lines, checklist(state), run.outcome(summary))
+        lines += narrate(before, event)
+    return Group(*lines, checklist(state), run.outcome(journal.summary_of(records)))
 
 
 def checklist(state: State) -> RenderableType:

@@ -12,32 +12,36 @@ from waystate.bus.routes import Change, Route
 from waystate.bus.shadows import Agreement, Comparison
 from waystate.methods import OPERATORS
 from waystate.overview import Status
-from waystate.views.run import cells, percent, plain_table
+from waystate.views.run import Sheet, cells, drawn, percent, plain_table
 
 
-def status(found: Status) -> RenderableType:
+def services(found: Status) -> Sheet:
     variants: dict[tuple[str, str], list[Replica]] = {}
     for replica in found.services:
         variants.setdefault((replica.service, replica.variant), []).append(replica)
     for operator, route in found.routes.items():
         for variant in filter(None, (route.stable, route.canary, route.shadow)):
             variants.setdefault((operator, variant), [])
-    services = plain_table(
-        "service", "variant", "route", "up", "busy", "calls", "errors", "p50", "p95", "address"
-    )
-    for name, process in found.local.items():
-        if name not in {service for service, _ in variants}:
-            services.add_row(*cells(name, "", "", 1, *[""] * 5, process.address))
+    rows: list[Sequence[object]] = [
+        (name, "", "", 1, *[""] * 5, process.address)
+        for name, process in found.local.items()
+        if name not in {service for service, _ in variants}
+    ]
     for (service, variant), replicas in sorted(variants.items()):
-        role = (
-            (variant, _role(found.routes.get(service, Route()), variant))
-            if service in OPERATORS
-            else ("", "")
-        )
+        route = found.routes.get(service, Route())
+        role = (variant, _role(route, variant)) if service in OPERATORS else ("", "")
         counts = (sum(getattr(r, name) for r in replicas) for name in ("healthy", "busy", "calls", "errors"))
         addresses = " ".join(replica.address for replica in replicas[:3])
-        row = cells(service, *role, *counts, *_latency(replicas), addresses)
-        services.add_row(*row, style=None if any(replica.healthy for replica in replicas) else "red")
+        rows.append((service, *role, *counts, *_latency(replicas), addresses))
+    return Sheet(
+        ("service", "variant", "route", "up", "busy", "calls", "errors", "p50", "p95", "address"), rows
+    )
+
+
+def status(found: Status) -> RenderableType:
+    up = drawn(sheet := services(found))
+    for drawn_row, values in zip(up.rows, sheet.rows, strict=True):
+        drawn_row.style = None if values[sheet.headers.index("up")] else "red"
     runs = plain_table("\nrun", "task", "episodes", "success")
     for line in found.runs:
         runs.add_row(*cells(line.run, line.task, line.episodes, percent(line.success_rate)))
@@ -48,7 +52,7 @@ def status(found: Status) -> RenderableType:
     if found.trouble:
         return pods
     return Group(
-        services if services.rows else Text("no service is up; `waystate up` starts them"),
+        up if up.rows else Text("no service is up; `waystate up` starts them"),
         *(
             Text(f"{name} has ended; see logs/{name}.log, then run `waystate down` and `up`", "red")
             for name in found.dead
@@ -70,13 +74,17 @@ def routes(found: Mapping[str, Route], agreements: Sequence[Agreement] = ()) -> 
     return Group(*lines)
 
 
-def history(changes: Sequence[Change]) -> RenderableType:
-    rows = plain_table("revision", "time (UTC)", "operator", "change", "route")
-    for change in changes:
+def changes(found: Sequence[Change]) -> Sheet:
+    rows = []
+    for change in found:
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(change.time))
         action = change.action + " --now" * change.now
-        rows.add_row(*cells(change.revision, when, change.operator, action, _described(change.route)))
-    return rows if changes else Text("no route has been changed")
+        rows.append((change.revision, when, change.operator, action, _described(change.route)))
+    return Sheet(("revision", "time (UTC)", "operator", "change", "route"), rows)
+
+
+def history(found: Sequence[Change]) -> RenderableType:
+    return drawn(changes(found)) if found else Text("no route has been changed")
 
 
 def differences(comparisons: Sequence[Comparison]) -> RenderableType:

@@ -18,6 +18,22 @@ from waystate.views import episode as story
 _PLAIN_UPDATES = 10
 
 
+class Count(Progress):
+    """For work on stored episodes."""
+
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.live = Live(Spinner("dots"), console=console, transient=True, redirect_stdout=False)
+        self._done = 0
+
+    def waiting(self, reason: str) -> None:
+        self.live.console.print(Text(printable(reason), "dim"))
+
+    def finished(self, episode: Episode) -> None:
+        self._done += 1
+        self.live.update(Spinner("dots", f"{self._done} episodes"))
+
+
 class Display(Progress):
     """One episode is told step by step above its plan; many get a bar. Without a terminal, plain lines."""
 

@@ -7,9 +7,10 @@ from rich.text import Text
 
 from waystate.comparison import Difference, Report, Row
 from waystate.terminal import printable
-from waystate.views.run import cells, plain_table
+from waystate.views import analysis
+from waystate.views.run import Sheet, drawn
 
-_NOTE = (
+NOTE = (
     "Success and belief accuracy are in percent. Δ is the difference from the first row on the seeds that both "
     "have, with its 95% paired bootstrap interval."
 )
@@ -25,24 +26,35 @@ _SPENT = {
 
 def tables(report: Report) -> RenderableType:
     parts: list[RenderableType] = []
-    for name, columns in _sections(report, with_runs=True):
-        table = plain_table(*columns)
-        for line in zip(*columns.values(), strict=True):
-            table.add_row(*cells(*line))
-        parts += [Text(printable(name), "bold underline"), table, Text()]
-    return Group(*parts, Text(_NOTE, "dim"))
+    for name, sheet in sheets(report, with_runs=True):
+        parts += [Text(printable(name), "bold underline"), drawn(sheet), Text()]
+    return Group(*parts, Text(NOTE, "dim"), *map(analysis.tables, report.analyses.values()))
 
 
 def markdown(report: Report) -> str:
-    def line(values: Sequence[str]) -> str:
-        escaped = ("".join(f"\\{c}" if c in "\\|<>*`[]" else c for c in printable(value)) for value in values)
+    lines = []
+    for name, sheet in sheets(report, with_runs=False):
+        lines += [*_markdown([name, *sheet.headers[1:]], sheet.rows), ""]
+    lines.append(NOTE)
+    for found in report.analyses.values():
+        lines += ["", f"**{analysis.heading(found)}**", "", *(f"- {line}" for line in analysis.lines(found))]
+        for sheet in analysis.sheets(found):
+            lines += ["", *_markdown(*sheet)]
+    return "\n".join(lines)
+
+
+def _markdown(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
+    def line(values: Sequence[object]) -> str:
+        texts = (printable(" ".join(str(value).split())) for value in values)
+        escaped = ("".join(f"\\{c}" if c in "\\|<>*`[]" else c for c in text) for text in texts)
         return f"| {' | '.join(escaped)} |"
 
-    lines = []
-    for name, columns in _sections(report, with_runs=False):
-        lines += [line([name, *list(columns)[1:]]), "|---" * len(columns) + "|"]
-        lines += [*map(line, zip(*columns.values(), strict=True)), ""]
-    return "\n".join([*lines, _NOTE])
+    return [line(headers), "|---" * len(headers) + "|", *map(line, rows)]
+
+
+def sheets(report: Report, *, with_runs: bool) -> Iterator[tuple[str, Sheet]]:
+    for name, columns in _sections(report, with_runs=with_runs):
+        yield name, Sheet(list(columns), list(zip(*columns.values(), strict=True)))
 
 
 def _sections(report: Report, *, with_runs: bool) -> Iterator[tuple[str, dict[str, list[str]]]]:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
@@ -43,6 +44,20 @@ _RATES = {
     "probe_budget_used": "probe budget used",
     "useful_probe_rate": "useful probes",
 }
+
+
+class Sheet(NamedTuple):
+    """A table, before it is drawn for a terminal, as Markdown or in a page."""
+
+    headers: Sequence[str]
+    rows: Sequence[Sequence[object]]
+
+
+def drawn(sheet: Sheet) -> Table:
+    rows = plain_table(*sheet.headers)
+    for row in sheet.rows:
+        rows.add_row(*cells(*row))
+    return rows
 
 
 def plain_table(*headers: str) -> Table:
@@ -90,6 +105,7 @@ def outcome(episode: Episode) -> RenderableType:
     return Group(
         Text.assemble("\n", _result(episode), f" ({episode.stop_reason}{detail})"),
         *([Text(printable(f"metrics, in percent: {measured}"))] if measured else []),
+        *([Text(printable(f"first failed predicate: {episode.failed_at}"))] if episode.failed_at else []),
         *_figures([episode]),
     )
 

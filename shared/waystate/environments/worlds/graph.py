@@ -72,6 +72,9 @@ class Graph(World):
     def won(self) -> bool:
         return self.values[POSITION] == self.rooms[-1]
 
+    def is_true(self, verb: str, name: str) -> bool | None:
+        return self.whereabouts(verb, name, self.rooms, self.keys)
+
     def mutate(self, chance: random.Random, rate: float) -> None:
         for gate in self.lockable:
             if chance.random() < rate:

@@ -85,6 +85,9 @@ class Objects(World):
     def won(self) -> bool:
         return self.values[self.wanted] == HELD
 
+    def is_true(self, verb: str, name: str) -> bool | None:
+        return self.whereabouts(verb, name, self.rooms, self.things)
+
     def mutate(self, chance: random.Random, rate: float) -> None:
         self.scatter(self.keys, self.rooms, chance, rate)
 

@@ -67,6 +67,9 @@ class Tools(World):
     def won(self) -> bool:
         return self.values[self.products[-1]] == READY
 
+    def is_true(self, verb: str, name: str) -> bool | None:
+        return self.values[name] == READY if verb == "have" and name in self.products else None
+
     def mutate(self, chance: random.Random, rate: float) -> None:
         for product in self.products[:-1]:
             if chance.random() < rate:

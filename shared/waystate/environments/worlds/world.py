@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar, Literal, NamedTuple
 
 from waystate import plugins
+from waystate.core.answers import gist
 from waystate.environments.interface import Environment, Setup
 from waystate.environments.worlds.names import PHANTOMS
 from waystate.v1.world_pb2 import CATEGORY_SPATIAL, Aids, Belief, Fact, Field, Observation, Task
@@ -41,6 +42,7 @@ OPEN, LOCKED = "open", "locked"
 
 _DROP_CHANCE = 0.4
 _CALL = re.compile(r"\s*(\w+)\s*\((.*)\)\s*", re.DOTALL)
+_CLAIM = re.compile(r"you (see|hold|have|are in) the (.+)")
 
 
 class Sight(NamedTuple):
@@ -114,6 +116,10 @@ class World(Environment):
     def gold(self) -> list[tuple[Field, str]]:
         return [(field, self.values[name]) for name, field in self.fields.items()]
 
+    def holds(self, predicate: str) -> bool | None:
+        claim = _CLAIM.fullmatch(gist(predicate))
+        return self.is_true(claim[1], claim[2]) if claim else None
+
     def declare(self, field: Field, value: str) -> None:
         self.fields[field.id] = field
         self.values[field.id] = value
@@ -143,6 +149,15 @@ class World(Environment):
             for thing in things
         ]
 
+    def whereabouts(self, verb: str, name: str, rooms: Sequence[str], things: Sequence[str]) -> bool | None:
+        """`is_true`, in a world of rooms. Whether one sees what one holds is left open."""
+        here, place = self.values[POSITION], self.values[name] if name in things else None
+        if verb == "are in":
+            return name == here if name in rooms else None
+        if verb == "see":
+            return None if place in (None, HELD) else place == here
+        return None if place is None else place == HELD
+
     def _pass_time(self) -> None:
         # A stream for each step, so that two policies on one seed meet the same changes at the same times.
         self._step += 1
@@ -163,6 +178,10 @@ class World(Environment):
 
     @abc.abstractmethod
     def won(self) -> bool: ...
+
+    @abc.abstractmethod
+    def is_true(self, verb: str, name: str) -> bool | None:
+        """Of the predicate "You VERB the NAME"."""
 
     @abc.abstractmethod
     def mutate(self, chance: random.Random, rate: float) -> None:

@@ -1,0 +1,29 @@
+"""An episode, two side by side, and the model calls behind one event."""
+
+from aiohttp import web
+
+from waystate import journal
+from waystate.core import fold
+from waystate.pages.timeline import Timeline
+from waystate_console.site import STORES, number, page
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/episodes/{episode}")
+async def episode(request: web.Request) -> web.Response:
+    stores = request.app[STORES]
+    timeline = Timeline(await stores.records(request.match_info["episode"]), number(request, "step"))
+    if other := request.query.get("beside"):
+        return page(request, "episodes.html", timelines=[timeline, Timeline(await stores.records(other))])
+    return page(request, "episode.html", t=timeline)
+
+
+@routes.get("/episodes/{episode}/{event}")
+async def calls(request: web.Request) -> web.Response:
+    name, position = request.match_info["episode"], number(request, "event")
+    events = journal.events_of(await request.app[STORES].records(name))
+    if position >= len(events):
+        raise web.HTTPNotFound(reason="The episode has no such event")
+    step = fold(events[:position]).step_of(events[position])
+    return page(request, "calls.html", episode=name, step=step, origin=events[position].origin)

@@ -1,0 +1,31 @@
+"""The services on the bus, their routes, and how the shadows have done."""
+
+from aiohttp import web
+
+from waystate import overview
+from waystate.bus import routes as routing
+from waystate.bus import shadows
+from waystate.views import fleet
+from waystate_console.site import STORES, page
+
+routes = web.RouteTableDef()
+
+_DIFFERENCES = 10
+
+
+@routes.get("/operators")
+async def operators(request: web.Request) -> web.Response:
+    if not (bus := request.app[STORES].bus):
+        return page(request, "operators.html", server=None)
+    await overview.add_services(status := overview.Status(), bus)
+    agreements = await shadows.agreement(bus)
+    differing = dict.fromkeys(each.operator for each in agreements if each.differed)
+    return page(
+        request,
+        "operators.html",
+        server=bus.address,
+        services=fleet.services(status),
+        agreements=agreements,
+        differences={name: await shadows.differences(bus, name, _DIFFERENCES) for name in differing},
+        history=fleet.changes((await routing.history(bus))[::-1]),
+    )

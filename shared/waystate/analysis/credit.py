@@ -1,0 +1,90 @@
+"""Credit per predicate: what was spent and earned on the way to each target."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+from waystate.core import State
+from waystate.v1.trajectory_pb2 import Event
+
+
+class Credit(BaseModel):
+    """One stretch of work on one target. A predicate that a later plan takes up again has another."""
+
+    predicate: str
+    ending: Literal["direct", "cascade", "already", "abandoned", "open"] = "open"
+    """Certified by an action aimed at it, by one aimed at an earlier target, or with none; or not certified."""
+    first_step: int
+    last_step: int
+    actions: list[str] = []
+    refused: int = 0
+    """Actions that the environment did not accept."""
+    probes: int = 0
+    failed_attempts: int = 0
+    exhausted: list[int] = []
+    """The steps at which it had spent its budget of attempts."""
+    tokens: int = 0
+    """Of every operator, the planning that led to it included."""
+    reward: float = 0
+    revoked: bool = False
+
+    @property
+    def certified(self) -> bool:
+        return self.ending not in ("abandoned", "open")
+
+
+class Ledger:
+    """Shown an episode's events in order, it books each to the target at the head of the plan."""
+
+    def __init__(self) -> None:
+        self.credits: list[Credit] = []
+        self._open: Credit | None = None
+        self._certified: list[Credit] = []
+        self._unbooked = 0
+
+    def see(self, before: State, event: Event, after: State) -> None:
+        self._unbooked += sum(call.prompt_tokens + call.completion_tokens for call in event.origin.calls)
+        if not event.HasField("validated"):
+            self._follow(after)
+        if credit := self._open:
+            credit.tokens, self._unbooked = credit.tokens + self._unbooked, 0
+            self._book(credit, before, event, after)
+        for index in event.revoked.states:
+            self._certified[index].revoked = True
+        self._follow(after)
+
+    def _follow(self, state: State) -> None:
+        head = state.plan[0] if state.plan else None
+        if self._open and self._open.predicate != head:
+            self._open.ending, self._open = "abandoned", None
+        if head is not None and not self._open:
+            self._open = Credit(predicate=head, first_step=state.steps, last_step=state.steps)
+            self.credits.append(self._open)
+
+    def _book(self, credit: Credit, before: State, event: Event, after: State) -> None:
+        if after.steps > before.steps:
+            if not (credit.actions or credit.probes):
+                credit.first_step = after.steps
+            credit.last_step = after.steps
+        match event.WhichOneof("kind"):
+            case "acted":
+                credit.actions.append(event.acted.action)
+                credit.refused += event.acted.observation.invalid
+                credit.reward += event.acted.observation.reward
+            case "probed":
+                credit.probes += 1
+            case "validated" if event.validated.k:
+                credit.ending, self._open = "direct" if before.awaits_verdict else "already", None
+                ending: Literal["cascade", "already"] = "cascade" if before.awaits_verdict else "already"
+                further = [
+                    Credit(
+                        predicate=state.predicate, ending=ending, first_step=state.step, last_step=state.step
+                    )
+                    for state in after.certified[len(before.certified) + 1 :]
+                ]
+                self.credits += further
+                self._certified += [credit, *further]
+            case "validated" if before.attempt_at_stake:
+                credit.failed_attempts += 1
+                if not after.failed_attempts:
+                    credit.exhausted.append(after.steps)

@@ -1,0 +1,121 @@
+"""Every analysis of one episode, from one pass over its events."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from waystate.analysis.audit import Audit, Confusion, claims
+from waystate.analysis.credit import Credit, Ledger
+from waystate.core import State, moments
+from waystate.summary import Episode, Outcome, summarize
+from waystate.v1.trajectory_pb2 import Event
+
+
+class Cost(BaseModel):
+    calls: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    seconds: float = 0
+    """Waiting for the model, summed over calls that may have overlapped."""
+
+    def add(self, other: "Cost") -> None:
+        for name, value in other:
+            setattr(self, name, getattr(self, name) + value)
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens
+
+
+class Failure(BaseModel):
+    """Where a lost episode went wrong."""
+
+    first: str
+    """The first target that spent its attempts, or else the open one. With no plan, the goal."""
+    cause: str
+    step: int
+    """At which that happened."""
+    open: str | None
+    """The target that was open at the end."""
+    exhausted: list[str]
+    """Each target that spent its attempts."""
+    falsely_certified: list[str]
+    """Those that gold, or for the goal the environment, says did not hold."""
+    actions: list[str]
+    """Those taken on the way to `first`."""
+
+
+class Findings(BaseModel):
+    episode: str
+    outcome: Outcome
+    credit: list[Credit]
+    failure: Failure | None
+    progress: float | None
+    cascades: dict[int, int]
+    """For each k, the actions whose verdict it was."""
+    audit: Audit
+    cost: dict[str, Cost]
+    """By operator."""
+
+
+def examine(events: Sequence[Event]) -> tuple[Findings, State]:
+    """Also gives the state at the end."""
+    state, ledger, audit = State(), Ledger(), Audit()
+    cascades: dict[int, int] = {}
+    false: list[str] = []
+    for before, event, state in moments(events):
+        ledger.see(before, event, state)
+        if event.HasField("validated"):
+            if before.awaits_verdict:
+                cascades[event.validated.k] = cascades.get(event.validated.k, 0) + 1
+            for claim in claims(before, event.validated):
+                if claim.true is not None:
+                    counts = audit.predicates.setdefault(claim.predicate, Confusion())
+                    counts.count(said=claim.certified, so=claim.true)
+                    if claim.certified and not claim.true:
+                        false.append(claim.predicate)
+    summary = summarize(state, events, 0)
+    if state.false_claims or (summary.goal_certified and summary.success is False):
+        false.append(state.goal)
+    if state.plan is not None and summary.success is not None:
+        audit.goal.count(said=summary.goal_certified, so=summary.success)
+    findings = Findings(
+        episode=state.id,
+        outcome=summary.outcome,
+        credit=ledger.credits,
+        failure=_localise(state, summary, ledger.credits, false) if summary.outcome == "lost" else None,
+        progress=state.progress,
+        cascades=dict(sorted(cascades.items())),
+        audit=audit,
+        cost=_cost(events),
+    )
+    return findings, state
+
+
+def _localise(state: State, summary: Episode, credits: Sequence[Credit], false: Sequence[str]) -> Failure:
+    exhausted = [credit for credit in credits if credit.exhausted]
+    if exhausted:
+        cause, step, actions = "spent its attempts", exhausted[0].exhausted[0], exhausted[0].actions
+    else:
+        ended = "certified falsely" if state.first_failed in false else "open at the end"
+        cause, step = f"{ended} ({summary.stop_reason})", state.steps
+        actions = [each.action for each in state.trajectory if each.target in ("", state.first_failed)]
+    return Failure(
+        first=state.first_failed,
+        cause=cause,
+        step=step,
+        open=state.plan[0] if state.plan else None,
+        exhausted=list(dict.fromkeys(credit.predicate for credit in exhausted)),
+        falsely_certified=list(dict.fromkeys(false)),
+        actions=actions,
+    )
+
+
+def _cost(events: Sequence[Event]) -> dict[str, Cost]:
+    costs: dict[str, Cost] = {}
+    for event in events:
+        for call in event.origin.calls:
+            spent = {name: getattr(call, name) for name in Cost.model_fields if name != "calls"}
+            costs.setdefault(event.origin.operator, Cost()).add(Cost(calls=1, **spent))
+    return costs

@@ -1,0 +1,146 @@
+"""The analyses of many episodes, added up one at a time, so that memory does not grow with a run."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from waystate.analysis.audit import Audit, Confusion
+from waystate.analysis.credit import Credit
+from waystate.analysis.findings import Cost, Findings, examine
+from waystate.analysis.forms import OTHERS, Forms
+from waystate.core import State
+from waystate.stores import Stores
+from waystate.summary import ratio
+from waystate.v1.trajectory_pb2 import Event
+
+PROGRESS_BINS = 5
+"""Of equal width. One more holds the episodes that certified their whole plan."""
+
+_EXAMPLES = 5
+_MAX_VERBS = 50
+_VERB = re.compile(r"\w{1,40}")
+
+
+class CreditGroup(BaseModel):
+    """Sums over the targets of one form."""
+
+    form: str
+    pursued: int = 0
+    endings: dict[str, int] = {}
+    revoked: int = 0
+    actions: int = 0
+    refused: int = 0
+    failed_attempts: int = 0
+    tokens: int = 0
+    reward: float = 0
+
+    def add(self, credit: Credit) -> None:
+        self.pursued += 1
+        self.endings[credit.ending] = self.endings.get(credit.ending, 0) + 1
+        self.actions += len(credit.actions)
+        for name in ("revoked", "refused", "failed_attempts", "tokens", "reward"):
+            setattr(self, name, getattr(self, name) + getattr(credit, name))
+
+
+class FailureGroup(BaseModel):
+    """Lost episodes whose first failed predicates have one form, and failed in one way."""
+
+    form: str
+    cause: str
+    episodes: int = 0
+    after_false_certification: int = 0
+    verbs: dict[str, int] = {}
+    """The first words of the actions that were tried, commonest first."""
+    examples: dict[str, str] = {}
+    """The first few episodes, each with its predicate."""
+
+
+class Progress(BaseModel):
+    mean: float | None = None
+    mean_when_lost: float | None = None
+    won: list[int] = [0] * (PROGRESS_BINS + 1)
+    lost: list[int] = [0] * (PROGRESS_BINS + 1)
+    """Histograms: under 20%, under 40%, and so on, and last 100%."""
+
+
+class Analysis(BaseModel):
+    run: str
+    episodes: int = 0
+    """The scored episodes that were analysed."""
+    lost: int = 0
+    pruned: int = 0
+    """Scored episodes that were left out, since their steps are gone."""
+    failures: list[FailureGroup] = []
+    credit: list[CreditGroup] = []
+    progress: Progress = Progress()
+    cascades: dict[int, int] = {}
+    audit: Audit = Audit()
+    """Its predicates are by form."""
+    cost: dict[str, Cost] = {}
+
+
+class Totals:
+    def __init__(self, run_id: str) -> None:
+        self._sum = Analysis(run=run_id)
+        self._forms = Forms()
+        self._credit: dict[str, CreditGroup] = {}
+        self._failures: dict[tuple[str, str], FailureGroup] = {}
+        self._cascades = Counter[int]()
+        self._progress = {"won": 0.0, "lost": 0.0}
+
+    def add(self, events: Sequence[Event]) -> None:
+        """Those of a scored episode."""
+        if not events:
+            self._sum.pruned += 1
+            return
+        found, state = examine(events)
+        self._sum.episodes += 1
+        self._cascades.update(found.cascades)
+        for credit in found.credit:
+            form = self._forms.of(credit.predicate, state)
+            self._credit.setdefault(form, CreditGroup(form=form)).add(credit)
+        self._sum.audit.goal.add(found.audit.goal)
+        for predicate, counts in found.audit.predicates.items():
+            self._sum.audit.predicates.setdefault(self._forms.of(predicate, state), Confusion()).add(counts)
+        for operator, cost in found.cost.items():
+            self._sum.cost.setdefault(operator, Cost()).add(cost)
+        if found.progress is not None:
+            getattr(self._sum.progress, found.outcome)[int(found.progress * PROGRESS_BINS)] += 1
+            self._progress[found.outcome] += found.progress
+        self._add_failure(found, state)
+
+    def _add_failure(self, found: Findings, state: State) -> None:
+        if not (failure := found.failure):
+            return
+        self._sum.lost += 1
+        form = self._forms.of(failure.first, state)
+        group = self._failures.setdefault((form, failure.cause), FailureGroup(form=form, cause=failure.cause))
+        group.episodes += 1
+        group.after_false_certification += bool(failure.falsely_certified)
+        if len(group.examples) < _EXAMPLES:
+            group.examples[found.episode] = failure.first
+        for action in failure.actions:
+            verb = word[0].lower() if (word := _VERB.search(action)) else OTHERS
+            verb = verb if verb in group.verbs or len(group.verbs) < _MAX_VERBS else OTHERS
+            group.verbs[verb] = group.verbs.get(verb, 0) + 1
+
+    def result(self) -> Analysis:
+        result, progress = self._sum, self._sum.progress
+        result.failures = sorted(self._failures.values(), key=lambda group: -group.episodes)
+        for group in result.failures:
+            group.verbs = dict(Counter(group.verbs).most_common())
+        result.credit = sorted(self._credit.values(), key=lambda group: -group.pursued)
+        result.cascades = dict(sorted(self._cascades.items()))
+        progress.mean = ratio(sum(self._progress.values()), sum(progress.won + progress.lost))
+        progress.mean_when_lost = ratio(self._progress["lost"], sum(progress.lost))
+        return result
+
+
+async def analyse(stores: Stores, name: str, limit: int | None = None) -> Analysis:
+    """Of a run's scored episodes, or the first `limit` of them."""
+    totals = Totals(name := await stores.resolve(name))
+    async for stored in stores.episodes(name, ("won", "lost"), limit):
+        totals.add(stored.events)
+    return totals.result()

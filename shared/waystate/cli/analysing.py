@@ -1,0 +1,110 @@
+"""`waystate rejudge`, `export`, `archive` and `ui`."""
+
+import asyncio
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from waystate.cli import options
+
+if TYPE_CHECKING:
+    from waystate.exporting import Exported
+
+
+def rejudge(
+    name: Annotated[str, Argument(metavar="[RUN|EPISODE]", help="An id. `last` is the newest run.")] = "last",
+    validator: Annotated[str | None, Option(metavar="NAME", help="An implementation, such as nli.")] = None,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    settings: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="A key under validator or model.")
+    ] = None,
+    variant: Annotated[str | None, Option(metavar="NAME", help="A validator that is on the bus.")] = None,
+    server: options.Server = None,
+    as_json: options.Json = False,
+) -> None:
+    """Put stored episodes to another validator, and list where it disagrees."""
+    from rich.console import Console
+
+    from waystate import rejudging, specfile, telemetry
+    from waystate.methods import variant_name
+    from waystate.stores import read_stores
+    from waystate.views import analysis
+    from waystate.views.live import Count
+
+    flags = specfile.settings_of(
+        {"model": model, "base_url": base_url, "validator.implementation": validator}
+    )
+    changes = specfile.layered({}, specfile.parse_settings(settings or []), flags)
+    telemetry.configure_command("rejudge")
+    chosen = variant_name(variant) if variant else None
+    with (count := Count(Console(stderr=True))).live:
+        found = read_stores(server, lambda stores: rejudging.rejudge(stores, name, changes, chosen, count))
+    if as_json:
+        typer.echo(found.model_dump_json())
+    else:
+        Console().print(analysis.rejudged(found), soft_wrap=True)
+
+
+def export(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Ids of runs or episodes, or `last`.")],
+    out: Annotated[Path, Option(metavar="FILE", help="It is replaced once it is whole.")],
+    format: Annotated[
+        str | None, Option(metavar="jsonl|csv|parquet", help="Default: by the ending of the file's name.")
+    ] = None,
+    rows: Annotated[str, Option(metavar="KIND", help="episodes, steps, transitions or chat.")] = "episodes",
+    won: Annotated[bool, Option("--won", help="Only from the episodes that succeeded.")] = False,
+    server: options.Server = None,
+) -> None:
+    """Write runs as a table: of episodes, steps, certified transitions, or model calls as chats."""
+    from waystate.exporting import write
+    from waystate.stores import read_stores
+
+    done = read_stores(server, lambda stores: write(stores, runs, out, format=format, rows=rows, won=won))
+    _say(f"wrote {done.rows:,} rows from {done.episodes:,} episodes to {out}", done)
+
+
+def archive(
+    runs: Annotated[list[str], Argument(metavar="RUN...", help="Ids of runs, or `last`.")],
+    out: Annotated[
+        Path | None, Option(metavar="FOLDER", help="It opens as a WAYSTATE_HOME. Default: this one.")
+    ] = None,
+    server: options.Server = None,
+) -> None:
+    """Copy runs from the bus to files, which every command can read with no server."""
+    from waystate.exporting.archive import copy
+    from waystate.stores import read_stores
+
+    done = read_stores(server, lambda stores: copy(stores, runs, out))
+    where = f"; open them with: WAYSTATE_HOME={out} waystate ui" if out else ""
+    _say(f"archived {done.episodes:,} episodes{where}", done)
+
+
+def ui(
+    host: Annotated[str, Option(help="Any but loopback needs WAYSTATE_CONSOLE_TOKEN.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0: any.")] = 8420,
+    server: options.Server = None,
+) -> None:
+    """Serve the web console, until Ctrl-C."""
+    from waystate import plugins, telemetry
+    from waystate.service import ServiceSettings
+
+    async def serve() -> None:
+        settings = ServiceSettings("console", server, host, port, drain=1)
+        async with plugins.load("services", "console")(settings) as url:
+            typer.echo(url)
+            typer.echo("the console is there until Ctrl-C", err=True)
+            await asyncio.Event().wait()
+
+    telemetry.configure_command("ui")
+    with contextlib.suppress(KeyboardInterrupt):
+        asyncio.run(serve())
+
+
+def _say(text: str, done: "Exported") -> None:
+    typer.echo(text, err=True)
+    if done.pruned:
+        typer.echo(f"{done.pruned:,} of them had been pruned, and have no steps", err=True)

@@ -1,0 +1,42 @@
+"""Stored runs as tables, written a row at a time."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from waystate import output, plugins
+from waystate.errors import BadInput
+from waystate.exporting.formats import FORMATS
+from waystate.exporting.tables import TABLES
+from waystate.stores import STOPPED, Stores
+
+
+class Exported(BaseModel):
+    rows: int = 0
+    episodes: int = 0
+    pruned: int = 0
+    """Episodes that gave no rows, since their steps are gone."""
+
+
+async def write(
+    stores: Stores, names: Sequence[str], path: Path, *, format: str | None, rows: str, won: bool
+) -> Exported:
+    kind, rows = (format or path.suffix.removeprefix(".")).strip().lower(), rows.strip().lower()
+    if kind not in FORMATS:
+        if format:
+            raise plugins.unknown("format", kind, list(FORMATS))
+        raise BadInput(f"the name {path.name} does not tell the format; pass --format {'|'.join(FORMATS)}")
+    if rows not in TABLES:
+        raise plugins.unknown("kind of rows", rows, list(TABLES))
+    table, done = TABLES[rows], Exported()
+    resolved = dict.fromkeys([await stores.resolve(name) for name in names])
+    with output.replacing(path) as draft, FORMATS[kind](draft, table.row) as put:
+        for name in resolved:
+            async for stored in stores.episodes(name, ["won"] if won else STOPPED, steps=table.needs_steps):
+                done.episodes += 1
+                done.pruned += table.needs_steps and not stored.records
+                for row in table.rows(stored):
+                    put(row)
+                    done.rows += 1
+    return done

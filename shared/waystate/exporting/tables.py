@@ -1,0 +1,138 @@
+"""The kinds of row. Their fields are public, and docs/analysing.md lists them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from waystate.core import fold, moments
+from waystate.stores import Stored
+from waystate.summary import Episode
+
+
+class _OfEpisode(BaseModel):
+    episode: str
+    task: str
+    seed: int
+    success: bool | None
+    """The episode's."""
+    step: int
+
+
+class Step(_OfEpisode):
+    target: str = ""
+    action: str = ""
+    probe: str = ""
+    """The field, if the step was a probe. Its answer is the observation."""
+    observation: str
+    reward: float = 0
+    invalid: bool = False
+    k: int | None = None
+    flagged: bool = False
+
+
+class Transition(_OfEpisode):
+    """(s, a, s'). After a cascade, s' is the last of the k predicates."""
+
+    goal: str
+    state: str
+    action: str
+    next_state: str
+    evidence: str
+    k: int
+    earlier_actions: list[str]
+    """Those taken from s that certified nothing."""
+    reward: float
+    """Of them all."""
+    revoked: bool
+
+
+class Message(BaseModel):
+    role: str
+    content: str
+
+
+class Chat(_OfEpisode):
+    operator: str
+    model: str
+    messages: list[Message]
+    """The prompt, and then the reply as the assistant's."""
+
+
+def steps(stored: Stored) -> Iterator[Step]:
+    rows: list[Step] = []
+    actions: list[Step] = []
+    for before, event, after in moments(stored.events):
+        common: dict[str, Any] = _common(stored, after.steps) | {"target": before.plan[0] if before.plan else ""}
+        match event.WhichOneof("kind"):
+            case "reset":
+                rows.append(Step(**common, observation=event.reset.observation.text))
+            case "acted":
+                seen = event.acted.observation
+                outcome: dict[str, Any] = {"observation": seen.text, "reward": seen.reward, "invalid": seen.invalid}
+                actions.append(Step(**common, action=event.acted.action, **outcome))
+                rows.append(actions[-1])
+            case "probed":
+                rows.append(Step(**common, probe=event.probed.field, observation=event.probed.value))
+            case "validated" if before.awaits_verdict:
+                actions[-1].k = event.validated.k
+            case "judged":
+                for number in event.judged.flagged:
+                    actions[number - 1].flagged = True
+    return iter(rows)
+
+
+def transitions(stored: Stored) -> Iterator[Transition]:
+    revoked = fold(events := stored.events).revoked
+    actions: list[str] = []
+    reward = 0.0
+    for before, event, after in moments(events):
+        if event.HasField("acted"):
+            actions.append(event.acted.action)
+            reward += event.acted.observation.reward
+        if event.validated.k and before.awaits_verdict:
+            yield Transition(
+                **_common(stored, after.steps),
+                goal=after.goal,
+                state=before.current.predicate,
+                action=actions[-1],
+                next_state=after.current.predicate,
+                evidence=after.current.evidence,
+                k=event.validated.k,
+                earlier_actions=actions[:-1],
+                reward=reward,
+                revoked=len(after.certified) - 1 in revoked,
+            )
+        if event.validated.k or (event.HasField("revoked") and after.current != before.current):
+            actions, reward = [], 0.0
+
+
+def chats(stored: Stored) -> Iterator[Chat]:
+    for before, event, _ in moments(stored.events):
+        for call in event.origin.calls:
+            prompt = [Message(role=message.role, content=message.content) for message in call.messages]
+            yield Chat(
+                **_common(stored, before.step_of(event)),
+                operator=event.origin.operator,
+                model=call.model,
+                messages=[*prompt, Message(role="assistant", content=call.reply)],
+            )
+
+
+def _common(stored: Stored, step: int) -> dict[str, Any]:
+    e = stored.summary
+    return {"episode": e.id, "task": e.task, "seed": e.seed, "success": e.success, "step": step}
+
+
+class Table(NamedTuple):
+    row: type[BaseModel]
+    rows: Callable[[Stored], Iterable[BaseModel]]
+    needs_steps: bool = True
+
+
+TABLES = {
+    "episodes": Table(Episode, lambda stored: [stored.summary], needs_steps=False),
+    "steps": Table(Step, steps),
+    "transitions": Table(Transition, transitions),
+    "chat": Table(Chat, chats),
+}

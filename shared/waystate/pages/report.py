@@ -1,0 +1,20 @@
+"""A report as one page, which loads nothing and runs nothing."""
+
+from waystate.comparison import Report
+from waystate.pages import templates
+from waystate.pages.timeline import Timeline
+from waystate.stores import Stores
+
+_EXAMPLES = 3
+
+
+async def page(stores: Stores, report: Report) -> str:
+    """With an episode for each of a run's commonest failures."""
+    examples = {
+        run_id: [
+            Timeline(await stores.records(next(iter(group.examples))), None)
+            for group in found.failures[:_EXAMPLES]
+        ]
+        for run_id, found in report.analyses.items()
+    }
+    return templates().get_template("report.html").render(report=report, examples=examples)

@@ -1,0 +1,165 @@
+"""Putting the questions of stored episodes to another validator. No environment runs, so each is asked as it was."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+from waystate import embedded
+from waystate.analysis.audit import Confusion, claims, truth
+from waystate.bus import roll
+from waystate.bus.calls import Caller
+from waystate.core import State, event_for, moments, requests
+from waystate.dispatch import Dispatcher, check_operator
+from waystate.errors import BadInput, ContextOverflow, DeadlineExceeded, Unavailable
+from waystate.model.client import ModelClient
+from waystate.progress import Progress
+from waystate.spec import Spec
+from waystate.stores import Stored, Stores
+from waystate.v1.operators_pb2 import ValidateRequest
+from waystate.v1.trajectory_pb2 import Validated
+from waystate.variant import overridden
+
+Validator = Callable[[ValidateRequest], Awaitable[Any]]
+
+_AT_ONCE = 4
+
+
+class Disagreement(BaseModel):
+    episode: str
+    step: int
+    predicate: str
+    """The first on which they differ."""
+    observation: str
+    stored_k: int
+    new_k: int
+    true: bool | None
+    """Whether the predicate held, where gold can tell."""
+
+
+class Rejudged(BaseModel):
+    run: str
+    episodes: int = 0
+    pruned: int = 0
+    verdicts: int = 0
+    unanswered: int = 0
+    """Verdicts that the other validator could not give: unreadable, or past its model's context."""
+    disagreements: list[Disagreement] = []
+    stored: Confusion = Confusion()
+    new: Confusion = Confusion()
+    """Each validator against gold, on the verdicts that both gave."""
+
+
+async def rejudge(
+    stores: Stores, name: str, settings: Mapping[str, Any], variant: str | None, progress: Progress
+) -> Rejudged:
+    """The validator is a `variant` on the bus, or else the run's own with `settings` on top, in this process."""
+    if bool(settings) == bool(variant):
+        raise BadInput("name the other validator either by --validator, --model or --set, or by --variant")
+    if stray := settings.keys() - {"validator", "model"}:
+        raise BadInput(f"only validator.* and model.* can be set, not {min(stray)}")
+    result = Rejudged(run=await stores.resolve(name))
+    if not (spec := await stores.spec(name)) or not spec.plans:
+        raise BadInput(f"{result.run} holds no verdicts; only sdp, sdp-probe and full have a validator")
+    chosen = _on_the_bus(stores, variant) if variant else _in_process(spec, settings, progress)
+    episodes, turn = stores.episodes(result.run), asyncio.Lock()
+
+    async def work(validator: Validator) -> None:
+        while True:
+            async with turn:
+                if not (stored := await anext(episodes, None)):
+                    return
+            await _rejudge_episode(stored, validator, result)
+            progress.finished(stored.summary)
+
+    async with chosen as validator:
+        progress.began()
+        try:
+            async with asyncio.TaskGroup() as workers:
+                for _ in range(_AT_ONCE):
+                    workers.create_task(work(validator))
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+    result.disagreements.sort(key=lambda found: (len(found.episode), found.episode))
+    return result
+
+
+async def _rejudge_episode(stored: Stored, validator: Validator, result: Rejudged) -> None:
+    result.episodes += bool(stored.records)
+    result.pruned += not stored.records
+    for before, event, _ in moments(stored.events):
+        if not event.HasField("validated"):
+            continue
+        was, now = event.validated, await _ask(validator, before)
+        result.verdicts += 1
+        if now.unreadable:
+            result.unanswered += 1
+            continue
+        now.truths.extend(was.truths)
+        for counts, verdict in ((result.stored, was), (result.new, now)):
+            for claim in claims(before, verdict):
+                if claim.true is not None:
+                    counts.count(said=claim.certified, so=claim.true)
+        if now.k != was.k:
+            position = min(now.k, was.k)
+            found = Disagreement(
+                episode=before.id,
+                step=before.steps,
+                predicate=requests.to_validate(before)[position],
+                observation=before.observation.text,
+                stored_k=was.k,
+                new_k=now.k,
+                true=truth(was, position),
+            )
+            result.disagreements.append(found)
+
+
+async def _ask(validator: Validator, state: State) -> Validated:
+    try:
+        async with asyncio.timeout(state.spec.operator_timeout):
+            return event_for(state, await validator(requests.validate(state))).validated
+    except ContextOverflow:
+        return Validated(unreadable=True)
+    except TimeoutError:
+        raise DeadlineExceeded(f"the validator gave no answer in {state.spec.operator_timeout:g} s") from None
+
+
+@contextlib.asynccontextmanager
+async def _in_process(
+    spec: Spec, settings: Mapping[str, Any], progress: Progress
+) -> AsyncIterator[Validator]:
+    given = Spec.of(settings).model
+    values = spec.model_dump()
+    values["validator"]["evidence"] = False  # It costs a call, and changes no verdict.
+    if given.base_url:
+        values["model"]["name"] = None
+    spec = overridden(values, "validator", settings)
+    check_operator("validator", spec)
+    async with contextlib.AsyncExitStack() as stack:
+        # A journal may be someone else's, so a server that only it names is not sent the API key.
+        url, uses_model = given.base_url, spec.validator.implementation == "llm"
+        if uses_model and not spec.model.base_url:
+            url = await stack.enter_async_context(embedded.local_model(spec, progress))
+        models = await stack.enter_async_context(contextlib.aclosing(ModelClient(url)))
+        if uses_model:
+            await models.check(spec.model)
+        operators, text = Dispatcher(models), spec.model_dump_json()
+
+        async def call(request: ValidateRequest) -> object:
+            request.call.spec = text
+            return await operators.call(request)
+
+        yield call
+
+
+@contextlib.asynccontextmanager
+async def _on_the_bus(stores: Stores, variant: str) -> AsyncIterator[Validator]:
+    if not stores.bus:
+        raise BadInput("--variant needs a bus; run `waystate up`, or pass --server")
+    wanted = {("validator", variant)}
+    if not wanted <= roll.healthy(await roll.call(stores.bus, 2, wanted)):
+        raise Unavailable(f"no validator {variant} answers; `waystate status` lists those that do")
+    async with Caller.open(stores.bus) as caller:
+        yield lambda request: caller.call(request, variant)

@@ -1,0 +1,125 @@
+"""An analysis as tables, which the terminal, Markdown and the pages all show."""
+
+from collections.abc import Iterator
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from waystate.analysis.audit import Confusion
+from waystate.analysis.totals import Analysis
+from waystate.errors import one_line
+from waystate.rejudging import Rejudged
+from waystate.terminal import printable
+from waystate.views.run import Sheet, drawn, percent
+
+_ROWS = 10
+_ENDINGS = ("direct", "cascade", "already", "abandoned", "open")
+_CONFUSION = ("precision", "recall", "true yes", "false yes", "false no", "true no")
+
+
+def lines(found: Analysis) -> Iterator[str]:
+    """The figures that need no table."""
+    if found.pruned:
+        yield f"{found.pruned} pruned episodes are left out"
+    if (progress := found.progress).mean is not None:
+        lost = "" if progress.mean_when_lost is None else f", and {progress.mean_when_lost:.0%} when lost"
+        yield f"partial progress: {progress.mean:.0%} of the plan on average{lost}"
+    if found.cascades:
+        yield "cascades: " + ", ".join(
+            f"k = {k} after {count} actions" for k, count in found.cascades.items()
+        )
+
+
+def sheets(found: Analysis) -> Iterator[Sheet]:
+    for headers, rows in (_failures(found), credit(found), audit(found), cost(found)):
+        if rows:
+            more = [[f"… and {len(rows) - _ROWS} more; --json has all", *[""] * (len(headers) - 1)]]
+            yield Sheet(headers, [*rows[:_ROWS], *(more if len(rows) > _ROWS else [])])
+
+
+def _failures(found: Analysis) -> Sheet:
+    rows = [
+        (
+            one_line(group.form, 70),
+            group.cause,
+            group.episodes,
+            ", ".join(f"{verb} {count}" for verb, count in list(group.verbs.items())[:3]),
+            next(iter(group.examples)),
+        )
+        for group in found.failures
+    ]
+    return Sheet(("first failed predicate", "how", "lost", "actions tried", "example"), rows)
+
+
+def credit(found: Analysis) -> Sheet:
+    endings = [ending for ending in _ENDINGS if any(ending in group.endings for group in found.credit)]
+    rows = [
+        (
+            one_line(group.form, 70),
+            group.pursued,
+            *(group.endings.get(ending, 0) for ending in endings),
+            group.revoked,
+            *(f"{total / group.pursued:.1f}" for total in (group.actions, group.failed_attempts)),
+            f"{group.tokens / group.pursued:,.0f}",
+            f"{group.reward / group.pursued:.2f}",
+        )
+        for group in found.credit
+    ]
+    means = ("actions each", "failed each", "tokens each", "reward each")
+    return Sheet(("credit", "pursued", *endings, "revoked", *means), rows)
+
+
+def audit(found: Analysis) -> Sheet:
+    parts = {"goal certified, against success": found.audit.goal, **found.audit.predicates}
+    rows = [(one_line(name, 70), *_confusion(counts)) for name, counts in parts.items() if counts.total]
+    return Sheet(("validator audit", *_CONFUSION), rows)
+
+
+def cost(found: Analysis) -> Sheet:
+    whole = sum(each.tokens for each in found.cost.values())
+    rows = [
+        (
+            operator,
+            *(f"{n:,}" for n in (each.calls, each.prompt_tokens, each.cached_tokens, each.completion_tokens)),
+            percent(each.tokens / whole if whole else None),
+            f"{each.seconds:,.1f}",
+        )
+        for operator, each in sorted(found.cost.items(), key=lambda item: -item[1].tokens)
+    ]
+    return Sheet(("cost", "calls", "prompt", "cached", "completion", "of tokens", "seconds"), rows)
+
+
+def _confusion(counts: Confusion) -> tuple[object, ...]:
+    rates = (percent(counts.precision), percent(counts.recall))
+    return *rates, counts.true_yes, counts.false_yes, counts.false_no, counts.true_no
+
+
+def heading(found: Analysis) -> str:
+    return f"{found.run}: {found.lost} of {found.episodes} lost"
+
+
+def tables(found: Analysis) -> RenderableType:
+    parts: list[RenderableType] = [Text(), Text(heading(found), "bold underline"), *map(Text, lines(found))]
+    for sheet in sheets(found):
+        parts += [Text(), drawn(sheet)]
+    return Group(*parts)
+
+
+def rejudged(found: Rejudged) -> RenderableType:
+    parts: list[RenderableType] = []
+    for each in found.disagreements:
+        gold = {True: "; by gold it holds", False: "; by gold it does not hold", None: ""}[each.true]
+        verdicts = f"k was {each.stored_k}, and is now {each.new_k}{gold}"
+        parts += [
+            Text.assemble((f"{each.episode} step {each.step}: ", "bold"), verdicts),
+            Text(printable(f"  predicate:   {each.predicate}")),
+            Text(printable(f"  observation: {one_line(each.observation, 300)}"), "dim"),
+        ]
+    said = (
+        f"they differ on {len(found.disagreements)} of {found.verdicts} verdicts in {found.episodes} episodes"
+    )
+    said += f"; {found.unanswered} got no answer" * bool(found.unanswered)
+    said += f"; {found.pruned} pruned episodes are left out" * bool(found.pruned)
+    rows = [(name, *_confusion(counts)) for name, counts in (("stored", found.stored), ("new", found.new))]
+    by_gold = [drawn(Sheet(("against gold", *_CONFUSION), rows))] if found.stored.total else []
+    return Group(*parts, Text(said, "bold"), *by_gold)
