@@ -24,7 +24,7 @@ demo-train: .venv/demos
 	@$(BIN)/waystate train deploy/train-demo.yaml --json
 
 test: install
-	-@for program in nats-server java helm promtool; do deploy/get-program.sh $$program; done
+	-@for program in nats-server java helm promtool chromium; do deploy/get-program.sh $$program; done
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 e2e: install

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Makes nats-server, java, promtool or helm available: from PATH, else from Debian's, conda-forge's or Homebrew's
-# package. All but Java are one file each, which goes into .tools/bin and needs no root.
+# Makes nats-server, promtool, helm, java or chromium available: from PATH, else from Debian's, conda-forge's or
+# Homebrew's package. The first three are one file each, which goes into .tools/bin and needs no root.
 set -euo pipefail
 program=$1
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
@@ -22,12 +22,13 @@ if has apt-get && [[ $program == nats-server || $program == promtool ]]; then
   "${apt[@]}" download "$package"
   dpkg-deb -x ./*.deb unpacked
   cp unpacked/usr/*bin/"$program" "$tools/bin/"
-elif has apt-get && [[ $program == java && $(id -u) == 0 ]]; then
-  apt-get -qq update && DEBIAN_FRONTEND=noninteractive apt-get -qq install -y default-jre-headless
+elif has apt-get && [[ $program != helm && $(id -u) == 0 ]]; then
+  apt-get -qq update
+  DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends "${program/#java/default-jre-headless}"
 elif has micromamba && [[ $program == helm ]]; then
   micromamba create --yes --quiet --prefix "$work/helm" --channel conda-forge kubernetes-helm=4.2
   cp "$work/helm/bin/helm" "$tools/bin/"
-elif has brew; then
+elif has brew && [[ $program != chromium ]]; then
   brew install "${package/#java/openjdk}"
   [[ $program != java ]] || ln -sf "$(brew --prefix openjdk)/bin/java" "$tools/bin/"
 else

@@ -1,5 +1,6 @@
 """A namespace of the cluster in KUBECONFIG, with the chart in it, and a Prometheus and a collector beside it."""
 
+import contextlib
 import json
 import os
 import secrets
@@ -75,6 +76,15 @@ class Site:
 
     def json(self, *arguments):
         return json.loads(self.do(*arguments, "--json"))
+
+    @contextlib.contextmanager
+    def forwarded(self, target, port):
+        command = ["kubectl", "--namespace", self.namespace, "port-forward", target, f":{port}"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+            try:
+                yield f"http://{process.stdout.readline().split()[2]}"  # Forwarding from ADDRESS -> PORT
+            finally:
+                process.kill()
 
     def pods(self, service):
         found = self.get("pods", f"--selector=app.kubernetes.io/component={service}")["items"]

@@ -1,12 +1,16 @@
 """What tests are built from."""
 
 import asyncio
+import contextlib
+import http.client
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -37,6 +41,38 @@ def cli_json(*arguments):
     result = cli(*arguments, "--json")
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)
+
+
+def fetch(url, method="GET", **headers):
+    """The status, the text and the headers."""
+    parts = urlsplit(url)
+    with contextlib.closing(http.client.HTTPConnection(parts.netloc, timeout=60)) as connection:
+        connection.request(method, f"{parts.path or '/'}?{parts.query}", headers=headers)
+        response = connection.getresponse()
+        return response.status, response.read().decode(), response.headers
+
+
+@contextlib.contextmanager
+def console(*flags):
+    """The address of a `waystate ui`."""
+    command = [*COMMAND, "ui", "--port=0", *flags]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, env=processes.python_environment()
+    ) as process:
+        try:
+            yield process.stdout.readline().strip()
+        finally:
+            process.kill()
+
+
+@contextlib.contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    program = need(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
+    quiet = [f"--disable-{what}" for what in ("background-networking", "component-update", "sync", "quic")]
+    with sync_playwright() as driver, driver.chromium.launch(executable_path=program, args=quiet) as browser:
+        yield browser
 
 
 def of_kind(events, kind):

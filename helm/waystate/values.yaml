@@ -65,6 +65,13 @@ model:
       requests: {cpu: 2, memory: 16Gi}
       limits: {nvidia.com/gpu: 1}
 
+# The web pages, at the Service RELEASE-console on port 8420.
+console:
+  enabled: true
+  # A Secret with the key WAYSTATE_CONSOLE_TOKEN. Default: one is generated, and kept through upgrades.
+  existingSecret: ""
+  server: {}  # The keys of `defaults`.
+
 # The coordinator and the learner.
 training:
   enabled: false
@@ -100,6 +107,7 @@ nats:
 networkPolicy:
   enabled: true
   clients: []  # NetworkPolicy peers, besides the release's own pods, that may reach NATS and the model.
+  viewers: []  # Those that may reach the console, such as an ingress controller. A port-forward needs none.
   scrapers: [{namespaceSelector: {}}]  # Those that may reach the metrics ports.
 
 # Subjects of RoleBindings, for `--server k8s://NAMESPACE/RELEASE`. The services themselves have no API access.

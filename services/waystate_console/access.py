@@ -43,7 +43,7 @@ def _offered(request: web.Request) -> str:
     if scheme.lower() == "basic":
         with contextlib.suppress(ValueError):
             return base64.b64decode(given).decode().partition(":")[2]
-    return given
+    return given if scheme.lower() == "bearer" else ""
 
 
 def _named_host(request: web.Request) -> str:

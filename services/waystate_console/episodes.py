@@ -14,6 +14,8 @@ routes = web.RouteTableDef()
 async def episode(request: web.Request) -> web.Response:
     stores = request.app[STORES]
     timeline = Timeline(await stores.records(request.match_info["episode"]), number(request, "step"))
+    if not timeline.steps:
+        return page(request, "error.html", said="The episode is about to begin.", live=True)
     if other := request.query.get("beside"):
         return page(request, "episodes.html", timelines=[timeline, Timeline(await stores.records(other))])
     return page(request, "episode.html", t=timeline)

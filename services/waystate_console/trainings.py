@@ -53,7 +53,7 @@ async def _read(name: str, bus: Bus | None) -> TrainingRun:
         if not bus:
             checkpoint = Checkpoints(home() / "training" / name).newest()
             if not checkpoint.curves:
-                return TrainingRun(name, checkpoint, "no figures")
+                return TrainingRun(name, checkpoint, "weights only")
             finished = checkpoint.version >= checkpoint.training.train.updates
             return TrainingRun(name, checkpoint, "finished" if finished else "unfinished")
         entry = await (ledger := Ledger(bus, name)).entry()

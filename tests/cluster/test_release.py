@@ -1,5 +1,6 @@
 """The life of one release on the cluster in KUBECONFIG. `make e2e` runs these, in order."""
 
+import base64
 import contextlib
 import json
 from collections import Counter, defaultdict
@@ -7,7 +8,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from kube import CHART, RELEASE, Site
-from support import SMALL_MODEL, until
+from support import SMALL_MODEL, cli_json, fetch, until
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
 
@@ -69,6 +70,29 @@ def test_a_user_runs_episodes_and_sees_the_pods_but_may_not_scale(site):
     assert {"nats", "model", "runner", "learner"} < {pod["service"] for pod in status["pods"] if pod["ready"]}
     refused = site.waystate("scale", "runner", 2, account="user")
     assert refused.returncode and "rbac.admins" in refused.stderr
+
+
+def test_the_console_needs_its_token_and_a_run_is_archived_to_open_without_the_cluster(
+    site, tmp_path, monkeypatch
+):
+    run = site.json("run", *AGENT, "--episodes=2")
+    token = base64.b64decode(
+        site.get("secret", f"{RELEASE}-console")["data"]["WAYSTATE_CONSOLE_TOKEN"]
+    ).decode()
+    with site.forwarded(f"service/{RELEASE}-console", 8420) as url:
+        assert fetch(url)[0] == 401
+        for path, wanted in (
+            ("/", run["run"]),
+            (f"/episodes/{run['run']}-1", "realizer"),
+            ("/operators", "runner"),
+        ):
+            assert wanted in fetch(url + path, Authorization=f"Bearer {token}")[1]
+    site.do("archive", run["run"], f"--out={tmp_path / 'laptop'}")
+    monkeypatch.setenv("WAYSTATE_HOME", str(tmp_path / "laptop"))
+    assert (
+        cli_json("show", run["run"]) == run
+        and cli_json("report", "last")["analyses"][run["run"]]["episodes"] == 2
+    )
 
 
 def test_an_operator_is_scaled(site):

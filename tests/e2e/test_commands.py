@@ -13,7 +13,7 @@ import pytest
 
 import waystate
 from fake_model import completion
-from support import COMMAND, SMALL_MODEL, alive, cli, cli_json, need
+from support import COMMAND, SMALL_MODEL, alive, cli, cli_json, fetch, need
 from waystate import processes, stack
 
 
@@ -78,6 +78,9 @@ def test_json_output_has_the_fixed_fields_and_nothing_else_is_on_standard_output
         ("serve validator --set validator.implementation=nil", 2, "did you mean 'nli'"),
         ("serve validator --target 127.0.0.1", 2, "HOST:PORT"),
         ("report last --plot out.txt", 2, "must end in .png"),
+        ("export last --out out.txt", 2, "pass --format"),
+        ("ui --port {busy}", 2, "it is in use"),
+        ("ui --host 0.0.0.0", 2, "set WAYSTATE_CONSOLE_TOKEN"),
     ],
 )
 def test_bad_input_gets_one_line_with_the_cause(arguments, status, said):
@@ -133,6 +136,7 @@ def test_up_run_show_and_down_with_the_real_model():
             "strategist",
             "judge",
             "runner",
+            "console",
             "coordinator",
             "learner",
             "courier",
@@ -140,6 +144,7 @@ def test_up_run_show_and_down_with_the_real_model():
         run = cli_json("run", "--server", started["server"], "--set=horizon=2", "--set=sdp.max_plan=2")
         assert run["episodes"][0]["prompt_tokens"] > 0
         assert "plan: " in cli("show").stdout
+        assert run["run"] in fetch(started["processes"]["console"]["address"])[1]
     finally:
         assert cli("down").returncode == 0
     assert not any(alive(process["pid"]) for process in started["processes"].values())

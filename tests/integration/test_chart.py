@@ -19,7 +19,7 @@ VALUES = sorted(ROOT.glob("deploy/values-*.yaml"))
 EXTERNAL = [
     "--set=nats.url=tls://bus:4222,nats.existingSecret=bus,model.kind=external,model.url=http://llm/v1",
     "--set=model.existingSecret=keys,volumes.data.configMap.name=tasks,images.pullSecrets={registry}",
-    "--set=rbac.admins[0].kind=Group,rbac.admins[0].name=platform",
+    "--set=rbac.admins[0].kind=Group,rbac.admins[0].name=platform,console.existingSecret=viewers",
     "--set-json",
     'operators.validator.nli={"image": "torch", "replicas": 2, "set": {"validator.implementation": "nli"}}',
 ]
@@ -84,7 +84,18 @@ def test_replicas_are_left_out_unless_set_so_that_an_upgrade_keeps_them():
     manifests = rendered(*EXTERNAL)
     assert "replicas" not in named(manifests, "Deployment", "ws-validator")["spec"]
     assert named(manifests, "Deployment", "ws-validator-nli")["spec"]["replicas"] == 2
-    assert not [each for each in manifests if each["kind"] in ("StatefulSet", "Secret", "Service")]
+    ours = [each for each in manifests if each["kind"] in ("StatefulSet", "Secret", "Service")]
+    assert [(each["kind"], each["metadata"]["name"]) for each in ours] == [("Service", "ws-console")]
+
+
+def test_the_console_has_a_token_and_no_key_of_the_model():
+    for flags, secret in (([], "ws-console"), (EXTERNAL, "viewers")):
+        (container,) = containers([named(rendered(*flags), "Deployment", "ws-console")])
+        (token,) = [each for each in container["env"] if each["name"] == "WAYSTATE_CONSOLE_TOKEN"]
+        assert token["valueFrom"]["secretKeyRef"]["name"] == secret and "keys" not in str(
+            container["envFrom"]
+        )
+    assert "console" not in str(rendered("--set=console.enabled=false"))
 
 
 def test_a_variants_settings_stay_text():

@@ -175,3 +175,18 @@ class Clock(Environment):
     def observe(self):
         facts = [Fact(field="count", value=str(self.count))]
         return Observation(text=f"The count is {self.count}.", actions=["tick"], facts=facts)
+
+
+class Gated(Counter):
+    """Counts only as far as the number in the file `gate`."""
+
+    def step(self, action):
+        gate = Path(self.setup.options["gate"])
+        while not gate.exists() or int(gate.read_text() or 0) <= self.count:
+            time.sleep(0.02)
+        return super().step(action)
+
+    def observe(self):
+        observation = super().observe()
+        observation.facts.add(field="count", value=str(self.count))
+        return observation

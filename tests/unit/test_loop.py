@@ -2,55 +2,12 @@
 
 import pytest
 
-from waystate.core import State, apply, commands, event_for, next_command
-from waystate.progress import episodes_of
-from waystate.specfile import load_spec
+from walk import Walk
+from waystate.core import commands, next_command
 from waystate.summary import summarize
 from waystate.v1 import operators_pb2 as messages
 from waystate.v1 import trajectory_pb2 as events
-from waystate.v1.world_pb2 import Fact, Field, Observation, Task
-
-
-class Walk:
-    def __init__(self, reports_done=True, **settings):
-        self.state = State()
-        self.note(started=next(episodes_of(load_spec(None, settings), "run")))
-        fields = [Field(id="room", kind="position"), Field(id="key", kind="key")]
-        first = Observation(
-            text="A hall.", actions=["a", "b"], fields=fields, facts=[Fact(field="room", value="hall")]
-        )
-        features = events.Features(reports_done=reports_done, probes=True)
-        self.note(reset=events.Reset(task=Task(goal="Goal."), observation=first, features=features))
-
-    def note(self, **event):
-        self.state = apply(self.state, events.Event(**event))
-        while isinstance(command := next_command(self.state), commands.Note):
-            self.state = apply(self.state, command.event)
-
-    @property
-    def request(self):
-        return next_command(self.state).request
-
-    def answer(self, response):
-        assert type(self.request).__name__ == type(response).__name__.replace("Response", "Request")
-        event = event_for(self.state, response)
-        self.note(**{(kind := event.WhichOneof("kind")): getattr(event, kind)})
-
-    def planned(self, *targets):
-        self.answer(messages.ProposeResponse(targets=targets))
-        if self.state.spec.sdp.check:
-            self.answer(messages.ValidateResponse(k=0))
-        return self
-
-    def act(self, k, *facts, action="a"):
-        self.answer(messages.RealizeResponse(action=action))
-        self.note(
-            acted=events.Acted(
-                action=action, observation=Observation(text="So.", actions=["a", "b"], facts=facts)
-            )
-        )
-        if k is not None:
-            self.answer(messages.ValidateResponse(k=k))
+from waystate.v1.world_pb2 import Fact, Observation
 
 
 def test_a_cascade_certifies_several_predicates_with_one_action():

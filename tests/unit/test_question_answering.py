@@ -38,6 +38,11 @@ def play(environment, *actions, seed=0):
     return [environment.step(action) for action in actions]
 
 
+def test_a_repeated_search_changes_no_belief_and_so_can_fail_as_an_attempt(folder):
+    first, again = play(HotpotQA(Setup(data=str(folder))), "search[mill]", "search[mill]")
+    assert first.facts == again.facts and view(again)["searched"] == "mill"
+
+
 @pytest.mark.parametrize(("kind", "name"), [(HotpotQA, "hotpotqa"), (MuSiQue, "musique")])
 def test_the_expert_earns_every_metric_on_the_whole_sample(kind, name):
     environment = kind(Setup(data=str(sample(name))))

@@ -41,6 +41,10 @@ valueFrom:
     key: WAYSTATE_NATS_TOKEN
 {{- end }}
 
+{{- define "waystate.consoleSecret" -}}
+{{ .Values.console.existingSecret | default (printf "%s-console" (include "waystate.name" .)) }}
+{{- end }}
+
 {{/* What every pod has. With the next, it meets the `restricted` Pod Security Standard. */}}
 {{- define "waystate.pod" -}}
 serviceAccountName: {{ include "waystate.name" . }}

@@ -9,6 +9,11 @@ env:
   {{- if not $values.nats.url }}
   - {{ include "waystate.natsToken" .root | indent 4 | trim }}
   {{- end }}
+  {{- if eq .service "console" }}
+  - name: WAYSTATE_CONSOLE_TOKEN
+    valueFrom:
+      secretKeyRef: {name: {{ include "waystate.consoleSecret" .root | quote }}, key: WAYSTATE_CONSOLE_TOKEN}
+  {{- end }}
   {{- $env := dict "HOME" "/tmp" "USER" "waystate" "WAYSTATE_HOME" "/tmp/waystate" "HF_HOME" "/cache" }}
   {{- with $values.monitoring.otlpEndpoint }}{{ $_ := set $env "OTEL_EXPORTER_OTLP_ENDPOINT" . }}{{ end }}
   {{- range $name, $value := mergeOverwrite $env (.env | default dict) .settings.env }}
@@ -18,7 +23,7 @@ envFrom:
   {{- if $external }}
   - secretRef: {name: {{ $values.nats.existingSecret | quote }}}
   {{- end }}
-  {{- if and $values.model.existingSecret (not (has .service (list "runner" "coordinator" "test"))) }}
+  {{- if and $values.model.existingSecret (not (has .service (list "runner" "console" "coordinator" "test"))) }}
   - secretRef: {name: {{ $values.model.existingSecret | quote }}}
   {{- end }}
 volumeMounts:

@@ -5,7 +5,7 @@ A Deployment, with its disruption budget and autoscaler. It takes:
   variant  optional
   path     where its values are, for messages
   own      those values
-  port     optional: for gRPC, or the model's API
+  port     optional: for gRPC or HTTP
   flags    optional: for `waystate serve`
 */}}
 {{- define "waystate.workload" -}}

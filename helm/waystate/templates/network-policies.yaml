@@ -15,6 +15,10 @@ spec:
       from: {{ prepend .Values.networkPolicy.clients $ours | toJson }}
     - ports: [{port: 6222}]
       from: [{{ toJson $nats }}]
+    {{- with .Values.networkPolicy.viewers }}
+    - ports: [{port: 8420}]
+      from: {{ toJson . }}
+    {{- end }}
     {{- with .Values.networkPolicy.scrapers }}
     - ports: [{port: 9100}]
       from: {{ toJson . }}

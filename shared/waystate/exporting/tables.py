@@ -63,13 +63,19 @@ def steps(stored: Stored) -> Iterator[Step]:
     rows: list[Step] = []
     actions: list[Step] = []
     for before, event, after in moments(stored.events):
-        common: dict[str, Any] = _common(stored, after.steps) | {"target": before.plan[0] if before.plan else ""}
+        common: dict[str, Any] = _common(stored, after.steps) | {
+            "target": before.plan[0] if before.plan else ""
+        }
         match event.WhichOneof("kind"):
             case "reset":
                 rows.append(Step(**common, observation=event.reset.observation.text))
             case "acted":
                 seen = event.acted.observation
-                outcome: dict[str, Any] = {"observation": seen.text, "reward": seen.reward, "invalid": seen.invalid}
+                outcome: dict[str, Any] = {
+                    "observation": seen.text,
+                    "reward": seen.reward,
+                    "invalid": seen.invalid,
+                }
                 actions.append(Step(**common, action=event.acted.action, **outcome))
                 rows.append(actions[-1])
             case "probed":

@@ -120,7 +120,7 @@ class FileJournal:
 
         async def summary(index: int) -> Episode:
             if index not in offsets:
-                return journal.summary_of(await self.records(episode_id(run_id, index)))
+                return journal.summary_of(await self.records(name := episode_id(run_id, index)), name)
             with path.open("rb") as file:
                 file.seek(offsets[index])
                 try:

@@ -126,7 +126,7 @@ class StreamJournal:
         async def summary(index: int) -> Episode:
             if stored := await self._bus.get(SUMMARIES, f"{run_id}.{index}.{outcomes[index]}"):
                 return Episode.model_validate_json(stored)
-            return journal.summary_of(await self.records(episode_id(run_id, index)))
+            return journal.summary_of(await self.records(name := episode_id(run_id, index)), name)
 
         return journal.Listing(outcomes := dict(sorted(outcomes.items())), summary)
 

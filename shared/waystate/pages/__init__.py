@@ -10,7 +10,8 @@ from waystate.pages import charts
 from waystate.summary import wilson_interval
 from waystate.terminal import printable
 from waystate.v1.operators_pb2 import ReplanCause
-from waystate.views import analysis, report
+from waystate.views import analysis as analysis_view
+from waystate.views import report as report_view
 from waystate.views.run import percent
 
 
@@ -26,8 +27,8 @@ def templates(*packages: str) -> jinja2.Environment:
     )
     found.filters |= {"percent": percent, "thousands": "{:,}".format, "when": _when, "cause": _cause}
     found.globals |= {
-        "analysis_view": analysis,
-        "report_view": report,
+        "analysis_view": analysis_view,
+        "report_view": report_view,
         "charts": charts,
         "claims": audit.claims,
         "wilson": wilson_interval,

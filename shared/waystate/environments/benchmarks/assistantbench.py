@@ -127,11 +127,11 @@ class AssistantBench(Environment):
         ]
 
     def _observation(self, text: str, invalid: bool = False) -> Observation:
-        notes = [*self._notes[-_NOTES:], *[""] * _NOTES]
+        notes = [*wording.latest(self._notes, _NOTES), *[""] * _NOTES]
         view = {
             "question": self._question.task,
             **{f"note {number + 1}": notes[number] for number in range(_NOTES)},
-            "searched": " | ".join(self._searches[-_SEARCHES_NOTED:]),
+            "searched": " | ".join(wording.latest(self._searches, _SEARCHES_NOTED)),
             "results": " | ".join(self._listed()),
             "problem": text if invalid else "",
         }

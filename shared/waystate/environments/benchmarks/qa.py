@@ -192,7 +192,9 @@ class QuestionAnswering(Environment):
             "question": self._question.question,
             **{f"note {number + 1}": notes[number] for number in range(_NOTES)},
             "cited": " | ".join(self._names[passage] for passage in self._cited),
-            "searched": " | ".join(one_line(words, 100) for words in self._searches[-_SEARCHES_NOTED:]),
+            "searched": " | ".join(
+                one_line(words, 100) for words in wording.latest(self._searches, _SEARCHES_NOTED)
+            ),
             "pages to read": " | ".join(self._names[p] for p in self._results if p not in self._notes),
             "problem": text if invalid else "",
         }

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from waystate.core.answers import gist
 from waystate.errors import one_line
@@ -18,6 +18,11 @@ def parse(action: str) -> tuple[str, str]:
     """The verb and the argument of `verb[argument]`. Both are empty for anything else."""
     found = _ACTION.match(action)
     return (found[1].lower(), found[2].strip()) if found else ("", "")
+
+
+def latest(entries: Iterable[str], count: int) -> list[str]:
+    """Each once. Were a repeated action to change a belief, it would never count as a failed attempt."""
+    return list(dict.fromkeys(entries))[-count:]
 
 
 def facts(view: Mapping[str, str]) -> list[Fact]:

@@ -1,0 +1,97 @@
+"""The console and `export` with much stored, in files and on JetStream: a run of 10,000 episodes, and 1,000 of 10.
+
+    python tests/benchmarks/console.py [FORMAT]...
+
+The episodes are copies of twenty, with every prompt and reply. A page's time is Chromium's, up to its load event.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).parents[1]))
+import waystate
+from fake_model import FakeModel
+from support import COMMAND, Cluster, chromium, console
+from waystate import journal
+from waystate.bus import queue
+from waystate.bus.connection import connect
+from waystate.bus.layout import SUMMARIES
+from waystate.journal import files
+from waystate.journal.jetstream import subject_of
+
+RUNS = {f"20260101_{n:06}": 10 for n in range(1000)} | {"20260102_small": 1000, "20260103_large": 10_000}
+*_, SMALL, LARGE = RUNS
+PAGES = {"runs": "/", "run": f"/runs/{LARGE}", "episode": f"/episodes/{LARGE}-5000"}
+
+
+async def fill(folder, url):
+    with FakeModel() as model:
+        run = await waystate.run_async(agent="sdp-probe", base_url=model.url, episodes=20, horizon=6)
+    originals = [(e, await files.FileJournal().records(e.id)) for e in run.episodes]
+    async with connect(url, "filler") as bus:
+        for run_id, count in RUNS.items():
+            await queue.begin(bus, run_id, originals[0][1][0].events[0].started.spec)
+            (there := files.FileJournal(folder).folder(run_id)).mkdir(parents=True)
+            for index in range(count):
+                summary, records = originals[index % len(originals)]
+                started = records[0].events[0].started
+                started.run_id, started.index = run_id, index
+                line = summary.model_copy(update={"id": f"{run_id}-{index}"}).model_dump_json().encode()
+                (there / f"{index}.pb").write_bytes(files.delimited(records))
+                with (there / files.SUMMARIES).open("ab") as summaries:
+                    summaries.write(line + b"\n")
+                for record in [journal.new_record((), 1), *records]:
+                    await bus.nats.publish(subject_of(f"{run_id}-{index}"), record.SerializeToString())
+                await bus.put(SUMMARIES, f"{run_id}.{index}.{summary.outcome}", line)
+
+
+def load_times(browser, flags):
+    """The first load after the console has started, and the median of the next five."""
+    with console(*flags) as url, browser.new_page() as page:
+        for name, path in PAGES.items():
+            seconds = []
+            for _ in range(6):
+                assert page.goto(url + path).ok
+                seconds.append(page.evaluate("performance.getEntriesByType('navigation')[0].duration") / 1000)
+            yield name, {"first": round(seconds[0], 2), "again": round(statistics.median(seconds[1:]), 2)}
+
+
+def export(run_id, out, flags):
+    began = time.perf_counter()
+    process = subprocess.Popen([*COMMAND, "export", run_id, "--rows=chat", f"--out={out}", *flags])
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0
+    peak = usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+    return {
+        "seconds": round(time.perf_counter() - began, 1),
+        "peak_mib": peak,
+        "mib": out.stat().st_size >> 20,
+    }
+
+
+def main(work):
+    os.environ["WAYSTATE_HOME"] = str(work / "originals")
+    with contextlib.closing(Cluster(work)) as cluster:
+        asyncio.run(fill(work / "files", cluster.url))
+        with chromium() as browser:
+            for store, flags in (("files", []), ("jetstream", [f"--server={cluster.url}"])):
+                os.environ["WAYSTATE_HOME"] = str(work / store)
+                print(json.dumps({store: dict(load_times(browser, flags))}), flush=True)
+                for suffix in sys.argv[1:]:
+                    figures = {
+                        RUNS[run]: export(run, work / f"out.{suffix}", flags) for run in (SMALL, LARGE)
+                    }
+                    print(json.dumps({f"{store} to {suffix}": figures}), flush=True)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary))

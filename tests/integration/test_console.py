@@ -1,0 +1,137 @@
+"""The console over HTTP. tests/e2e/test_browser.py has what needs a browser."""
+
+import base64
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+import waystate
+from known_episode import known, store
+from support import cli, console, fetch, until
+from waystate.bus.connection import connect
+from waystate.journal import new_record
+from waystate.journal.files import delimited
+from waystate.pages import charts
+from waystate.training.ledger import Entry, Ledger, Version
+from waystate.training.settings import Training
+
+TOKEN = "a-token-of-enough-length"
+DICE = {f"{role}.implementation": "dice" for role in ("proposer", "realizer", "validator")}
+
+
+def links(url, pattern):
+    status, text, _ = fetch(url)
+    assert status == 200, text
+    return [link.replace("&amp;", "&") for link in re.findall(f'href="({pattern})"', text)]
+
+
+def test_every_link_from_the_front_page_leads_somewhere(home):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/format-1", home, symlinks=True)
+    store(known()[:8], "running")
+    (home / "runs/running/1.pb").write_bytes(delimited([new_record((), 1)]))
+    with console() as url:
+        seen, left = set(), ["/"]
+        while left:
+            seen.add(path := left.pop())
+            left += set(links(url + path, '/[^"#]*')) - seen - set(left)
+        assert {path.split("/")[1].partition("?")[0] for path in seen} >= {
+            "runs",
+            "episodes",
+            "training",
+            "operators",
+        }
+        text = "".join(fetch(url + path)[1] for path in seen if re.fullmatch(r"/episodes/[\w-]+", path))
+        for words in (
+            "strategy",
+            "probe <code>",
+            "revoked:",
+            "flagged by the judge",
+            "replan",
+            "intends",
+            "about to begin",
+        ):
+            assert words in text
+
+
+def test_it_only_reads_answers_only_to_loopback_names_and_explains_what_it_lacks(home):
+    store(known())
+    (home / "runs/newer").mkdir()
+    (home / "runs/newer/0.pb").write_bytes(b"\x02\x08\x02")
+    with console() as url:
+        status, text, headers = fetch(url, Host="localhost:1")
+        assert status == 200 and "default-src 'none'" in headers["Content-Security-Policy"]
+        assert "/runs/run" in text and "upgrade waystate" in text
+        assert fetch(url, Host="rebound.example")[0] == 403
+        assert {fetch(f"{url}/runs/run", method)[0] for method in ("POST", "PUT", "DELETE")} == {405}
+        for path, status, said in (
+            ("/runs/other", 404, "there is no run"),
+            ("/runs/..%2F..", 404, "is not the id"),
+            ("/training/..%2Fruns", 404, "is not the id"),
+            ("/training/other", 404, "no checkpoint"),
+            ("/episodes/run-9", 404, "there is no episode"),
+            ("/episodes/run-0/999", 404, "no such event"),
+            ("/episodes/run-0?step=-1", 400, "whole number"),
+            ("/compare?run=run", 400, "two runs"),
+            ("/runs/%3Cb%3E", 404, "&lt;b&gt;"),
+        ):
+            found = fetch(url + path)
+            assert found[0] == status and said in found[1], path
+
+
+def test_with_a_token_every_page_needs_it(monkeypatch):
+    monkeypatch.setenv("WAYSTATE_CONSOLE_TOKEN", "short")
+    assert "at least 16" in cli("ui", "--port=0").stderr
+    monkeypatch.setenv("WAYSTATE_CONSOLE_TOKEN", TOKEN)
+    with console() as url:
+        for given in ("", "Bearer ", f"Bearer {TOKEN}x", "Basic é", f"Basic {TOKEN}"):
+            assert {fetch(url + path, Authorization=given)[0] for path in ("/", "/live.js", "/none")} == {401}
+        for given in (f"Bearer {TOKEN}", f"Basic {base64.b64encode(f'me:{TOKEN}'.encode()).decode()}"):
+            assert fetch(url, Authorization=given, Host="console.example")[0] == 200
+
+
+def test_runs_episodes_and_steps_come_in_pages():
+    for number in range(30):
+        store(known(), f"0{number:02}")
+    run = waystate.run(env="levers", agent="random", episodes=120)
+    long = waystate.run(env="clock", agent="random", horizon=200).run
+    with console() as url:
+        (older,) = links(url, r"/\?before[^\"]*")
+        assert len({*links(url, r"/runs/\w+"), *links(url + older, r"/runs/\w+")}) == 32
+        assert links(f"{url}/?q=LEVERS&having=won", r"/runs/\w+") == [f"/runs/{run.run}"]
+        first = f"/runs/{run.run}?result=lost"
+        (later,) = links(url + first, r"[^\"]*start=[1-9]\d*")
+        listed = [link for path in (first, later) for link in links(url + path, r"/episodes/[\w-]+")]
+        assert listed == [f"/episodes/{e.id}" for e in run.episodes if not e.success]
+        pages = (fetch(f"{url}/episodes/{long}-0?step={step}")[1] for step in (0, 150, 9999))
+        assert [int(n) for text in pages for n in re.findall(r'id="step-(\d+)"', text)] == list(range(201))
+
+
+async def test_on_the_bus_it_shows_routes_shadows_and_training_and_outlasts_nats(cluster):
+    cluster.serve("proposer", "realizer", "validator", "runner")
+    cluster.serve("validator", flags=["--variant=never", "--set=validator.implementation=instant"])
+    (served,) = cluster.serve("console")
+    assert cli("route", "shadow", "validator", "never", "--server", cluster.url).returncode == 0
+    run = waystate.run(DICE | {"sdp.replans": 0}, env="clock", horizon=6, episodes=4, server=cluster.url)
+    async with connect(cluster.url, "test") as bus:
+        await (ledger := Ledger(bus, "trained")).begin(
+            Entry(training=Training.of({"model": {"name": "m"}}), base="m")
+        )
+        await ledger.commit(Version(version=1, figures={"success": 0.25}, folder="f"))
+    url = served.address
+    differed = until(lambda: links(f"{url}/operators", r"/episodes/[\w/-]+"))
+    assert "validator@never" in fetch(f"{url}/operators")[1] and "validator" in fetch(url + differed[0])[1]
+    assert "25% at 1" in fetch(url + links(f"{url}/training", r"/training/\w+")[0])[1]
+    assert len(links(f"{url}/runs/{run.run}", r"/episodes/[\w-]+")) == 4
+    cluster.stop_nats()
+    status, text, _ = fetch(url)
+    assert status == 503 and "has not answered" in text
+    cluster.start_nats()
+    until(lambda: run.run in fetch(url)[1])
+
+
+@pytest.mark.parametrize("curve", [{}, {0: 0}, {1: float("nan")}, {0: -3e-7, 500: 2e-7}, {1: 5, 2: 123456}])
+def test_a_chart_keeps_its_points_inside_its_frame(curve):
+    chart = charts.lines({"a": curve}, 300, 200)
+    assert all(52 <= x <= 290 and 10 <= y <= 176 for x, y, _ in chart.lines["a"]) and 2 <= len(chart.up) <= 6
