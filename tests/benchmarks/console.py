@@ -36,9 +36,10 @@ async def fill(folder, url):
     with FakeModel() as model:
         run = await waystate.run_async(agent="sdp-probe", base_url=model.url, episodes=20, horizon=6)
     originals = [(e, await files.FileJournal().records(e.id)) for e in run.episodes]
+    spec = json.loads(originals[0][1][0].events[0].started.spec)
     async with connect(url, "filler") as bus:
         for run_id, count in RUNS.items():
-            await queue.begin(bus, run_id, originals[0][1][0].events[0].started.spec)
+            await queue.begin(bus, run_id, json.dumps(spec | {"episodes": count}))
             (there := files.FileJournal(folder).folder(run_id)).mkdir(parents=True)
             for index in range(count):
                 summary, records = originals[index % len(originals)]

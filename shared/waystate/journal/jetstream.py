@@ -9,6 +9,7 @@ import asyncio
 import itertools
 import secrets
 import sys
+from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from typing import cast
 
@@ -20,10 +21,12 @@ from waystate.bus.connection import EXPECTED, WRONG_LAST_SEQUENCE, Bus
 from waystate.bus.layout import JOURNAL, KEPT_PAYLOADS, RUNS, SUMMARIES
 from waystate.core.state import episode_id
 from waystate.errors import Fenced, JournalFailure
+from waystate.spec import stored_spec
 from waystate.summary import Episode, Outcome, Run, Tally
 from waystate.v1.trajectory_pb2 import Event, Record
 
 _CLAIM_TRIES = 5
+_SMALL_RUN = 1000
 
 
 class StreamWriter:
@@ -141,13 +144,17 @@ class StreamJournal:
         return Run(run=run_id, episodes=[episodes[index] for index in sorted(episodes)])
 
     async def tally(self, run_id: str) -> Tally:
-        run_id = journal.parse_id(run_id)[0]
-        return Tally(
-            **{
-                name: await self._bus.count_keys(SUMMARIES, f"{run_id}.*.{name}")
-                for name in Tally.model_fields
-            }
-        )
+        """For each request the server goes through all its keys, so a small run's are fetched in one."""
+        entry = await queue.entry(self._bus, run_id := journal.parse_id(run_id)[0])
+        if entry and entry.spec and stored_spec(entry.spec).episodes <= _SMALL_RUN:
+            counts = Counter(
+                [key.rpartition(".")[2] async for key in self._bus.keys(SUMMARIES, f"{run_id}.>")]
+            )
+        else:
+            counts = Counter(
+                {n: await self._bus.count_keys(SUMMARIES, f"{run_id}.*.{n}") for n in Tally.model_fields}
+            )
+        return Tally(won=counts["won"], lost=counts["lost"], unscored=counts["unscored"])
 
     async def records(self, episode_id: str) -> list[Record]:
         if not (records := await self._read(episode_id)):
