@@ -1,5 +1,7 @@
 """An episode, two side by side, and the model calls behind one event."""
 
+import sys
+
 from aiohttp import web
 
 from waystate import journal
@@ -13,7 +15,11 @@ routes = web.RouteTableDef()
 @routes.get("/episodes/{episode}")
 async def episode(request: web.Request) -> web.Response:
     stores = request.app[STORES]
-    timeline = Timeline(await stores.records(request.match_info["episode"]), number(request, "step"))
+    records = await stores.records(request.match_info["episode"])
+    stopped = any(event.HasField("stopped") for event in journal.events_of(records[-1:]))
+    timeline = Timeline(
+        records, number(request, "step") if stopped or "step" in request.query else sys.maxsize
+    )
     if not timeline.steps:
         return page(request, "error.html", said="The episode is about to begin.", live=True)
     if other := request.query.get("beside"):

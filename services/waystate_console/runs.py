@@ -81,7 +81,7 @@ async def run_analysis(request: web.Request) -> web.Response:
     stores, (heading, _) = request.app[STORES], await _heading(request)
     limit = None if "all" in request.query else _ANALYSED
     run = await stores.run(heading["run"], limit)
-    report = comparison.compare([(heading["spec"] or Spec(), run)])
+    report = comparison.compare([(heading["spec"] or comparison.UNKNOWN, run)])
     found = await analyse(stores, run.run, limit)
     return page(request, "analysis.html", **heading, report=report, found=found, metrics=run.metrics)
 
@@ -100,7 +100,7 @@ async def side_by_side(request: web.Request) -> web.Response:
     if len(names) != 2:
         raise web.HTTPBadRequest(reason="Tick two runs to compare")
     first, second = runs = [await stores.run(name) for name in sorted(names)]
-    specs = [await _spec(request, run.run) or Spec() for run in runs]
+    specs = [await _spec(request, run.run) or comparison.UNKNOWN for run in runs]
     report = comparison.compare(list(zip(specs, runs, strict=True)))
     theirs = {e.seed: e for e in second.scored} if len(report.environments) == 1 else {}
     pairs = [(e, theirs[e.seed]) for e in first.scored if e.seed in theirs]

@@ -16,6 +16,9 @@ from waystate.spec import Spec
 from waystate.stores import Stores
 from waystate.summary import Episode, Run, estimates, mean_accuracy_by_type, mean_figures, wilson_interval
 
+UNKNOWN = Spec.model_construct(agent="unknown", env="unknown")
+"""For a run of which nothing is left that holds its spec."""
+
 _QUOTE = '"'
 _RESAMPLES = 5000
 _COMPARED = ("success", "score", "belief_accuracy")
@@ -67,7 +70,7 @@ async def compare_stored(stores: Stores, names: Sequence[str]) -> Report:
     runs = []
     for name in names:
         run = await stores.run(name)
-        runs.append((await stores.spec(run.run) or Spec(), run))
+        runs.append((await stores.spec(run.run) or UNKNOWN, run))
     report = compare(runs)
     for _, run in runs:
         if stores.bus and (found := await agreement(stores.bus, run.run)):
@@ -143,7 +146,7 @@ def _labels(specs: Sequence[Spec]) -> list[str]:
     ]
     labels = []
     for spec, values in zip(specs, flat, strict=True):
-        preset = _flat(Spec(agent=spec.agent).model_dump())
+        preset = _flat((spec if spec is UNKNOWN else Spec(agent=spec.agent)).model_dump())
         name = spec.probe.policy if "probe.policy" in varied and "agent" not in varied else spec.agent
         changed = [
             f"{key.removeprefix('probe.')}={one_line(json.dumps(values[key]).strip(_QUOTE), 40)}"

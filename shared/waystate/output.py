@@ -13,10 +13,10 @@ def replacing(path: Path) -> Iterator[Path]:
     """A draft to write, which then takes the place of `path`. A failure leaves what was there."""
     target = path.expanduser().resolve()
     draft = target.with_name(f".{target.name}.{os.getpid()}")
-    if target.exists() and not target.is_file():
+    if str(path) == "-" or (target.exists() and not target.is_file()):
         raise BadInput(f"cannot write {path}: it is not a file")
     try:
-        draft.touch()
+        draft.touch(target.stat().st_mode if target.exists() else 0o666)
         try:
             yield draft
             draft.replace(target)

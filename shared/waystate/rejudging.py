@@ -25,6 +25,7 @@ from waystate.variant import overridden
 Validator = Callable[[ValidateRequest], Awaitable[Any]]
 
 _AT_ONCE = 4
+_QUOTED_CHARS = 2000
 
 
 class Disagreement(BaseModel):
@@ -42,14 +43,14 @@ class Disagreement(BaseModel):
 class Rejudged(BaseModel):
     run: str
     episodes: int = 0
-    pruned: int = 0
+    missing: int = 0
     verdicts: int = 0
     unanswered: int = 0
     """Verdicts that the other validator could not give: unreadable, or past its model's context."""
     disagreements: list[Disagreement] = []
     stored: Confusion = Confusion()
     new: Confusion = Confusion()
-    """Each validator against gold, on the verdicts that both gave."""
+    """Each validator against gold, on the predicates that both spoke of."""
 
 
 async def rejudge(
@@ -88,7 +89,7 @@ async def rejudge(
 
 async def _rejudge_episode(stored: Stored, validator: Validator, result: Rejudged) -> None:
     result.episodes += bool(stored.records)
-    result.pruned += not stored.records
+    result.missing += not stored.records
     for before, event, _ in moments(stored.events):
         if not event.HasField("validated"):
             continue
@@ -97,18 +98,17 @@ async def _rejudge_episode(stored: Stored, validator: Validator, result: Rejudge
         if now.unreadable:
             result.unanswered += 1
             continue
-        now.truths.extend(was.truths)
-        for counts, verdict in ((result.stored, was), (result.new, now)):
-            for claim in claims(before, verdict):
-                if claim.true is not None:
-                    counts.count(said=claim.certified, so=claim.true)
+        for old, new in zip(claims(before, was), claims(before, now), strict=False):
+            if old.true is not None:
+                result.stored.count(said=old.certified, so=old.true)
+                result.new.count(said=new.certified, so=old.true)
         if now.k != was.k:
             position = min(now.k, was.k)
             found = Disagreement(
                 episode=before.id,
                 step=before.steps,
                 predicate=requests.to_validate(before)[position],
-                observation=before.observation.text,
+                observation=before.observation.text[:_QUOTED_CHARS],
                 stored_k=was.k,
                 new_k=now.k,
                 true=truth(was, position),

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 LAST = "last"
 STOPPED: tuple[Outcome, ...] = ("won", "lost", "unscored")
+BEGUN: tuple[Outcome, ...] = (*STOPPED, "running")
 
 _AT_ONCE = 16
 
@@ -26,7 +27,7 @@ _AT_ONCE = 16
 class Stored(NamedTuple):
     summary: Episode
     records: list[Record]
-    """None are left of an episode that was pruned."""
+    """None for an episode that has stopped, if they were pruned, lost or damaged since."""
 
     @property
     def events(self) -> list[Event]:
@@ -89,10 +90,11 @@ class Stores:
         ]
 
         async def read(index: int) -> Stored:
-            records = []
-            with contextlib.suppress(journal.Pruned):
+            summary, records = await listing.summary(index), []
+            with contextlib.suppress(journal.Missing, journal.Damaged):
                 records = await _records(reader, run_id, index) if steps else []
-            return Stored(await listing.summary(index), records)
+            whole = any(event.HasField("stopped") for record in records for event in record.events[-1:])
+            return Stored(summary, records if whole or summary.outcome == "running" else [])
 
         for start in range(0, len(indexes), _AT_ONCE):
             for stored in await asyncio.gather(*map(read, indexes[start : start + _AT_ONCE])):
@@ -111,8 +113,8 @@ class Stores:
 async def _records(reader: journal.Reader, run_id: str, index: int) -> list[Record]:
     try:
         return await reader.records(episode_id(run_id, index))
-    except journal.Pruned:
-        with contextlib.suppress(BadInput):  # It may have been archived before that.
+    except journal.Missing:
+        with contextlib.suppress(journal.Missing):  # It may have been archived before it was pruned.
             return await FileJournal().records(episode_id(run_id, index))
         raise
 

@@ -8,7 +8,7 @@ import pytest
 from pyarrow import parquet
 
 import waystate
-from known_episode import HOLD, OPEN, SEE, known, store
+from known_episode import HALL, HOLD, OPEN, SEE, known, store
 from support import cli, cli_json, journal_of
 from waystate.exporting import formats
 
@@ -44,12 +44,17 @@ def test_steps_and_certified_transitions(tmp_path):
     assert [(r["step"], r["target"], r["action"], r["invalid"], r["k"]) for r in exported(tmp_path, "steps")][
         :4
     ] == [
-        (0, "", "", False, None),
+        (0, "", "", False, 0),
         (1, SEE, "look", False, 0),
         (2, SEE, "take key", False, 2),
         (3, OPEN, "push door", True, 0),
     ]
-    (row,) = exported(tmp_path, "transitions", "parquet")
+    row, after_replan = exported(tmp_path, "transitions", "parquet")
+    assert (after_replan["state"], after_replan["action"], after_replan["next_state"]) == (
+        HOLD,
+        "push door",
+        HALL,
+    )
     assert (row["state"], row["action"], row["next_state"]) == ("room: hall", "take key", HOLD)
     assert (row["k"], row["earlier_actions"], row["reward"], row["revoked"]) == (2, ["look"], 0.5, False)
 
@@ -59,7 +64,7 @@ def test_hugging_face_loads_every_kind_of_row(tmp_path, monkeypatch):
     import datasets
 
     store(known("Café \u2028 “so”", reply="No"))
-    for rows, count in {"episodes": 1, "steps": 6, "transitions": 1, "chat": 14}.items():
+    for rows, count in {"episodes": 1, "steps": 6, "transitions": 2, "chat": 14}.items():
         for suffix, loader in (("csv", "csv"), ("jsonl", "json"), ("parquet", "parquet")):
             waystate.export("last", path := tmp_path / f"{rows}.{suffix}", rows=rows)
             loaded = getattr(datasets.Dataset, f"from_{loader}")(str(path), cache_dir=str(tmp_path / "cache"))
@@ -127,15 +132,32 @@ def test_an_archive_opens_with_no_server_and_outlives_pruning(cluster, tmp_path,
     assert "removed 4" in cli("prune", "--days=0", *there).stdout
     assert journal_of(run, 2, server=cluster.url) == whole
     said = cli("archive", run.run, gone.run, "--out", tmp_path / "laptop", *there).stderr
-    assert "archived 4" in said and "1 of them had been pruned" in said
+    assert "archived 4" in said and "1 of them have no steps" in said
 
     cluster.stop_nats()
     monkeypatch.setenv("WAYSTATE_HOME", str(tmp_path / "laptop"))
     assert (waystate.load(run.run), waystate.load(gone.run), journal_of(run, 2)) == (run, gone, whole)
-    assert waystate.analyse(gone.run).pruned == 1 and waystate.export(gone.run, tmp_path / "a.csv") == 1
-    with pytest.raises(waystate.BadInput, match="removed by"):
-        journal_of(gone)
+    assert waystate.analyse(gone.run).missing == 1 and waystate.export(gone.run, tmp_path / "a.csv") == 1
+    assert cli_json("report", gone.run)["environments"]["objects:S1"][0]["label"] == "expert"
     assert "in files already" in cli("archive", run.run).stderr
+
+
+def test_damaged_and_unfinished_episodes_are_counted_and_take_nothing_from_an_archive(home, tmp_path):
+    run = waystate.run(agent="expert", episodes=4)
+    folder, copy = home / "runs" / run.run, tmp_path / "copy/runs" / run.run
+    store(known()[:8], run.run, 4)
+    assert "archived 5" in cli("archive", "last", "--out", tmp_path / "copy").stderr
+    before = {path.name: path.read_bytes() for path in copy.iterdir()}
+    (folder / "0.pb").write_bytes(before["0.pb"][:-20])
+    (folder / "1.pb").write_bytes(b"\x02\xff\xff" + before["1.pb"])
+    (folder / "2.pb").unlink()
+    found = cli_json("report", "last")["analyses"][run.run]
+    assert (found["episodes"], found["missing"]) == (1, 3)
+    said = cli("export", "last", "--rows=steps", "--out", tmp_path / "steps.csv").stderr
+    assert "3 of them have no steps" in said and "1 more have not stopped" in said
+    (folder / "summary.jsonl").unlink(), (folder / "1.pb").unlink()
+    assert cli("archive", "last", "--out", tmp_path / "copy").returncode == 0
+    assert {path.name: path.read_bytes() for path in copy.iterdir()} == before
 
 
 def test_a_report_has_the_analyses_and_what_a_model_wrote_stays_text_in_the_terminal():

@@ -26,7 +26,7 @@ def test_another_validator_is_asked_each_question_as_it_was(home):
     assert [
         (each.true_yes, each.false_yes, each.false_no, each.true_no) for each in (found.stored, found.new)
     ] == [
-        (1, 1, 1, 3),
+        (1, 0, 1, 2),
         (1, 1, 1, 1),
     ]
     assert (home / "runs/run/0.pb").read_bytes() == before

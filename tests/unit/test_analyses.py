@@ -1,5 +1,7 @@
 """Each analysis, against answers that were worked out from the episode's description."""
 
+import copy
+
 import pytest
 
 import waystate
@@ -10,7 +12,7 @@ from waystate import Setup, plugins
 from waystate.analysis.forms import Forms
 from waystate.core import State
 from waystate.v1 import operators_pb2 as messages
-from waystate.v1.trajectory_pb2 import TRUTH_FAILS, TRUTH_UNSPECIFIED
+from waystate.v1.trajectory_pb2 import TRUTH_FAILS, TRUTH_UNSPECIFIED, Event
 from waystate.v1.world_pb2 import Aids, Belief, Task
 
 CORRIDOR = {f"{role}.implementation": "corridor" for role in ("proposer", "realizer", "replanner")}
@@ -80,16 +82,37 @@ def test_the_audit_counts_only_the_predicates_that_a_verdict_speaks_of():
 
 
 def test_a_false_claim_of_the_goal_is_the_failure_and_is_no_progress():
-    walk = Walk(horizon=1).planned("One.")
+    walk = Walk(horizon=2).planned("One.")
     walk.act(2)
+    walk.answer(messages.ReplanResponse(targets=["Two."]))
+    won = copy.deepcopy(walk.events)
+    walk.act(1)
     found = waystate.explain(walk.events)
-    assert (found.failure.first, found.failure.cause) == ("Goal.", "certified falsely (horizon)")
-    assert (found.progress, counts(found.audit.goal)) == (1 / 2, (0, 1, 0, 0))
-    assert [(c.ending, c.revoked) for c in found.credit] == [
-        ("direct", False),
-        ("cascade", True),
-        ("open", False),
+    assert (found.failure.first, found.failure.cause, found.failure.step) == (
+        "Goal.",
+        "certified falsely (horizon)",
+        1,
+    )
+    assert (found.progress, counts(found.audit.goal)) == (2 / 3, (0, 1, 0, 0))
+    assert [(c.predicate, c.ending, c.revoked) for c in found.credit] == [
+        ("One.", "direct", False),
+        ("Goal.", "cascade", True),
+        ("Two.", "direct", False),
+        ("Goal.", "open", False),
     ]
+    won += [Event(acted={"observation": {"success": True}}), Event(stopped={"reason": "STOP_REASON_HORIZON"})]
+    assert counts(waystate.explain(won).audit.goal) == (0, 1, 1, 0)
+
+
+def test_a_verdict_that_nobody_gave_is_not_audited():
+    walk = Walk().planned()
+    walk.act(None)
+    walk.answer(messages.ValidateResponse(), [TRUTH_FAILS])
+    assert waystate.explain(walk.events).audit.predicates == {}
+    unchecked = Walk(sdp={"check": False}).planned("One.")
+    unchecked.act(None)
+    of_kind(unchecked.events, "validated")[0].truths.extend([TRUTH_FAILS] * 2)
+    assert list(waystate.explain(unchecked.events).audit.predicates) == ["One."]
 
 
 def test_a_revoked_state_keeps_its_credit_and_loses_its_progress():
@@ -156,6 +179,17 @@ def test_a_predicates_form_is_its_template_or_else_its_text_without_names(predic
     aids = Aids(predicate_templates=["You take the <object>.", "You take the <object> from the <place>."])
     state = State(task=Task(goal="You take the ring.", aids=aids), beliefs={"red door": Belief()})
     assert Forms().of(predicate, state) == form
+
+
+def test_opposites_keep_their_own_forms():
+    texts = [
+        "The door is open.",
+        "The door is locked.",
+        "The key is in the old box.",
+        "The key is not in the old box.",
+    ]
+    forms = Forms()
+    assert [forms.of(text, State()) for text in texts] == texts
 
 
 def test_the_number_of_forms_is_bounded():

@@ -50,7 +50,7 @@ class Confusion(BaseModel):
 
 class Audit(BaseModel):
     goal: Confusion = Confusion()
-    """Episodes: whether the goal was ever certified, against the environment's success."""
+    """Each false claim of the goal, and how each episode ended, against the environment's success."""
     predicates: dict[str, Confusion] = {}
     """Verdicts, against gold."""
 
@@ -62,5 +62,8 @@ def truth(verdict: Validated, position: int) -> bool | None:
 
 def claims(before: State, verdict: Validated) -> Iterator[Claim]:
     """k says yes of the first k targets and no of the next. Of those after that it says nothing."""
-    for position, target in enumerate(requests.to_validate(before)[: verdict.k + 1]):
+    asked = () if verdict.unreadable else requests.to_validate(before)
+    for position, target in enumerate(
+        asked[: verdict.k + before.spec.sdp.check]
+    ):  # Unchecked, none is refused.
         yield Claim(target, position < verdict.k, truth(verdict, position))

@@ -56,7 +56,12 @@ class Ledger:
     def _follow(self, state: State) -> None:
         head = state.plan[0] if state.plan else None
         if self._open and self._open.predicate != head:
-            self._open.ending, self._open = "abandoned", None
+            self._open.ending = "abandoned"
+            if not (
+                self._open.actions or self._open.probes
+            ):  # Such as the goal, between a false claim and a replan.
+                self._unbooked += self.credits.pop().tokens
+            self._open = None
         if head is not None and not self._open:
             self._open = Credit(predicate=head, first_step=state.steps, last_step=state.steps)
             self.credits.append(self._open)

@@ -1,6 +1,6 @@
 """Every analysis of one episode, from one pass over its events."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel
 
@@ -63,7 +63,7 @@ def examine(events: Sequence[Event]) -> tuple[Findings, State]:
     """Also gives the state at the end."""
     state, ledger, audit = State(), Ledger(), Audit()
     cascades: dict[int, int] = {}
-    false: list[str] = []
+    false: dict[str, int] = {}
     for before, event, state in moments(events):
         ledger.see(before, event, state)
         if event.HasField("validated"):
@@ -74,12 +74,16 @@ def examine(events: Sequence[Event]) -> tuple[Findings, State]:
                     counts = audit.predicates.setdefault(claim.predicate, Confusion())
                     counts.count(said=claim.certified, so=claim.true)
                     if claim.certified and not claim.true:
-                        false.append(claim.predicate)
+                        false.setdefault(claim.predicate, state.steps)
+        if state.false_claims:
+            false.setdefault(state.goal, state.steps)
     summary = summarize(state, events, 0)
-    if state.false_claims or (summary.goal_certified and summary.success is False):
-        false.append(state.goal)
     if state.plan is not None and summary.success is not None:
-        audit.goal.count(said=summary.goal_certified, so=summary.success)
+        audit.goal.false_yes = state.false_claims
+        if not state.plan or summary.success or not state.false_claims:
+            audit.goal.count(said=not state.plan, so=summary.success)
+        if not state.plan and not summary.success:
+            false.setdefault(state.goal, state.steps)
     findings = Findings(
         episode=state.id,
         outcome=summary.outcome,
@@ -93,13 +97,14 @@ def examine(events: Sequence[Event]) -> tuple[Findings, State]:
     return findings, state
 
 
-def _localise(state: State, summary: Episode, credits: Sequence[Credit], false: Sequence[str]) -> Failure:
+def _localise(state: State, summary: Episode, credits: Sequence[Credit], false: Mapping[str, int]) -> Failure:
+    """`false` has the step at which each predicate was first certified falsely."""
     exhausted = [credit for credit in credits if credit.exhausted]
     if exhausted:
         cause, step, actions = "spent its attempts", exhausted[0].exhausted[0], exhausted[0].actions
     else:
         ended = "certified falsely" if state.first_failed in false else "open at the end"
-        cause, step = f"{ended} ({summary.stop_reason})", state.steps
+        cause, step = f"{ended} ({summary.stop_reason})", false.get(state.first_failed, state.steps)
         actions = [each.action for each in state.trajectory if each.target in ("", state.first_failed)]
     return Failure(
         first=state.first_failed,
@@ -107,7 +112,7 @@ def _localise(state: State, summary: Episode, credits: Sequence[Credit], false: 
         step=step,
         open=state.plan[0] if state.plan else None,
         exhausted=list(dict.fromkeys(credit.predicate for credit in exhausted)),
-        falsely_certified=list(dict.fromkeys(false)),
+        falsely_certified=list(false),
         actions=actions,
     )
 

@@ -11,7 +11,8 @@ GOAL = "the goal"
 OTHERS = "(others)"
 
 _MAX_FORMS = 200
-_ALIKE = 0.6
+_ALIKE = 0.75
+_NEGATIONS = frozenset({"no", "not", "never"})
 _BLANK = "<…>"
 _SLOT = re.compile(r"<[^<>]*>")
 _LITERAL = re.compile(r'"[^"]*"|\d+')
@@ -37,7 +38,7 @@ class Forms:
     def _nearest(self, text: str) -> str:
         words = frozenset(gist(text).split())
         for form, theirs in self._free.items():
-            if len(words & theirs) >= _ALIKE * len(words | theirs):
+            if len(words & theirs) >= _ALIKE * len(words | theirs) and not (words ^ theirs) & _NEGATIONS:
                 return form
         if len(self._free) == _MAX_FORMS:
             return OTHERS

@@ -70,7 +70,7 @@ class Analysis(BaseModel):
     episodes: int = 0
     """The scored episodes that were analysed."""
     lost: int = 0
-    pruned: int = 0
+    missing: int = 0
     """Scored episodes that were left out, since their steps are gone."""
     failures: list[FailureGroup] = []
     credit: list[CreditGroup] = []
@@ -93,7 +93,7 @@ class Totals:
     def add(self, events: Sequence[Event]) -> None:
         """Those of a scored episode."""
         if not events:
-            self._sum.pruned += 1
+            self._sum.missing += 1
             return
         found, state = examine(events)
         self._sum.episodes += 1

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -79,7 +80,7 @@ def archive(
     from waystate.stores import read_stores
 
     done = read_stores(server, lambda stores: copy(stores, runs, out))
-    where = f"; open them with: WAYSTATE_HOME={out} waystate ui" if out else ""
+    where = f"; open them with: WAYSTATE_HOME={shlex.quote(str(out))} waystate ui" if out else ""
     _say(f"archived {done.episodes:,} episodes{where}", done)
 
 
@@ -106,5 +107,7 @@ def ui(
 
 def _say(text: str, done: "Exported") -> None:
     typer.echo(text, err=True)
-    if done.pruned:
-        typer.echo(f"{done.pruned:,} of them had been pruned, and have no steps", err=True)
+    if done.unfinished:
+        typer.echo(f"{done.unfinished:,} more have not stopped, and are left out", err=True)
+    if done.missing:
+        typer.echo(f"{done.missing:,} of them have no steps, which were pruned or damaged", err=True)

@@ -94,7 +94,7 @@ def report(
     as_json: options.Json = False,
 ) -> None:
     """Compare stored runs, with paired bootstrap intervals, and say where and why each one failed."""
-    from waystate import comparison, output
+    from waystate import comparison, journal, output
     from waystate.analysis.totals import analyse
     from waystate.stores import Stores, read_stores
     from waystate.views import plot as plotting
@@ -102,7 +102,7 @@ def report(
     async def read(stores: Stores) -> "Report":
         found = await comparison.compare_stored(stores, runs)
         for name in () if brief else runs:
-            analysis = await analyse(stores, name)
+            analysis = await analyse(stores, journal.parse_id(name.strip())[0])
             found.analyses[analysis.run] = analysis
         if draft:
             from waystate.pages.report import page

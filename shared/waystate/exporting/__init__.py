@@ -9,14 +9,15 @@ from waystate import output, plugins
 from waystate.errors import BadInput
 from waystate.exporting.formats import FORMATS
 from waystate.exporting.tables import TABLES
-from waystate.stores import STOPPED, Stores
+from waystate.stores import BEGUN, Stores
 
 
 class Exported(BaseModel):
     rows: int = 0
     episodes: int = 0
-    pruned: int = 0
+    missing: int = 0
     """Episodes that gave no rows, since their steps are gone."""
+    unfinished: int = 0
 
 
 async def write(
@@ -33,9 +34,12 @@ async def write(
     resolved = dict.fromkeys([await stores.resolve(name) for name in names])
     with output.replacing(path) as draft, FORMATS[kind](draft, table.row) as put:
         for name in resolved:
-            async for stored in stores.episodes(name, ["won"] if won else STOPPED, steps=table.needs_steps):
+            async for stored in stores.episodes(name, ["won"] if won else BEGUN, steps=table.needs_steps):
+                if stored.summary.outcome == "running":
+                    done.unfinished += 1
+                    continue
                 done.episodes += 1
-                done.pruned += table.needs_steps and not stored.records
+                done.missing += table.needs_steps and not stored.records
                 for row in table.rows(stored):
                     put(row)
                     done.rows += 1

@@ -6,13 +6,13 @@ from pathlib import Path
 from waystate import journal, output
 from waystate.errors import BadInput
 from waystate.exporting import Exported
-from waystate.journal.files import SUMMARIES, FileJournal, delimited
+from waystate.journal.files import SPEC, SUMMARIES, FileJournal, delimited, writing
 from waystate.journal.jetstream import StreamJournal
-from waystate.stores import Stores
+from waystate.stores import BEGUN, STOPPED, Stores
 
 
 async def copy(stores: Stores, names: Sequence[str], root: Path | None) -> Exported:
-    """The episodes that have stopped. Doing it again adds to the copy, and takes nothing from it."""
+    """Doing it again adds to the copy, and takes nothing from it."""
     found = [journal.parse_id(await stores.resolve(name)) for name in names]
     for run_id, index in found:
         if index is not None:
@@ -21,21 +21,28 @@ async def copy(stores: Stores, names: Sequence[str], root: Path | None) -> Expor
             raise BadInput(f"{run_id} is in files already; to copy it elsewhere, pass --out")
     done = Exported()
     for run_id, _ in found:
-        await _copy_run(stores, run_id, FileJournal(root and root.expanduser()).folder(run_id), done)
+        await _copy_run(stores, run_id, FileJournal(root and root.expanduser()), done)
     return done
 
 
-async def _copy_run(stores: Stores, run_id: str, folder: Path, done: Exported) -> None:
+async def _copy_run(stores: Stores, run_id: str, files: FileJournal, done: Exported) -> None:
+    folder = files.folder(run_id)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise BadInput(f"cannot write {folder}: {error.strerror}") from None
-    with output.replacing(folder / SUMMARIES) as draft, draft.open("wb") as summaries:
-        async for stored in stores.episodes(run_id):
-            path = folder / f"{stored.summary.index}.pb"
-            if stored.records or not path.exists():
-                with output.replacing(path) as file:
-                    file.write_bytes(delimited(stored.records or [journal.tombstone(1)]))
-                done.pruned += not stored.records
-            summaries.write(stored.summary.model_dump_json().encode() + b"\n")
-            done.episodes += 1
+    if not await files.spec(run_id) and (spec := await stores.spec(run_id)):
+        with output.replacing(folder / SPEC) as draft:
+            draft.write_text(spec.model_dump_json(), encoding="utf-8")
+    copied = (await files.listing(run_id)).outcomes
+    async for stored in stores.episodes(run_id, BEGUN):
+        summary, data = stored.summary, delimited(stored.records)
+        path = folder / f"{summary.index}.pb"
+        if len(data) > (path.stat().st_size if path.exists() else 0):  # A journal only grows.
+            with output.replacing(path) as draft:
+                draft.write_bytes(data)
+        if summary.outcome in STOPPED and copied.get(summary.index) not in STOPPED:
+            with writing(folder), (folder / SUMMARIES).open("ab") as summaries:
+                summaries.write(summary.model_dump_json().encode() + b"\n")
+        done.episodes += 1
+        done.missing += not path.exists()

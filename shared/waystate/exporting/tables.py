@@ -11,6 +11,8 @@ from waystate.summary import Episode
 
 
 class _OfEpisode(BaseModel):
+    """Nulls are avoided, since `datasets` guesses the types of JSON from its first rows."""
+
     episode: str
     task: str
     seed: int
@@ -27,7 +29,7 @@ class Step(_OfEpisode):
     observation: str
     reward: float = 0
     invalid: bool = False
-    k: int | None = None
+    k: int = 0
     flagged: bool = False
 
 
@@ -55,6 +57,8 @@ class Message(BaseModel):
 class Chat(_OfEpisode):
     operator: str
     model: str
+    k: int
+    """What a validator's calls came to. Its threshold may have overruled the reply."""
     messages: list[Message]
     """The prompt, and then the reply as the assistant's."""
 
@@ -80,8 +84,8 @@ def steps(stored: Stored) -> Iterator[Step]:
                 rows.append(actions[-1])
             case "probed":
                 rows.append(Step(**common, probe=event.probed.field, observation=event.probed.value))
-            case "validated" if before.awaits_verdict:
-                actions[-1].k = event.validated.k
+            case "validated":
+                rows[-1].k += event.validated.k
             case "judged":
                 for number in event.judged.flagged:
                     actions[number - 1].flagged = True
@@ -96,7 +100,7 @@ def transitions(stored: Stored) -> Iterator[Transition]:
         if event.HasField("acted"):
             actions.append(event.acted.action)
             reward += event.acted.observation.reward
-        if event.validated.k and before.awaits_verdict:
+        if event.validated.k and actions:
             yield Transition(
                 **_common(stored, after.steps),
                 goal=after.goal,
@@ -121,6 +125,7 @@ def chats(stored: Stored) -> Iterator[Chat]:
                 **_common(stored, before.step_of(event)),
                 operator=event.origin.operator,
                 model=call.model,
+                k=event.validated.k,
                 messages=[*prompt, Message(role="assistant", content=call.reply)],
             )
 

@@ -2,6 +2,7 @@
 
 runs/RUN/INDEX.pb       an episode's records, each behind its length as a varint
 runs/RUN/summary.jsonl  a line for each episode that has stopped; it can be rebuilt from the records
+runs/RUN/spec.json      only in an archive, whose episodes may have no records left
 """
 
 import asyncio
@@ -25,6 +26,7 @@ from waystate.summary import Episode, Outcome, Run, Tally
 from waystate.v1.trajectory_pb2 import Event, Record, Started
 
 SUMMARIES = "summary.jsonl"
+SPEC = "spec.json"
 
 # Within a string, quotes would be escaped.
 _SUMMARY = re.compile(rb'\{"id":"\w+-(\d+)".*?"success":(true|false|null)')
@@ -95,11 +97,12 @@ class FileJournal:
         return self.folder(run_id).is_dir()
 
     async def spec(self, run_id: str) -> str:
+        with contextlib.suppress(FileNotFoundError):
+            return (self.folder(run_id) / SPEC).read_text(encoding="utf-8")
         for index in self._indexes(run_id):
-            with contextlib.suppress(journal.Pruned):
-                for record in (await self.records(episode_id(run_id, index)))[:2]:  # A claim may come first.
-                    if record.events:
-                        return record.events[0].started.spec
+            with contextlib.suppress(journal.Damaged):
+                for event in journal.events_of(await self.records(episode_id(run_id, index)))[:1]:
+                    return event.started.spec
         return ""
 
     async def run(self, run_id: str, limit: int | None = None) -> Run:
@@ -126,7 +129,8 @@ class FileJournal:
                 try:
                     return Episode.model_validate_json(file.readline())
                 except ValidationError:
-                    raise JournalFailure(f"{path} is damaged; delete it, and it is rebuilt") from None
+                    said = f"the line of episode {index} in {path} is damaged; delete it, and it is rebuilt"
+                    raise journal.Damaged(said) from None
 
         with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
             for line in file:
@@ -135,8 +139,7 @@ class FileJournal:
                 offset += len(line)
         for index in self._indexes(run_id):
             if index not in outcomes:
-                with contextlib.suppress(journal.Pruned):
-                    outcomes[index] = (await summary(index)).outcome
+                outcomes[index] = (await summary(index)).outcome
         return journal.Listing(dict(sorted(outcomes.items())), summary)
 
     def _indexes(self, run_id: str) -> Iterator[int]:
@@ -158,5 +161,5 @@ class FileJournal:
                 records.append(journal.parse_record(raw.SerializeToString(), episode_id))
         except (ValueError, DecodeError):
             if data.read(1):  # Otherwise only the last write was torn, and all before it is whole.
-                raise JournalFailure(f"the journal of {episode_id} is damaged") from None
-        return journal.unless_pruned(records, episode_id)
+                raise journal.Damaged(f"the journal of {episode_id} is damaged") from None
+        return records

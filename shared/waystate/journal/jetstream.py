@@ -159,7 +159,11 @@ class StreamJournal:
     async def records(self, episode_id: str) -> list[Record]:
         if not (records := await self._read(episode_id)):
             raise journal.not_found(f"episode {episode_id}", self._bus.address)
-        return journal.unless_pruned(records, episode_id)
+        if records[-1].removed:
+            raise journal.Missing(
+                f"the steps of {episode_id} were removed by `waystate prune`; only its summary is kept"
+            )
+        return records
 
     async def _read(self, episode_id: str) -> list[Record]:
         return [record async for _, record in self.tail(episode_id)]

@@ -29,7 +29,8 @@ async def _remove(bus: Bus, episode_id: str, before: float) -> bool:
     if not record.removed:
         if record.time >= before:
             return False
-        tombstone = journal.tombstone(record.epoch + 1)
+        tombstone = journal.new_record((), record.epoch + 1)
+        tombstone.removed = True
         if not await bus.append(subject, tombstone.SerializeToString(), last.seq or 0):
             return False
     # Also behind an old tombstone, in case the pruning that wrote it was cut short.

@@ -19,8 +19,8 @@ _CONFUSION = ("precision", "recall", "true yes", "false yes", "false no", "true 
 
 def lines(found: Analysis) -> Iterator[str]:
     """The figures that need no table."""
-    if found.pruned:
-        yield f"{found.pruned} pruned episodes are left out"
+    if found.missing:
+        yield f"{found.missing} episodes are left out, whose steps are pruned or damaged"
     if (progress := found.progress).mean is not None:
         lost = "" if progress.mean_when_lost is None else f", and {progress.mean_when_lost:.0%} when lost"
         yield f"partial progress: {progress.mean:.0%} of the plan on average{lost}"
@@ -119,7 +119,9 @@ def rejudged(found: Rejudged) -> RenderableType:
         f"they differ on {len(found.disagreements)} of {found.verdicts} verdicts in {found.episodes} episodes"
     )
     said += f"; {found.unanswered} got no answer" * bool(found.unanswered)
-    said += f"; {found.pruned} pruned episodes are left out" * bool(found.pruned)
+    said += f"; {found.missing} episodes are left out, whose steps are pruned or damaged" * bool(
+        found.missing
+    )
     rows = [(name, *_confusion(counts)) for name, counts in (("stored", found.stored), ("new", found.new))]
     by_gold = [drawn(Sheet(("against gold", *_CONFUSION), rows))] if found.stored.total else []
     return Group(*parts, Text(said, "bold"), *by_gold)
