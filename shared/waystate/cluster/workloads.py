@@ -50,6 +50,8 @@ def added(
     # Kubernetes expands $(NAME) in arguments, and $$ is its escape.
     flags = [f"--variant={variant}", *(f"--set={setting}".replace("$", "$$") for setting in settings)]
     container["args"] = [a for a in container["args"] if not a.startswith(("--variant=", "--set="))] + flags
+    if image != container["image"]:
+        _share_model_cache(release, spec["template"]["spec"]["volumes"])
     container["image"] = image
     if memory:
         resources = container.setdefault("resources", {})
@@ -112,3 +114,12 @@ def _last_words(release: Release, pod: str) -> str:
     messages += [condition.get("message") for condition in status.get("conditions", [])]
     said = next(filter(None, messages), "").strip()
     return f" ({one_line(said.splitlines()[-1])})" if said else ""
+
+
+def _share_model_cache(release: Release, volumes: list[Object]) -> None:
+    """The chart gives `volumes.modelCache` only to the images that load models, and another image may be one."""
+    theirs = (
+        volume for each in release.deployments() for volume in each["spec"]["template"]["spec"]["volumes"]
+    )
+    if cache := next((v for v in theirs if v["name"] == "cache" and "emptyDir" not in v), None):
+        volumes[:] = [cache if volume["name"] == "cache" else volume for volume in volumes]
