@@ -2,8 +2,8 @@ import contextlib
 import importlib.util
 import json
 import shutil
+import subprocess
 import sys
-import tarfile
 
 import pytest
 
@@ -18,8 +18,7 @@ from waystate.environments.alfworld import AlfWorld
 @pytest.fixture(scope="module")
 def games(tmp_path_factory):
     folder = tmp_path_factory.mktemp("alfworld")
-    with tarfile.open(sample("alfworld") / "games.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
+    subprocess.run(["tar", "-xf", sample("alfworld") / "games.tar.xz", "-C", folder], check=True)
     return folder
 
 

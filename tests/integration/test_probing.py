@@ -103,5 +103,6 @@ def test_the_control_holds_and_report_repeats_the_sweep(tmp_path):
         assert envprobe["differences"]["belief_accuracy"]["low"] > 0
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     runs = [row["run"] for rows in swept["environments"].values() for row in rows]
-    assert json.loads(cli("report", *runs, "--json").stdout) == swept
+    reported = json.loads(cli("report", *runs, "--json").stdout)
+    assert reported | {"analyses": {}} == swept and list(reported["analyses"]) == runs
     assert runs[-1] in cli("report", *runs).stdout

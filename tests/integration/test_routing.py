@@ -148,16 +148,17 @@ async def test_switching_from_llm_to_nli_and_back_under_load_fails_no_call(clust
     cluster.serve("proposer", "realizer", "validator", "runner", flags=[f"--base-url={model.url}"])
     variant(cluster, "nli", "nli")
     progress, running = start(cluster, episodes=10**6, horizon=1, **{"validator.implementation": "llm"})
+
+    def served(variants, since):
+        """Also in the chain whose order is checked below, which may be the slowest."""
+        found = [e for e in list(progress.episodes.values())[since:] if e.variants == variants]
+        return len(found) > 5 and any(e.index % 4 == 0 for e in found)
+
     async with connect(cluster.url, "test") as bus:
         for name in ("default", "nli", "default"):
             await routes.change(bus, "validator", "switch", lambda route, name=name: route.switched(name))
             wanted, seen = {"validator": ["nli"]} if name == "nli" else {}, len(progress.episodes)
-            await eventually(
-                lambda w=wanted, n=seen: (
-                    [e.variants for e in list(progress.episodes.values())[n:]].count(w) > 5
-                ),
-                150,
-            )
+            await eventually(lambda w=wanted, n=seen: served(w, n), 150)
         finished = progress.run
         running.cancel()
         await asyncio.wait([running])
