@@ -2,7 +2,6 @@ import contextlib
 import importlib.util
 import json
 import shutil
-import subprocess
 import sys
 
 import pytest
@@ -18,7 +17,7 @@ from waystate.environments.alfworld import AlfWorld
 @pytest.fixture(scope="module")
 def games(tmp_path_factory):
     folder = tmp_path_factory.mktemp("alfworld")
-    subprocess.run(["tar", "-xf", sample("alfworld") / "games.tar.xz", "-C", folder], check=True)
+    shutil.unpack_archive(sample("alfworld") / "games.tar.xz", folder)
     return folder
 
 
