@@ -123,10 +123,7 @@ async def test_an_episode_that_cannot_be_replayed_says_so(cluster, env, reason):
     assert [(e.stop_reason, e.success) for e in watcher.run.episodes] == [(reason, None)]
 
 
-async def test_interrupting_the_client_cancels_the_run(cluster, monkeypatch):
-    monkeypatch.setattr(
-        "waystate.remote._WIND_DOWN_SECONDS", 20
-    )  # On a busy machine the runner needs longer.
+async def test_interrupting_the_client_cancels_the_run(cluster):
     cluster.serve("realizer", "runner")
     watcher, following = await under_way(cluster, length=900)
     following.cancel()
