@@ -25,6 +25,7 @@ from waystate.summary import Episode
 from waystate.v1.trajectory_pb2 import STOP_REASON_CANCELLED, STOP_REASON_INTERRUPTED, Started, StopReason
 
 _CHECK_SECONDS = 1
+_GRACE_SECONDS = 0.5  # With the check, that is within the time for which Ctrl-C waits for an episode.
 _SUSPECT_CLAIMS, _POISONOUS_CLAIMS = 2, 5
 """Claims in a row after which nothing was written."""
 
@@ -135,4 +136,4 @@ async def _within(driver: Driver, cancelled: asyncio.Event, deadline: float) -> 
             async with asyncio.timeout(deadline - time.time() if deadline else None):
                 await cancelled.wait()
 
-    return await leases.unless(stop(), driver.run())
+    return await leases.unless(stop(), driver.run(), _GRACE_SECONDS)

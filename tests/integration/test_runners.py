@@ -1,6 +1,7 @@
 """Episodes on the bus: the queue, the journal, and runners that die."""
 
 import asyncio
+import contextlib
 import signal
 from concurrent import futures
 
@@ -16,8 +17,10 @@ from waystate.journal import events_of
 from waystate.journal.jetstream import StreamJournal
 from waystate.launch import execute
 from waystate.progress import Progress
+from waystate.remote import _WIND_DOWN_SECONDS
 from waystate.spec import Spec
 from waystate.v1.trajectory_pb2 import Event, Strategized
+from waystate_runner.runner import _CHECK_SECONDS, _within
 
 EVERYTHING = ("proposer", "realizer", "validator", "replanner", "prober", "runner")
 
@@ -121,6 +124,18 @@ async def test_an_episode_that_cannot_be_replayed_says_so(cluster, env, reason):
     await asyncio.to_thread(cluster.serve, "runner")
     await following
     assert [(e.stop_reason, e.success) for e in watcher.run.episodes] == [(reason, None)]
+
+
+async def test_an_episode_that_swallows_its_cancellation_is_cancelled_again_while_the_client_waits():
+    class Deaf:
+        async def run(self):
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+            await asyncio.sleep(_WIND_DOWN_SECONDS - _CHECK_SECONDS)
+            return "too late"
+
+    (cancelled := asyncio.Event()).set()
+    assert await _within(Deaf(), cancelled, 0) is None
 
 
 async def test_interrupting_the_client_cancels_the_run(cluster):
