@@ -52,16 +52,14 @@ def rows():
 
 
 def plain_backward(model, responses, settings):
-    def logprobs(prompt, sampled, allowed):
+    def draws(prompt, sampled, allowed):
         logits = (
             model(torch.tensor([prompt + sampled], device=model.device))
             .logits[0, len(prompt) - 1 : -1]
             .float()
         )
         return [
-            line[list(options)].log_softmax(0)[options.index(token)]
-            if options
-            else line.log_softmax(0)[token]
+            (line[list(options)], options.index(token)) if options else (line, token)
             for line, token, options in zip(logits, sampled, allowed, strict=True)
         ]
 
@@ -69,16 +67,24 @@ def plain_backward(model, responses, settings):
     total = 0
     for prompt, sampled, olds, allowed, advantage, weight in counted:
         with torch.no_grad(), model.disable_adapter():
-            references = logprobs(prompt, sampled, allowed)
+            references = [line.log_softmax(0)[index] for line, index in draws(prompt, sampled, allowed)]
         terms = []
-        for new, old, reference, options in zip(
-            logprobs(prompt, sampled, allowed), olds, references, allowed, strict=True
+        for (line, index), old, reference, options in zip(
+            draws(prompt, sampled, allowed), olds, references, allowed, strict=True
         ):
             if len(options) != 1:
+                new, entropy = (
+                    line.log_softmax(0)[index],
+                    torch.distributions.Categorical(logits=line).entropy(),
+                )
                 ratio = torch.exp(new - old)
                 bounded = torch.clamp(ratio, 1 - settings.clip_low, 1 + settings.clip_high)
                 kl = torch.exp(reference - new) - (reference - new) - 1
-                terms.append(settings.kl * kl - torch.min(ratio * advantage, bounded * advantage))
+                terms.append(
+                    settings.kl * kl
+                    - settings.entropy * entropy
+                    - torch.min(ratio * advantage, bounded * advantage)
+                )
         loss = weight * sum(terms) / len(terms) / len(counted)
         loss.backward()
         total += loss.item()

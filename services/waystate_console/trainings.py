@@ -11,6 +11,7 @@ from waystate.core.runs import TrainingPart
 from waystate.display import training as view
 from waystate.errors import WaystateError, one_line
 from waystate.system.home import home
+from waystate.training import diagnosis
 from waystate.training.checkpoints import Checkpoint, Checkpoints
 from waystate.training.store import TrainingStore
 from waystate_console.application import SOURCES, number, page, stores_of, to
@@ -59,7 +60,7 @@ async def training(request: web.Request) -> web.Response:
         newer=to(request, start=max(0, start - _LISTED)) if start else None,
         older=to(request, start=start + _LISTED) if updates[start + _LISTED :] else None,
         runs=parts,
-        stall=view.stall(checkpoint),
+        problems=diagnosis.problems(checkpoint),
     )
 
 

@@ -24,7 +24,7 @@ class Weights(Protocol):
 
     @property
     def frozen(self) -> str:
-        """What servers call the model that training started from."""
+        """What servers call the model of the roles that are not trained."""
 
     def name(self, version: int) -> str:
         """What they call a version."""

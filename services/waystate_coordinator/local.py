@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from pathlib import Path
 from waystate import journal
 from waystate.environments.hosting import session
 from waystate.environments.hosting.hosts import Hosts
+from waystate.environments.hosting.survey import survey
 from waystate.errors import WaystateError
 from waystate.journal.files import FileJournal
 from waystate.model import hub
@@ -18,9 +20,10 @@ from waystate.running import embedded
 from waystate.running.progress import Progress
 from waystate.running.stages import FileStage
 from waystate.spec import Spec, merged
-from waystate.training import Learner, learner_dtype, new_learner, updates
+from waystate.training import Learner, learner_dtype, new_learner, objectives, updates
 from waystate.training.adapters import ServedAdapters
-from waystate.training.checkpoints import Checkpoint, Checkpoints
+from waystate.training.checkpoints import Checkpoint, Checkpoints, frozen_model
+from waystate.training.tasks import Tasks
 from waystate.v1.origin_pb2 import ModelCall, TokenRecord
 from waystate.v1.training_pb2 import Batch
 from waystate.v1.trajectory_pb2 import Reset, Started
@@ -32,11 +35,13 @@ _CLEAR_SECONDS = 5
 async def train(checkpoint: Checkpoint, checkpoints: Checkpoints, progress: Progress) -> None:
     """Go on from `checkpoint`, which is kept up to date."""
     training, spec = checkpoint.training, checkpoint.training.spec
+    objectives.find(training.train.objective)
     hub.check_model(training.model)
     async with contextlib.AsyncExitStack() as stack:
         hosts = await stack.enter_async_context(contextlib.aclosing(Hosts(spec.concurrency)))
-        for split in dict.fromkeys((spec.split, training.train.evaluation.split or spec.split)):
+        for split in dict.fromkeys((spec.split, training.held_out_split)):
             await embedded.check(spec.model_copy(update={"split": split}), hosts)
+        tasks = await Tasks.of(training, functools.partial(survey, hosts))
         # Two torch processes that each take every core are far slower than two that take half.
         overlap = training.train.staleness and not spec.model.base_url
         threads = max(1, (os.cpu_count() or 1) // 2) if overlap else None
@@ -56,7 +61,9 @@ async def train(checkpoint: Checkpoint, checkpoints: Checkpoints, progress: Prog
         stack.push_async_callback(weights.clear)
         await stack.enter_async_context(weights.adapters.kept())
         progress.began()
-        await loop.train(checkpoints.folder.name, checkpoint, LocalStage(Dispatcher(models), hosts), weights)
+        await loop.train(
+            checkpoints.folder.name, checkpoint, LocalStage(Dispatcher(models), hosts), weights, tasks
+        )
 
 
 class LocalStage(FileStage):
@@ -83,10 +90,10 @@ class LocalWeights:
         self._prefix = f"{ADAPTER_PREFIX}{journal.new_run_id()}-"
         self._adapters: dict[str, Path] = {}
         self.adapters = ServedAdapters(models, state.training.spec.model, self._prefix, self._wanted)
-        self.frozen = state.training.model
-        if hub.base_of(self.frozen):
+        self.frozen = frozen = frozen_model(state.training.model)
+        if hub.base_of(frozen):
             self.frozen = f"{self._prefix}start"
-            self._adapters[self.frozen] = Path(state.training.model).absolute()
+            self._adapters[self.frozen] = Path(frozen).absolute()
 
     def name(self, version: int) -> str:
         return f"{self._prefix}v{version}"
@@ -116,6 +123,7 @@ class LocalWeights:
     async def note(self, version: int, figures: Mapping[str, float]) -> None:
         self._state.note(version, figures)
         self._checkpoints.amend(self._state)
+        self._checkpoints.mark_best(self._state)
         self._progress.learned(version, figures)
 
     async def clear(self) -> None:

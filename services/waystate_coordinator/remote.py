@@ -48,9 +48,9 @@ class BusWeights:
         self._run_store = run_store
         self._serving = courier.Serving(base=entry.base, adapters={})
         self.frozen = entry.base
-        if entry.start:
+        if folder := entry.start if entry.frozen is None else entry.frozen:
             self.frozen = f"{courier.PREFIX}{run_store.id}-start"
-            self._serving.adapters[self.frozen] = entry.start
+            self._serving.adapters[self.frozen] = folder
 
     def name(self, version: int) -> str:
         return f"{courier.PREFIX}{self._run_store.id}-v{version}"

@@ -16,9 +16,11 @@ from waystate.bus.routing import Router
 from waystate.errors import Fenced, WaystateError, one_line
 from waystate.serving.service import SERVICE_PATIENCE, ServiceSettings
 from waystate.system import telemetry
+from waystate.training import objectives
 from waystate.training.checkpoints import Checkpoint
 from waystate.training.store import Entry, TrainingStore
-from waystate.v1.training_pb2 import Batch
+from waystate.training.tasks import Tasks
+from waystate.v1.training_pb2 import Batch, SurveyRequest
 from waystate_coordinator import loop
 from waystate_coordinator.remote import BusStage, BusWeights
 
@@ -57,7 +59,7 @@ async def _work(bus: Bus, caller: Caller, router: Router, message: Msg) -> None:
 
     try:
         if entry.state == "running" and await leases.unless(
-            superseded(), _train(run_store, entry, BusStage(bus, caller, router), weights)
+            superseded(), _train(run_store, entry, BusStage(bus, caller, router), weights, caller)
         ):
             await run_store.end(entry.turn, state="finished")
     except Exception as error:
@@ -75,11 +77,17 @@ async def _work(bus: Bus, caller: Caller, router: Router, message: Msg) -> None:
         raise Fenced(f"another coordinator has taken {run_store.id}")
 
 
-async def _train(run_store: TrainingStore, entry: Entry, stage: BusStage, weights: BusWeights) -> bool:
+async def _train(
+    run_store: TrainingStore, entry: Entry, stage: BusStage, weights: BusWeights, caller: Caller
+) -> bool:
+    objectives.find(entry.training.train.objective)
+    tasks = await Tasks.of(
+        entry.training, lambda spec: caller.call(SurveyRequest(spec=spec.model_dump_json()))
+    )
     await weights.update(Batch(version=0))
     checkpoint = Checkpoint(training=entry.training)
     async for _, record in run_store.log():
         checkpoint.version = max(checkpoint.version, record.version)
         checkpoint.note(record.version, record.figures)
-    await loop.train(run_store.id, checkpoint, stage, weights)
+    await loop.train(run_store.id, checkpoint, stage, weights, tasks)
     return True

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -25,6 +26,7 @@ class Row(NamedTuple):
     targets: Sequence[Target]
     advantage: float = 0
     weight: float = 1
+    """Of its targets' mean loss."""
 
 
 @dataclass
@@ -53,6 +55,19 @@ def row_of(
         if len(options) != 1
     ]
     return Row((*prompt, *sampled)[: targets[-1].position + 1 if targets else 0], targets, advantage, weight)
+
+
+def minibatches(rows: Sequence[Row], count: int) -> list[list[Row]]:
+    """Dealt at random, but alike on every rank. Replies to one prompt stay together, to share its work."""
+    replies: dict[tuple[int, ...], list[Row]] = {}
+    for row in rows:
+        if row.targets:
+            replies.setdefault(row.ids[: row.targets[0].position + 1], []).append(row)
+    order = random.Random(0).sample(sorted(replies), len(replies))
+    return [
+        [row for prompt in order[start::count] for row in replies[prompt]]
+        for start in range(min(count, len(order)))
+    ]
 
 
 def packs(rows: Sequence[Row], budget: int) -> Iterator[Pack]:

@@ -23,7 +23,7 @@ from waystate.serving.service import SERVICE_PATIENCE, ServiceSettings
 from waystate.serving.servicer import Servicer
 from waystate.spec import confinement
 from waystate.system import telemetry
-from waystate.training import Learner, metrics, new_learner, store, updates
+from waystate.training import Learner, diagnosis, metrics, new_learner, store, updates
 from waystate.training.store import Entry, TrainingStore, Version
 from waystate.v1 import training_pb2 as messages
 
@@ -138,6 +138,7 @@ class _Service:
             _UPDATES.inc()
             metrics.forget()
             metrics.record(made.figures)
+            await _diagnose(run_store, made.version)
 
     async def _at(self, run_store: TrainingStore, entry: Entry, number: int) -> Learner:
         if not (version := await run_store.version(number)):
@@ -168,3 +169,14 @@ class _Service:
         telemetry.log.info(str(self._learner.setup), training=run_store.id)
         self._built_for, self._status.training = (run_store.id, entry.turn), run_store.id
         return self._learner
+
+
+async def _diagnose(run_store: TrainingStore, newest: int) -> None:
+    checkpoint = await run_store.evaluations()
+    checkpoint.version = newest
+    for number in range(max(1, newest + 1 - diagnosis.WINDOW), newest + 1):
+        if version := await run_store.version(number):
+            checkpoint.note(number, version.figures)
+    metrics.warn(problems := diagnosis.problems(checkpoint))
+    for problem in problems:
+        telemetry.log.warning(problem.text, training=run_store.id, cause=problem.cause)

@@ -11,6 +11,7 @@ from waystate.serving.service import ServiceSettings, busy_port
 from waystate.spec import DEFAULT_MODEL
 from waystate.system import processes
 from waystate.training import courier
+from waystate.training.checkpoints import frozen_model
 
 
 @contextlib.asynccontextmanager
@@ -32,7 +33,7 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
         if not tokenizer.chat_template:
             raise ValueError("it has no chat template; choose an instruction-tuned model")
         engines = Engines(base, settings.context, settings.dtype, processes.announcer(), adapted=base != name)
-        frozen = {name: start} if (start := lineage.trained_from(name)) else {}
+        frozen = {name: start} if (start := frozen_model(name)) != name else {}
         models = {
             each: None if each == base else engines.usual.network.adapters.read(Path(each))
             for each in dict.fromkeys((name, *frozen.values(), base))

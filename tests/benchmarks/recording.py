@@ -11,6 +11,7 @@ from waystate.operators.dispatch import Dispatcher
 from waystate.running.embedded import local_model
 from waystate.running.progress import Progress
 from waystate.training.settings import Training
+from waystate.training.tasks import Tasks
 from waystate.training.updates import samples_of
 from waystate.v1.operators_pb2 import Policy
 from waystate_coordinator.local import LocalStage
@@ -36,8 +37,10 @@ async def record():
         contextlib.aclosing(ModelClient(url)) as models,
         contextlib.aclosing(Hosts()) as hosts,
     ):
-        rollouts = Rollouts(TRAINING, MODEL, LocalStage(Dispatcher(models), hosts), journal.new_run_id())
+        rollouts = Rollouts(
+            TRAINING, Tasks(TRAINING), MODEL, LocalStage(Dispatcher(models), hosts), journal.new_run_id()
+        )
         played = await rollouts.batch(0, Policy(model=MODEL))
-    samples, journals, _ = await samples_of(TRAINING, played.batch, FileJournal())
+    (samples,), journals, _ = await samples_of(TRAINING, played.batch, FileJournal())
     calls = [[event.origin.calls[0] for event in events if event.HasField("realized")] for events in journals]
     return samples, [[call for call in wave if call] for wave in itertools.zip_longest(*calls)]

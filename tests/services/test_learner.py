@@ -13,7 +13,7 @@ from waystate.system import processes
 from waystate.v1 import origin_pb2 as origin
 from waystate_learner import objective
 from waystate_learner.constraints import Constraints
-from waystate_learner.packing import packs, row_of
+from waystate_learner.packing import minibatches, packs, row_of
 from waystate_learner.policy import Policy, Settings
 
 pytestmark = pytest.mark.slow
@@ -47,7 +47,7 @@ def test_a_shared_prefix_is_packed_once_and_nothing_after_the_last_fork_at_all()
     assert pack.nodes == [2, 2, 3, 4]
 
 
-@pytest.mark.parametrize("changes", [{}, {"batch_tokens": 12}, {"kl": 0}])
+@pytest.mark.parametrize("changes", [{}, {"batch_tokens": 12}, {"kl": 0}, {"kl": 0, "entropy": 0.3}])
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_loss_and_gradients_equal_the_plain_implementations(changes, checkpointing):
     settings = dataclasses.replace(SETTINGS, **changes)
@@ -62,10 +62,26 @@ def test_loss_and_gradients_equal_the_plain_implementations(changes, checkpointi
 
 
 def test_a_gradient_that_is_not_finite_leaves_the_weights_alone():
-    policy = Policy(plain_learner.tiny_model(), SETTINGS)
+    policy = Policy(plain_learner.tiny_model(), dataclasses.replace(SETTINGS, passes=3))
     before = [weight.clone() for weight in policy.weights.values()]
-    assert policy.update([row_of([1], [2], [-1], [()], advantage=math.nan)])["skipped"]
+    figures = policy.update([row_of([1], [2], [-1], [()], advantage=math.nan)])
+    assert figures["skipped"] and figures["evaluated_tokens"] == 1  # No other pass was made.
     assert all(map(torch.equal, before, policy.weights.values()))
+
+
+def test_passes_over_minibatches_take_the_steps_that_separate_updates_would():
+    rows = plain_learner.rows()
+    parts = minibatches(rows, 3)
+    assert len(parts) == 3 and sorted(id(row) for part in parts for row in part) == sorted(
+        id(row) for row in rows if row.targets
+    )
+    together = Policy(plain_learner.tiny_model(), dataclasses.replace(SETTINGS, minibatches=3, passes=2))
+    apart = Policy(plain_learner.tiny_model(), SETTINGS)
+    figures, steps = together.update(rows), [apart.update(part) for part in parts * 2]
+    torch.testing.assert_close(together.weights, apart.weights)
+    assert figures["loss"] == pytest.approx(sum(step["loss"] for step in steps) / 6)
+    surprises = [-target.logprob for row in rows for target in row.targets]
+    assert figures["entropy"] == pytest.approx(sum(surprises) / len(surprises))
 
 
 RANK = """

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from waystate.training import rewards, samples
-from waystate.training.settings import RewardSpec
+from waystate.training.settings import Training
 from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.operators_pb2 import Strategy
 from waystate.v1.origin_pb2 import ModelCall, Origin, TokenRecord
@@ -71,7 +71,8 @@ def episode(score, *names, strategy=None, then=(), reason=events.STOP_REASON_HOR
 
 
 def advantages(*arms, drops=None, **settings):
-    found = samples.of_group(arms, RewardSpec(**settings), 64, Counter() if drops is None else drops)
+    training = Training.of({"train": {"reward": settings}})
+    found = samples.of_group(arms, training, Counter() if drops is None else drops)
     return {sample.tokens.choices[0]: sample.advantage for sample in found}
 
 

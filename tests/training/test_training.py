@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import hashlib
 import json
 import multiprocessing
 import subprocess
+from pathlib import Path
 
 import peft
 import pytest
@@ -50,6 +52,7 @@ async def test_reward_rises_within_the_staleness_bound_and_the_adapter_loads_in_
     )
     assert set(curves["staleness"]) == {0, 1} and set(curves["responses"]) == {2 + 16}
     assert Checkpoints(home / "run").versions() == [14, 15, 16]
+    assert (home / "run/best").resolve().name == "v16" and curves["entropy"][-1] < curves["entropy"][0]
     assert set(curves["episodes"]) == {16} and set(curves["held_out/episodes"]) == {1}
     parts = [(await FileJournal().entry(run)).part_of for run in await FileJournal().runs()]
     assert {(p.training, p.version, p.held_out) for p in parts} == {
@@ -219,6 +222,21 @@ async def test_a_group_that_never_returns_closes_at_its_deadline(home, settings,
     assert curves["responses"] == [4]
 
 
+async def test_a_flat_group_is_counted_and_dropped_and_another_task_is_played_in_its_place(home, settings):
+    changes = {"agent": "react", "train.objective": "gigpo", "train.redraws": 2, "train.updates": 1}
+    changes |= {"train.learner.passes": 2, "train.learner.minibatches": 2, "train.evaluation.episodes": 0}
+    curves = await trained(home / "hopeless", settings, **changes, env="levers:blue")
+    assert [curves[name] for name in ("episodes", "dropped/flat group", "flat_groups", "responses")] == [
+        [48],
+        [3],
+        [1],
+        [0],
+    ]
+    curves = await trained(home, settings, **changes)
+    assert [curves[name] for name in ("episodes", "flat_groups", "responses")] == [[16], [0], [16]]
+    assert curves["clipped"][0] > 0  # In the second pass.
+
+
 async def test_a_server_without_token_ids_is_refused(home, settings, model):
     model.owner = "someone"
     with pytest.raises(waystate.BadInput, match="returns no token ids"):
@@ -267,3 +285,16 @@ async def test_the_expert_teaches_the_realizer_and_training_goes_on_from_there(h
         home, settings, env="levers:red", agent="react", **{"model.name": taught["adapter"]}
     )
     assert curves["success"][0] > 0.7 and curves["kl"][0] == 0
+
+    # A second training starts from the first one's adapter. Its judge is still the one that was taught.
+    await trained(home / "again", settings, **{"model.name": str(home / "run/final"), "train.updates": 1})
+    judges = {
+        call.revision.partition("+")[2]
+        for run in await FileJournal().runs()
+        if (await FileJournal().entry(run)).part_of
+        for event in journal_of(waystate.load(run))
+        if event.HasField("judged")
+        for call in event.origin.calls
+    }
+    weights = Path(taught["adapter"], "adapter_model.safetensors").read_bytes()
+    assert judges == {hashlib.sha256(weights).hexdigest()[:12]}

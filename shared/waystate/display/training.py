@@ -1,14 +1,11 @@
 """A training run's success, with the episodes behind each figure, and whether it is still learning."""
 
-import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from waystate.core.runs import TrainingPart
 from waystate.journal.summary import wilson_interval
 from waystate.training.checkpoints import Checkpoint
-
-_IN_A_ROW = 3
 
 
 class Measure(NamedTuple):
@@ -20,7 +17,8 @@ class Measure(NamedTuple):
     run: str | None
     """The one that holds them."""
     seeds: range = range(0)
-    """Those of an update, whose run holds the other updates too."""
+    """Those of an update, whose run holds the other updates too. Empty if they may not be consecutive."""
+    first_episode: int = 0
 
 
 def evaluations(checkpoint: Checkpoint, parts: Mapping[str, TrainingPart]) -> list[Measure]:
@@ -31,11 +29,20 @@ def evaluations(checkpoint: Checkpoint, parts: Mapping[str, TrainingPart]) -> li
 
 def updates(checkpoint: Checkpoint, parts: Mapping[str, TrainingPart]) -> list[Measure]:
     first, tasks = checkpoint.training.spec.seed, checkpoint.training.train.tasks
+    spec, train, starts = (
+        checkpoint.training.spec,
+        checkpoint.training.train,
+        checkpoint.curves.get("first_episode", {}),
+    )
+    in_order = not (starts and (spec.data or train.shuffle or train.redraws))
     rollouts = {run: part.version for run, part in parts.items() if not part.held_out}
     return [
         found._replace(
             run=next((run for run, version in rollouts.items() if version < found.version), None),
-            seeds=range(first + (found.version - 1) * tasks, first + found.version * tasks),
+            seeds=range(first + (found.version - 1) * tasks, first + found.version * tasks)
+            if in_order
+            else range(0),
+            first_episode=int(starts.get(found.version, 0)),
         )
         for found in _measures(checkpoint, "")
     ]
@@ -50,21 +57,6 @@ def resting_state(checkpoint: Checkpoint, has_played: bool) -> str:
         "held_out/success", {}
     )
     return "finished" if checkpoint.version >= settings.updates and evaluated else "stopped"
-
-
-def stall(checkpoint: Checkpoint) -> str:
-    """Why further updates seem to be of no use, if they do."""
-    advantages = sorted(checkpoint.curves.get("mean_absolute_advantage", {}).items(), reverse=True)
-    if (flat := len(list(itertools.takewhile(lambda pair: pair[1] < 1e-9, advantages)))) >= _IN_A_ROW:
-        return (
-            f"Learning has stopped. In each of the last {flat} updates, all the episodes of a task earned the same "
-            "reward, so none could be preferred."
-        )
-    held_out = sorted(checkpoint.curves.get("held_out/success", {}).items())
-    best = max(held_out, key=lambda pair: pair[1], default=None)
-    if best and (since := len(held_out) - 1 - held_out.index(best)) >= _IN_A_ROW:
-        return f"Learning may have stopped. None of the {since} evaluations since update {best[0]} has done better."
-    return ""
 
 
 def _measures(checkpoint: Checkpoint, prefix: str) -> list[Measure]:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from waystate.bus import discovery
 from waystate.bus.connection import Bus, connect
-from waystate.errors import BadInput, WaystateError, from_status
+from waystate.errors import BadInput, JournalFailure, WaystateError, from_status
 from waystate.model import hub
 from waystate.running import remote
 from waystate.running.progress import Progress
 from waystate.training import store
-from waystate.training.checkpoints import Checkpoint, Checkpoints
+from waystate.training.checkpoints import Checkpoint, Checkpoints, frozen_model
 from waystate.training.settings import Training
 from waystate.training.store import Entry, TrainingStore, Version
 
@@ -30,7 +30,7 @@ async def stored(server: str, training_id: str) -> Training:
 async def train(
     checkpoint: Checkpoint, checkpoints: Checkpoints, progress: Progress, server: str, *, resume: bool
 ) -> None:
-    """The name of the checkpoints' folder is the run's id. The last version is fetched into it."""
+    """The name of the checkpoints' folder is the run's id. The last version and the best are fetched into it."""
     async with connect(server, "client") as bus:
         run_store, training = TrainingStore(bus, checkpoints.folder.name), checkpoint.training
         entry = await run_store.entry() if resume else None
@@ -52,10 +52,27 @@ async def train(
             with contextlib.suppress(TimeoutError, WaystateError):
                 await asyncio.wait_for(run_store.end(entry.turn, state="stopped"), _STOP_SECONDS)
             raise
-        if newest.version not in checkpoints.versions():
-            with tempfile.TemporaryDirectory() as work:
-                await store.download(bus, newest.folder, Path(work), store.ALL_FILES)
-                checkpoints.commit(checkpoint, lambda draft: _copy(Path(work), draft))
+        await _fetch(bus, newest, checkpoint, checkpoints)
+        if checkpoint.best is not None and (best := await run_store.version(checkpoint.best)):
+            try:
+                await _fetch(bus, best, checkpoint, checkpoints)
+            except JournalFailure as error:  # An earlier release did not keep it.
+                progress.warn(f"the best version cannot be fetched: {error}")
+        checkpoints.mark_best(checkpoint)
+
+
+async def _fetch(bus: Bus, version: Version, checkpoint: Checkpoint, checkpoints: Checkpoints) -> None:
+    if version.version not in checkpoints.versions():
+        curves = {
+            name: {number: value for number, value in curve.items() if number <= version.version}
+            for name, curve in checkpoint.curves.items()
+        }
+        then = Checkpoint(
+            training=checkpoint.training, version=version.version, groups=version.groups, curves=curves
+        )
+        with tempfile.TemporaryDirectory() as work:
+            await store.download(bus, version.folder, Path(work), store.ALL_FILES)
+            checkpoints.commit(then, lambda draft: _copy(Path(work), draft))
 
 
 async def _begin(bus: Bus, run_store: TrainingStore, training: Training) -> Entry:
@@ -64,6 +81,12 @@ async def _begin(bus: Bus, run_store: TrainingStore, training: Training) -> Entr
         entry.start = f"{run_store.id}/start"
         with hub.loading(training.model):
             await store.upload(bus, entry.start, Path(training.model), store.ADAPTER_FILES)
+    if (frozen := frozen_model(training.model)) == entry.base:
+        entry.frozen = ""
+    elif frozen != training.model:
+        entry.frozen = f"{run_store.id}/frozen"
+        with hub.loading(frozen):
+            await store.upload(bus, entry.frozen, Path(frozen), store.ADAPTER_FILES)
     await run_store.begin(entry)
     return entry
 

@@ -10,7 +10,7 @@ from waystate import journal, plugins
 from waystate.running.progress import Progress
 from waystate.spec.files import layered
 from waystate.system.home import home
-from waystate.training import client
+from waystate.training import client, diagnosis
 from waystate.training.checkpoints import Checkpoint, Checkpoints
 from waystate.training.settings import Training
 
@@ -21,6 +21,10 @@ class Trained(BaseModel):
     before: float | None
     after: float | None
     """Held-out success, if it was evaluated."""
+    best: str | None = None
+    """The folder of the version that did best on the held-out tasks."""
+    warnings: list[str] = []
+    """What seemed to be going wrong at the end."""
     curves: dict[str, dict[int, float]]
     """Each figure, by update."""
 
@@ -31,6 +35,8 @@ class Trained(BaseModel):
             adapter=str(checkpoints.folder / "final"),
             before=held_out.get(0),
             after=held_out.get(checkpoint.version),
+            best=str(best) if (best := checkpoints.folder / "best").exists() else None,
+            warnings=[problem.text for problem in diagnosis.problems(checkpoint)],
             curves=checkpoint.curves,
         )
 

@@ -1,5 +1,6 @@
-"""StraTA's rewards and advantages, a function for each formula."""
+"""Rewards and advantages, a function for each formula."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -30,6 +31,14 @@ def capped_bonuses(certifies: Sequence[bool], bonus: float, cap: float) -> list[
         earned.append(min(bonus, cap) if certified else 0.0)
         cap -= earned[-1]
     return earned
+
+
+def discounted_returns(outcomes: Sequence[float], gamma: float) -> list[float]:
+    """Before each step, and after the last. A step's reward is what it added to the outcome."""
+    returns = [0.0]
+    for before, after in reversed(list(itertools.pairwise([0.0, *outcomes]))):
+        returns.append(after - before + gamma * returns[-1])
+    return returns[::-1]
 
 
 def advantages(rewards: Sequence[float], group: Sequence[float], min_deviation: float = 0) -> list[float]:

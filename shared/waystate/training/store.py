@@ -11,10 +11,10 @@ import contextlib
 import functools
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 from nats.js.errors import NotFoundError, ObjectNotFoundError
-from pydantic import BaseModel
+from pydantic import BaseModel, BeforeValidator
 
 from waystate import journal
 from waystate.bus.connection import Bus
@@ -35,6 +35,8 @@ class Entry(checkpoints.Versioned):
     """The model that is adapted."""
     start: str | None = None
     """The folder of the adapter that training starts from, if it starts from one."""
+    frozen: str | None = None
+    """That of the adapter for the roles that are not trained. Empty: the base model. Unset: as `start`."""
     state: Literal["running", "stopped", "failed", "finished"] = "running"
     error: str = ""
     status: str = ""
@@ -47,7 +49,7 @@ class Entry(checkpoints.Versioned):
 
 class Version(BaseModel):
     version: int
-    figures: dict[str, float] = {}
+    figures: Annotated[dict[str, float], BeforeValidator(checkpoints.without_gaps)] = {}
     folder: str = ""
     """Empty in a note."""
     groups: list[str] = []
@@ -94,15 +96,24 @@ class TrainingStore:
         async for entry in self._bus.entries(TRAINING_STATES, f"{self.id}.log.>", after):
             yield entry.seq or 0, Version.model_validate_json(entry.data or b"")
 
+    async def evaluations(self) -> checkpoints.Checkpoint:
+        """With only the held-out curves."""
+        found = checkpoints.Checkpoint(training=(await self.entry()).training)
+        async for entry in self._bus.entries(TRAINING_STATES, f"{self.id}.log.*.held_out"):
+            note = Version.model_validate_json(entry.data or b"")
+            found.note(note.version, note.figures)
+        return found
+
     async def prune(self, below: int) -> None:
-        """Remove the files of older versions, and with them whatever a lost learner left."""
+        """Remove the files of older versions but the best, and with them whatever a lost learner left."""
+        best = (await self.evaluations()).best
 
         async def attempt() -> None:
             bucket = await self._bus.js.object_store(WEIGHTS)
             with contextlib.suppress(NotFoundError):
                 for name in [info.name for info in await bucket.list(ignore_deletes=True)]:
                     owner, number, *_ = name.split("/")
-                    if owner == self.id and number.isdecimal() and int(number) < below:
+                    if owner == self.id and number.isdecimal() and below > int(number) != best:
                         await bucket.delete(name)
                         marker = f"$O.{WEIGHTS}.M.{base64.urlsafe_b64encode(name.encode()).decode()}"
                         await self._bus.js.purge_stream(f"OBJ_{WEIGHTS}", subject=marker)

@@ -13,7 +13,17 @@ from rich.text import Text
 from waystate import plugins
 from waystate.running.progress import Progress
 from waystate.system.terminal import printable
+from waystate.training import diagnosis
 from waystate.training.checkpoints import Checkpoint
+
+_SHOWN = {
+    "success": "success {:.0%}",
+    "score": "score {:.2f}",
+    "entropy": "entropy {:.2f}",
+    "flat_groups": "flat groups {:.0%}",
+    "clipped": "clipped {:.0%}",
+    "kl": "KL {:.2f}",
+}
 
 
 class Curves(Progress):
@@ -27,6 +37,7 @@ class Curves(Progress):
         self._folder = folder
         self._open_board = SummaryWriter
         self._board: Any = None
+        self._causes: set[str] = set()
         self._bar = bars.Progress(
             bars.BarColumn(), bars.MofNCompleteColumn(), "{task.description}", bars.TimeRemainingColumn()
         )
@@ -37,6 +48,9 @@ class Curves(Progress):
     def waiting(self, reason: str) -> None:
         self._console.print(Text(printable(reason), "dim"))
 
+    def warn(self, text: str) -> None:
+        self._console.print(Text(f"warning: {printable(text)}", "yellow"))
+
     def began(self) -> None:
         self._board = self._open_board(str(self._folder / "tensorboard"), flush_secs=10)
         self.waiting(f"checkpoints and TensorBoard's log are in {self._folder}")
@@ -46,14 +60,20 @@ class Curves(Progress):
         for name, value in figures.items():
             self._board.add_scalar(name.replace(" ", "_").replace(":", ""), value, version)
         if "success" in figures:
-            said = f"success {figures['success']:.0%}, score {figures['score']:.2f}"
+            said = ", ".join(form.format(figures[name]) for name, form in _SHOWN.items() if name in figures)
             self._bar.update(self._task, completed=version, description=said)
             if not self._console.is_terminal:
                 self._console.print(Text(f"update {version}: {said}"))
         if "held_out/success" in figures:
-            self._console.print(
-                Text(f"version {version}: held-out success {figures['held_out/success']:.1%}", "bold")
-            )
+            said = f"version {version}: held-out success {figures['held_out/success']:.1%}"
+            if count := figures.get("held_out/episodes"):
+                said += f" of {count:.0f} episodes"
+            self._console.print(Text(said, "bold"))
+        problems = diagnosis.problems(self._checkpoint)
+        for problem in problems:
+            if problem.cause not in self._causes:  # Once, for as long as it lasts.
+                self.warn(problem.text)
+        self._causes = {problem.cause for problem in problems}
 
     def close(self) -> None:
         if self._board:

@@ -1,0 +1,79 @@
+"""An objective turns the rollouts of one task into advantages. Each is a function in a file of its own.
+
+Install yours under the entry point group `waystate.objectives`, and name it in `train.objective`.
+"""
+
+import statistics
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from waystate import plugins
+from waystate.training import Sample, rewards
+from waystate.training.settings import RewardSpec
+from waystate.v1.origin_pb2 import TokenRecord
+
+__all__ = ["Arm", "Objective", "Response", "RewardSpec", "Rollout", "Sample", "compared", "find", "pooled"]
+
+
+class Response(NamedTuple):
+    """One reply of the model that is trained."""
+
+    tokens: TokenRecord
+    own: float = 0
+    """What it earns by itself: the terms for its length, its format, the judge's flag and a certified predicate."""
+    step: int = 0
+    """The number of actions that were taken before it."""
+    anchor: Hashable = None
+    """Equal for replies that were given in the same situation."""
+
+
+class Rollout(NamedTuple):
+    responses: Sequence[Response]
+    outcomes: Sequence[float]
+    """The episode's score, or its success, after each action."""
+
+    @property
+    def outcome(self) -> float:
+        return self.outcomes[-1] if self.outcomes else 0.0
+
+    def reward(self, response: Response) -> float:
+        return rewards.total(self.outcome, response.own)
+
+    @property
+    def mean_reward(self) -> float:
+        return statistics.fmean(map(self.reward, self.responses))
+
+
+class Arm(NamedTuple):
+    """The scored rollouts under one strategy. An agent without strategies has one arm for each task."""
+
+    strategy: Response | None
+    rollouts: Sequence[Rollout]
+
+
+Objective = Callable[[Sequence[Arm], RewardSpec], Iterable[Sample]]
+
+
+def find(name: str) -> Objective:
+    objective: Objective = plugins.load("objectives", name)
+    return objective
+
+
+def pooled(arms: Sequence[Arm]) -> list[Rollout]:
+    """All the rollouts, each with its strategy as its first response. None, unless there are two to compare."""
+    found = [
+        rollout._replace(responses=[arm.strategy, *rollout.responses]) if arm.strategy else rollout
+        for arm in arms
+        for rollout in arm.rollouts
+        if arm.strategy or rollout.responses
+    ]
+    return found if len(found) > 1 else []
+
+
+def compared(rollouts: Sequence[Rollout], settings: RewardSpec) -> list[Sample]:
+    """Each response in turn, with the standard score of its reward among these rollouts as its advantage."""
+    responses = [response for rollout in rollouts for response in rollout.responses]
+    earned = [rollout.reward(response) for rollout in rollouts for response in rollout.responses]
+    group = earned if settings.over == "steps" else [rollout.mean_reward for rollout in rollouts]
+    found = rewards.advantages(earned, group, settings.min_deviation) if rollouts else []
+    return [Sample(response.tokens, advantage) for response, advantage in zip(responses, found, strict=True)]

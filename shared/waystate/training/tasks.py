@@ -1,0 +1,72 @@
+"""Which tasks are trained on, and which are held out. No task is both."""
+
+import functools
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Self
+
+from waystate.errors import BadInput
+from waystate.spec import ALL, Spec
+from waystate.training.settings import Training
+from waystate.v1.training_pb2 import SurveyResponse
+
+_HELD_OUT_SEED = 500_000_000
+_REDRAW_STRIDE = 10_000_019
+"""A prime, so that a redraw lands on another task of a list, and far ahead among tasks that are made up."""
+_SHARE = 4
+"""At most one task in this many is set aside."""
+
+
+class Tasks:
+    def __init__(self, training: Training, count: int = 0, held_out_count: int = 0) -> None:
+        """The counts are those of the two splits. They are 0 where an environment makes up a task for each seed."""
+        self._train, self._first, self._count = training.train, training.spec.seed, count
+        evaluation, same_split = training.train.evaluation, training.held_out_split == training.spec.split
+        first = evaluation.seed if evaluation.seed is not None else _HELD_OUT_SEED * same_split
+        self.held_out: Sequence[int] = range(first, first + min(evaluation.episodes, held_out_count or 2**30))
+        """Seeds."""
+        self._kept: Sequence[int] = range(count)
+        if count and same_split and evaluation.episodes:
+            if evaluation.seed is None:
+                # Lists are often sorted by kind. The draw ignores `train.seed`, so that runs can be compared.
+                size = min(evaluation.episodes, max(1, count // _SHARE))
+                self.held_out = sorted(random.Random(0).sample(range(count), count)[:size])
+            self._kept = sorted(set(range(count)) - {seed % count for seed in self.held_out})
+            if not self._kept:
+                raise BadInput(
+                    f"all {count} tasks would be held out, which leaves none to train on; add tasks, "
+                    "lower train.evaluation.episodes, or name another train.evaluation.split"
+                )
+        self._order = functools.lru_cache(maxsize=64)(self._order_in)
+
+    @classmethod
+    async def of(cls, training: Training, survey: Callable[[Spec], Awaitable[SurveyResponse]]) -> Self:
+        async def count(split: str | None) -> int:
+            try:
+                return (await survey(training.spec.model_copy(update={"split": split, "tasks": ALL}))).count
+            except BadInput:  # It lists no tasks. Any other fault shows in its first episode.
+                return 0
+
+        spec, held_out = training.spec, training.held_out_split
+        own = await count(spec.split)
+        if held_out == spec.split or not training.train.evaluation.episodes:
+            return cls(training, own, own)
+        if own and not spec.split and (await survey(spec)).count:  # Only a file of tasks is counted unasked.
+            raise BadInput(
+                f"without `split`, training would play every task of the file, and those of {held_out!r} too; "
+                "set split to the one to train on"
+            )
+        return cls(training, own, await count(held_out))
+
+    def seed(self, update: int, slot: int, redraw: int = 0) -> int:
+        """It depends on nothing else, so a run that is resumed meets the same tasks."""
+        position = self._first + update * self._train.tasks + slot + redraw * _REDRAW_STRIDE
+        if not self._count:
+            return position
+        lap, place = divmod(position, len(self._kept))
+        return lap * self._count + self._order(lap)[place]  # Seeds wrap around, and each has its own draws.
+
+    def _order_in(self, lap: int) -> Sequence[int]:
+        if not self._train.shuffle:
+            return self._kept
+        return random.Random(f"{self._train.seed}/{lap}").sample(self._kept, len(self._kept))

@@ -1,0 +1,100 @@
+"""Which tasks are trained on, which are held out, and which version is kept."""
+
+import contextlib
+import functools
+import json
+import math
+
+import pytest
+
+from waystate.environments.hosting.hosts import Hosts
+from waystate.environments.hosting.survey import survey
+from waystate.errors import BadInput
+from waystate.spec.files import layered
+from waystate.training.checkpoints import Checkpoint, Checkpoints, frozen_model
+from waystate.training.settings import Training
+from waystate.training.tasks import Tasks
+
+DESK = {"env": "deploy/desk.py", "data": "deploy/desk.jsonl"}
+
+
+def training(*layers):
+    return Training.of(layered({}, *layers))
+
+
+def played(tasks, updates, redraw=0):
+    return [tasks.seed(update, slot, redraw) for update in range(updates) for slot in range(4)]
+
+
+async def tasks_of(*layers):
+    async with contextlib.aclosing(Hosts()) as hosts:
+        return await Tasks.of(training(*layers), functools.partial(survey, hosts))
+
+
+async def test_tasks_that_are_made_up_have_the_seeds_that_they_always_had():
+    tasks = await tasks_of({"env": "levers", "seed": 7})
+    assert played(tasks, 2) == list(range(7, 15)) and tasks.held_out == range(500_000_000, 500_000_160)
+    assert not set(played(tasks, 100, redraw=1)) & set(played(tasks, 100))
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(
+    ("evaluation", "size"), [({}, 10), ({"episodes": 3}, 3), ({"episodes": 5, "seed": 38}, 5)]
+)
+def test_no_task_of_a_list_is_both_held_out_and_trained_on(evaluation, size, shuffle):
+    tasks = Tasks(training({"train": {"evaluation": evaluation, "shuffle": shuffle}}), 40, 40)
+    held_out = {seed % 40 for seed in tasks.held_out}
+    lap = [seed % 40 for seed in played(tasks, 10)[: 40 - size]]
+    assert len(held_out) == size and sorted([*held_out, *lap]) == list(range(40))
+    assert (lap != sorted(lap)) == shuffle
+    assert not held_out & {seed % 40 for redraw in range(3) for seed in played(tasks, 50, redraw)}
+
+
+async def test_a_file_of_tasks_is_counted_and_its_splits_are_kept_apart(tmp_path):
+    assert len((await tasks_of(DESK)).held_out) == 3
+    row = {"goal": "Hello.", "orders": {}}
+    rows = [row | {"id": n, "split": "dev" if n < 2 else "train"} for n in range(5)]
+    (path := tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    split = DESK | {"data": str(path), "train.evaluation.split": "dev"}
+    tasks = await tasks_of(split, {"split": "train"})
+    assert tasks.held_out == range(2) and played(tasks, 2) == list(range(8))
+    with pytest.raises(BadInput, match="set split to the one to train on"):
+        await tasks_of(split)
+    with pytest.raises(BadInput, match="leaves none to train on"):
+        await tasks_of(DESK, {"train.evaluation.seed": 0})
+
+
+def test_the_best_version_outlives_pruning_until_a_better_one_comes(tmp_path):
+    kept, state = Checkpoints(tmp_path), Checkpoint(training=training())
+    for version, (success, best) in enumerate([(0.2, 0), (0.6, 1), (0.5, 1), (0.1, 1), (0.6, 4)]):
+        state.version = version
+        state.note(version, {"held_out/success": success})
+        kept.commit(state, lambda _: None)
+        kept.mark_best(state)
+        kept.prune(version)
+        assert kept.versions() == sorted({best, version}) and (tmp_path / "best").resolve() == kept.path(best)
+
+
+def test_a_figure_that_is_not_finite_leaves_a_checkpoint_readable_whichever_release_wrote_it(tmp_path):
+    kept, state = Checkpoints(tmp_path), Checkpoint(training=training(), curves={"kl": {1: math.nan, 2: 1}})
+    state.note(2, {"loss": math.inf})
+    kept.commit(state, lambda _: None)
+    assert "null" in (tmp_path / "final/state.json").read_text().partition("curves")[2]
+    assert kept.newest().curves == {"kl": {2: 1}}
+
+
+def test_the_frozen_model_is_the_last_ancestor_that_no_reward_shaped(tmp_path):
+    def adapter(name, start, version):
+        def write(folder):
+            (folder / "adapter_config.json").write_text('{"base_model_name_or_path": "base"}')
+
+        Checkpoints(tmp_path / name).commit(
+            Checkpoint(training=training({"model.name": start}), version=version), write
+        )
+        return str(tmp_path / name / "final")
+
+    taught = adapter("taught", "base", 0)
+    again = adapter("again", adapter("trained", taught, 3), 2)
+    assert [frozen_model(name) for name in ("base", taught, again)] == ["base", taught, taught]
+    assert frozen_model(adapter("second", adapter("first", "base", 1), 1)) == "base"
+    assert frozen_model(adapter("orphan", str(tmp_path / "gone"), 1)) == "base"
