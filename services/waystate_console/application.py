@@ -9,7 +9,7 @@ import nats.errors
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
-from waystate.display import html
+from waystate.display import fleet, html
 from waystate.errors import BadInput, Unavailable, WaystateError, one_line
 from waystate.journal.stores import Stores
 from waystate.system import telemetry
@@ -49,7 +49,8 @@ def page(request: web.Request, template: str, *, status: int = 200, **values: ob
     """Every address in it is relative, so a proxy can serve the console under any path."""
     root = "../" * (request.rel_url.raw_path.count("/") - 1) or "./"
     shared = {"root": root, "query": request.query, "to": functools.partial(to, request), "status": status}
-    text = _TEMPLATES.get_template(template).render(shared | values)
+    missing = fleet.alarm(request.app[SOURCES].watch.missing)
+    text = _TEMPLATES.get_template(template).render(shared | {"missing": missing} | values)
     return web.Response(text=text, status=status, content_type="text/html")
 
 

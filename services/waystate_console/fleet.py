@@ -5,8 +5,8 @@ from aiohttp import web
 from waystate.bus import routes as routing
 from waystate.bus import shadows
 from waystate.display import fleet
-from waystate.display.status import Status, add_services
-from waystate_console.application import page, stores_of
+from waystate.display.status import Status, add_local, add_services
+from waystate_console.application import SOURCES, page, stores_of
 
 routes = web.RouteTableDef()
 
@@ -17,15 +17,18 @@ _DIFFERENCES = 10
 async def operators(request: web.Request) -> web.Response:
     if not (bus := stores_of(request).bus):
         return page(request, "operators.html", server=None)
-    await add_services(status := Status(), bus)
+    add_local(status := Status(), bus.address)
+    request.app[SOURCES].watch.note(await add_services(status, bus))
     agreements = await shadows.agreement(bus)
-    differing = dict.fromkeys(each.operator for each in agreements if each.differed)
+    differing = [(each.operator, each.variant) for each in agreements if each.differed]
     return page(
         request,
         "operators.html",
         server=bus.address,
         services=fleet.services(status),
+        advice=fleet.advice(status),
+        trials={name: fleet.trial(status.routes[name], trial) for name, trial in status.trials.items()},
         agreements=agreements,
-        differences={name: await shadows.differences(bus, name, _DIFFERENCES) for name in differing},
+        differences={name: await shadows.differences(bus, *name, _DIFFERENCES) for name in differing},
         history=fleet.changes((await routing.history(bus))[::-1]),
     )

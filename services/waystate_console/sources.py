@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 
-from waystate.bus import discovery
+from waystate.bus import discovery, roster
 from waystate.core.runs import RunEntry
 from waystate.errors import WaystateError, one_line
 from waystate.journal.searching import Subject
@@ -21,6 +21,7 @@ class Sources:
         self.stores = Stores("")
         self.trouble = ""
         """Why the local stack's bus could not be opened."""
+        self.watch = roster.Watch()
         self._server = server
         self._subjects: dict[str, Subject] = {}
         self._kin: dict[str, RunEntry | None] = {}
@@ -40,7 +41,11 @@ class Sources:
                             _PATIENCE,
                             discovery.Replica(service="console", address=address),
                         )
-                        await stack.enter_async_context(discovery.announced(bus, replica.model_copy))
+                        # Anyone's `waystate ui` is a console too, and nobody should miss that one.
+                        await stack.enter_async_context(
+                            discovery.announced(bus, replica.model_copy, remember=False)
+                        )
+                        await stack.enter_async_context(self.watch.over(bus))
                     opened()
                     while server == (self._server or local_server()):
                         await asyncio.sleep(_CHECK_SECONDS)

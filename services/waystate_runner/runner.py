@@ -90,7 +90,9 @@ class Runner:
             return None
         if not started.HasField("pins"):
             started.pins.CopyFrom(self._router.table.pins(episode_id(run_id, started.index)))
-        episode = await self._play(started, run.resumes, again=again)
+        with self._router.trials.watching(started, self._router.table) as watched:
+            episode = await self._play(started, run.resumes, again=again)
+            watched.ended, watched.success = episode.stop_reason != "cancelled", episode.success
         telemetry.log.info("episode stopped", episode=episode.id, reason=episode.stop_reason)
         if (
             started.policy.model or episode.stop_reason == "cancelled"

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from prometheus_client import Gauge
 
-from waystate.bus import discovery
+from waystate.bus import discovery, roster
 from waystate.bus.calls import Caller
 from waystate.bus.connection import connect
 from waystate.bus.layout import QUEUE
@@ -36,6 +36,7 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
         connect(settings.bus, "runner", SERVICE_PATIENCE) as bus,
         Caller.open(bus) as caller,
         Router.open(bus, caller) as router,
+        roster.Watch().over(bus),
         contextlib.aclosing(Hosts(locate=settings.locate)) as hosts,
         answering(bus, Servicer("runner", answer, settings.concurrency), settings.drain),
         asyncio.TaskGroup() as tasks,

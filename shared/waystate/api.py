@@ -228,16 +228,16 @@ def up(
     model: str | None = None,
     base_url: str | None = None,
     no_model: bool = False,
-    port: int = 4222,
-    data_root: str | Path = ".",
+    port: int | None = None,
+    data_root: str | Path | None = None,
 ) -> str:
-    """Start the local stack, and return its NATS URL."""
+    """Start the local stack, and return its NATS URL. By default the port is 4222, and `data_root` is this folder."""
     starting = stack.start(
         port=port,
         model=model,
         base_url=base_url,
         no_model=no_model,
-        data_root=Path(data_root),
+        data_root=None if data_root is None else Path(data_root),
         say=lambda _: None,
     )
     return _wait(starting).server

@@ -70,6 +70,12 @@ def test_shadow_canary_promote_and_roll_back(fleet):
     expected = {"agreed": verdicts.count(0), "differed": verdicts.count(1), "failed": 0}
     until(lambda: expected.items() <= cli_json("report", shadowed.run)["shadows"][shadowed.run][0].items())
     assert "k = 1  k = 0" in route("differences validator")
+    variant(fleet, "same", "dice")
+    route("shadow validator same")
+    assert route("differences validator") == "same has not differed\n"
+    earlier = cli_json("route", "differences", "validator", "--variant=never")["differences"]
+    assert {(each["variant"], each["used_variant"]) for each in earlier} == {("never", "default")}
+    route("rollback validator")
 
     route("canary validator never --weight 50")
     mixed = run()
@@ -78,15 +84,23 @@ def test_shadow_canary_promote_and_roll_back(fleet):
         ("default", True),
         ("never", False),
     ]
+    until(
+        lambda: (
+            sum(
+                cli_json("route", "show")["trials"]["validator"][arm]["episodes"]
+                for arm in ("stable", "canary")
+            )
+            == 24
+        )
+    )
     assert route("promote validator") == "validator: never 100%\n"
     assert {(o.variant, o.implementation) for o in validators(journal_of(run(), server=fleet.url))} == {
         ("never", "instant")
     }
     assert route("rollback validator") == "validator: default 50%, never 50% (canary)\n"
     changes = [change["action"] for change in cli_json("route", "history")["changes"]]
-    assert changes == ["shadow", "canary", "promote", "rollback"]
-    # `status` lists the replicas that answer it in time, which a loaded machine may not.
-    (line,) = until(lambda: [row.split() for row in cli("status").stdout.splitlines() if "never" in row])
+    assert changes == ["shadow", "shadow", "rollback", "canary", "promote", "rollback"]
+    (line,) = [row.split() for row in cli("status").stdout.splitlines() if "never" in row]
     assert line[:5] == ["validator", "never", "50%", "(canary)", "1"] and int(line[6]) > len(verdicts)
 
 

@@ -8,12 +8,15 @@ from waystate.local import stack
 
 
 @pytest.mark.slow
-def test_up_run_show_and_down_with_the_real_model():
+def test_up_run_show_and_down_with_the_real_model(monkeypatch):
     need(stack.nats_server(), "nats-server")
     try:
         started = cli_json("up", "--model", SMALL_MODEL, "--port", 0)
         assert cli("up").stdout.strip() == started["server"]
-        assert "already up" in cli("up", "--model", "other").stderr
+        with monkeypatch.context() as changed:
+            changed.setenv("WAYSTATE_CONSOLE_TOKEN", "a new token, which is long enough")
+            refused = cli("up", "--model=other", "--port=1", "--data-root=/").stderr
+        assert "another --model and --port and --data-root and WAYSTATE_CONSOLE_TOKEN;" in refused
         services = {
             "proposer",
             "realizer",

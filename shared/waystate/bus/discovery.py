@@ -1,4 +1,7 @@
-"""Finding out which services are on the bus: each replica answers a broadcast with a description of itself."""
+"""Finding out which services are on the bus: each replica answers a broadcast with a description of itself.
+
+The bus also remembers each service that has been up, so that one which stops answering can be missed.
+"""
 
 import asyncio
 import contextlib
@@ -13,10 +16,13 @@ from nats.aio.msg import Msg
 from pydantic import BaseModel, ValidationError
 
 from waystate.bus.connection import Bus
+from waystate.bus.layout import ROUTES
 from waystate.core.methods import DEFAULT_VARIANT
+from waystate.errors import WaystateError
 
 _SUBJECT = "waystate.roll"
 _ASK_EVERY = 0.25
+_REMEMBER_SECONDS = 3
 
 
 class Replica(BaseModel):
@@ -36,19 +42,36 @@ class Replica(BaseModel):
     recent_seconds: list[float] = []
     """What its last calls took."""
 
+    @property
+    def key(self) -> tuple[str, str, str, int]:
+        return self.service, self.variant, self.host, self.pid
+
 
 @contextlib.asynccontextmanager
-async def announced(bus: Bus, describe: Callable[[], Replica]) -> AsyncIterator[None]:
+async def announced(
+    bus: Bus, describe: Callable[[], Replica], *, remember: bool = True
+) -> AsyncIterator[None]:
     async def answer(message: Msg) -> None:
         await message.respond(describe().model_dump_json().encode())
 
     subscription = await bus.nats.subscribe(_SUBJECT, cb=answer)
     await bus.nats.flush()
+    if remember and (replica := describe()).variant == DEFAULT_VARIANT:
+        with contextlib.suppress(WaystateError, nats.errors.Error, TimeoutError):  # The store may be full.
+            await asyncio.wait_for(bus.put(ROUTES, f"expected.{replica.service}", b"1"), _REMEMBER_SECONDS)
     try:
         yield
     finally:
         with contextlib.suppress(nats.errors.Error):
             await subscription.unsubscribe()
+
+
+async def remembered(bus: Bus) -> list[str]:
+    return [key.removeprefix("expected.") async for key in bus.keys(ROUTES, "expected.*")]
+
+
+async def forget(bus: Bus, service: str = "*") -> None:
+    await bus.purge(f"KV_{ROUTES}", f"$KV.{ROUTES}.expected.{service}")
 
 
 def healthy(replicas: Iterable[Replica]) -> set[tuple[str, str]]:
@@ -66,7 +89,7 @@ async def replicas(
     async def note(message: Msg) -> None:
         with contextlib.suppress(ValidationError):  # With nobody there, NATS itself answers.
             replica = Replica.model_validate_json(message.data)
-            found[replica.service, replica.variant, replica.host, replica.pid] = replica
+            found[replica.key] = replica
         if until and until <= healthy(found.values()):
             complete.set()
 

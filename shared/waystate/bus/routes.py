@@ -1,6 +1,7 @@
 """The routing table: which variant of each operator gets its calls. Every change is a pure function of it."""
 
 import hashlib
+import math
 import time
 from collections.abc import Callable
 
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from waystate.bus import discovery
 from waystate.bus.connection import Bus
 from waystate.bus.layout import ROUTES
+from waystate.bus.verdicts import Rule
 from waystate.core.methods import DEFAULT_VARIANT
 from waystate.errors import BadInput
 from waystate.v1.trajectory_pb2 import Pins
@@ -27,6 +29,12 @@ class Route(BaseModel):
     weight: float = 0
     """The canary's share of episodes, in percent."""
     shadow: str | None = None
+    rule: Rule | None = None
+    """By which the runners promote the canary or roll it back. Without one, a person decides."""
+
+    @property
+    def variants(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (self.stable, self.canary, self.shadow))))
 
     def draw(self, key: str) -> str:
         """The same for the same key, so raising the weight only adds to the canary's episodes."""
@@ -36,12 +44,19 @@ class Route(BaseModel):
     def switched(self, variant: str) -> "Route":
         return Route(stable=variant, shadow=None if self.shadow == variant else self.shadow)
 
-    def with_canary(self, variant: str, weight: float) -> "Route":
+    def with_canary(self, variant: str, weight: float, rule: Rule | None = None) -> "Route":
         self._refuse_stable(variant)
         if not 0 < weight <= 100:
             raise BadInput(f"a canary's weight is a percentage above 0 and up to 100, not {weight:g}")
+        if rule and weight == 100:
+            raise BadInput("a canary is judged against the stable variant, so its weight must be below 100")
+        if rule and not (0 < rule.margin <= 100 and 1 < rule.slowdown < math.inf):
+            raise BadInput("--margin must be above 0 and up to 100, and --slowdown a number above 1")
         shadow = None if self.shadow == variant else self.shadow
-        return Route(stable=self.stable, canary=variant, weight=weight, shadow=shadow)
+        return Route(stable=self.stable, canary=variant, weight=weight, shadow=shadow, rule=rule)
+
+    def without_canary(self) -> "Route":
+        return Route(stable=self.stable, shadow=self.shadow)
 
     def with_shadow(self, variant: str) -> "Route":
         self._refuse_stable(variant)
@@ -65,6 +80,8 @@ class Change(BaseModel):
     route: Route = Route()
     now: bool = False
     """Whether running episodes were switched too."""
+    reason: str = ""
+    """Why, if a canary's rule made the change."""
 
 
 class Table(BaseModel):
@@ -74,9 +91,15 @@ class Table(BaseModel):
     """For each operator, the last change that switched running episodes too."""
     earlier: dict[str, list[Route]] = {}
     """What rolling back returns to, newest last."""
+    revisions: dict[str, int] = {}
+    """For each operator, its last change."""
 
     def route(self, operator: str) -> Route:
         return self.routes.get(operator, _UNROUTED)
+
+    def last_shadow(self, operator: str) -> str:
+        newest_first = (self.route(operator), *reversed(self.earlier.get(operator, [])))
+        return next((route.shadow for route in newest_first if route.shadow), "")
 
     def pins(self, key: str) -> Pins:
         variants = {operator: route.draw(f"{key}/{operator}") for operator, route in self.routes.items()}
@@ -89,7 +112,7 @@ class Table(BaseModel):
         return pins.variants.get(operator, DEFAULT_VARIANT)
 
     def changed(
-        self, operator: str, action: str, edit: Callable[[Route], Route] | None, now: bool
+        self, operator: str, action: str, edit: Callable[[Route], Route] | None, now: bool, reason: str = ""
     ) -> "Table":
         """With no `edit`, rolled back."""
         earlier = self.earlier.get(operator, [])
@@ -108,12 +131,14 @@ class Table(BaseModel):
             action=action,
             route=route,
             now=now,
+            reason=reason,
         )
         return Table(
             routes=self.routes | {operator: route},
             last=last,
             forced=self.forced | ({operator: last} if now else {}),
             earlier=self.earlier | {operator: earlier},
+            revisions=self.revisions | {operator: last.revision},
         )
 
 
@@ -133,7 +158,13 @@ async def history(bus: Bus) -> list[Change]:
 
 
 async def change(
-    bus: Bus, operator: str, action: str, edit: Callable[[Route], Route] | None, *, now: bool = False
+    bus: Bus,
+    operator: str,
+    action: str,
+    edit: Callable[[Route], Route] | None,
+    *,
+    now: bool = False,
+    reason: str = "",
 ) -> Route:
     """Refuses to give a variant traffic unless a healthy replica of it answers."""
 
@@ -157,7 +188,7 @@ async def change(
                 f"the variant {min(missing)} of the {operator} has no healthy replica; start one with "
                 f"`waystate serve {operator} --variant {min(missing)}`. {others}"
             )
-        return table.changed(operator, action, edit, now).model_dump_json().encode()
+        return table.changed(operator, action, edit, now, reason).model_dump_json().encode()
 
     wanted = {(operator, variant) for variant in gaining(await current(bus))}
     replicas = await discovery.replicas(bus, _DISCOVERY_SECONDS, wanted) if wanted else []

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import time
 from collections.abc import AsyncIterator
 
 from nats.aio.msg import Msg
@@ -12,13 +13,14 @@ from waystate.bus import discovery, routes
 from waystate.bus.calls import Caller
 from waystate.bus.connection import Bus
 from waystate.bus.shadows import Shadows
+from waystate.bus.trials import Trials
 from waystate.core.answers import Response
 from waystate.core.methods import method_of
 from waystate.core.requests import Request
 from waystate.core.state import episode_id
 from waystate.errors import ContextOverflow, Unavailable, WaystateError, one_line
 from waystate.spec import stored_spec
-from waystate.system import pauses
+from waystate.system import pauses, telemetry
 from waystate.v1.origin_pb2 import Fallback
 from waystate.v1.trajectory_pb2 import Started
 
@@ -35,6 +37,7 @@ class Router:
     def __init__(self, bus: Bus, caller: Caller, table: routes.Table) -> None:
         self.table = table
         self.shadows = Shadows(bus, caller)
+        self.trials = Trials(bus)
         self._bus = bus
         self._caller = caller
         self._down: set[tuple[str, str]] = set()
@@ -45,7 +48,8 @@ class Router:
     async def open(cls, bus: Bus, caller: Caller) -> AsyncIterator["Router"]:
         self = cls(bus, caller, await routes.current(bus))
         await bus.nats.subscribe(routes.SUBJECT, cb=self._hear_of_change)
-        watching = [asyncio.create_task(self._follow_table()), asyncio.create_task(self._notice_returns())]
+        chores = (self._follow_table(), self._notice_returns(), self._report_trials())
+        watching = [asyncio.create_task(chore) for chore in chores]
         try:
             yield self
         finally:
@@ -56,10 +60,20 @@ class Router:
     async def call(self, request: Request, started: Started) -> Response:
         operator = method_of(request).operator
         key = None if started.policy.model else episode_id(started.run_id, started.index)
-        variant, route = self.table.variant(operator, started.pins, key), self.table.route(operator)
-        if not route.shadow or route.shadow == variant:
+        variant = self.table.variant(operator, started.pins, key)
+        began, fell_back = time.perf_counter(), False
+        try:
+            response = await self._shadowed(request, operator, variant, started.run_id)
+            fell_back = response.origin.HasField("fallback")
+            return response
+        finally:
+            if key:
+                self.trials.note(key, operator, time.perf_counter() - began, fell_back)
+
+    async def _shadowed(self, request: Request, operator: str, variant: str, run_id: str) -> Response:
+        if not (shadow := self.table.route(operator).shadow) or shadow == variant:
             return await self._answer(request, operator, variant)
-        with self.shadows.beside(request, route.shadow, started.run_id) as used:
+        with self.shadows.beside(request, shadow, run_id) as used:
             used.set_result(response := await self._answer(request, operator, variant))
             return response
 
@@ -101,6 +115,14 @@ class Router:
             self._changed.clear()
             with contextlib.suppress(Exception):  # The last table holds until another can be read.
                 self.table = await routes.current(self._bus)
+
+    async def _report_trials(self) -> None:
+        while True:
+            await asyncio.sleep(_REFRESH_SECONDS)
+            try:
+                await self.trials.report(self.table)
+            except Exception as error:  # The next report judges again.
+                telemetry.log.warning("a canary's episodes were not counted or judged", error=one_line(error))
 
     async def _notice_returns(self) -> None:
         while True:

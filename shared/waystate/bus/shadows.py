@@ -32,6 +32,9 @@ class Comparison(BaseModel):
     used: str
     shadow: str
     """The gist of each answer; for a shadow that failed, the error."""
+    variant: str = ""
+    """The shadow."""
+    used_variant: str = ""
 
 
 class Agreement(BaseModel):
@@ -74,17 +77,17 @@ class Shadows:
                 said, outcome = gist(await self._caller.call(request, variant, _PATIENCE)), ""
         except (WaystateError, TimeoutError) as error:
             said, outcome = one_line(error) or "no answer in time", "failed"
-        comparison = Comparison(call=request.call.id, used=gist(await asyncio.shield(used)), shadow=said)
+        answer = await asyncio.shield(used)
+        comparison = Comparison(
+            call=request.call.id, used=gist(answer), shadow=said, used_variant=answer.origin.variant
+        )
         operator, outcome = (
             method_of(request).operator,
             outcome or ("agreed" if said == comparison.used else "differed"),
         )
         if len(data := comparison.model_dump_json().encode()) > payloads.INLINE_BYTES:
-            data = (
-                Comparison(call=request.call.id, used="(too long)", shadow="(too long)")
-                .model_dump_json()
-                .encode()
-            )
+            comparison.used = comparison.shadow = "(too long)"
+            data = comparison.model_dump_json().encode()
         try:
             await self._bus.js.publish(f"waystate.shadow.{operator}.{variant}.{run_id}.{outcome}", data)
         except (nats.errors.Error, TimeoutError):
@@ -112,6 +115,6 @@ async def agreement(bus: Bus, run_id: str = "*") -> list[Agreement]:
     return [Agreement(operator=name, variant=variant, **tally) for (name, variant), tally in tallies.items()]
 
 
-async def differences(bus: Bus, operator: str, limit: int) -> list[Comparison]:
-    messages = await bus.read(SHADOWS, f"waystate.shadow.{operator}.*.*.differed", limit)
-    return [Comparison.model_validate_json(message.data) for message in messages]
+async def differences(bus: Bus, operator: str, variant: str, limit: int) -> list[Comparison]:
+    messages = await bus.read(SHADOWS, f"waystate.shadow.{operator}.{variant}.*.differed", limit)
+    return [Comparison.model_validate_json(m.data).model_copy(update={"variant": variant}) for m in messages]

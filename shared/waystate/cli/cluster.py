@@ -40,10 +40,14 @@ def scale(
     server: Release = None,
 ) -> None:
     """Set how many pods a service has on Kubernetes, and wait for them."""
+    from waystate.bus import discovery
     from waystate.cluster import release, workloads
+    from waystate.local.stores import on_bus
 
     found = release.Release(server)
     workloads.await_ready(found, workloads.scale(found, service, variant, replicas), replicas, timeout)
+    if not replicas and variant == "default":  # The model is known on the bus by its courier.
+        on_bus(server, lambda bus: discovery.forget(bus, "courier" if service == "model" else service))
     typer.echo(f"{service}: {replicas} ready")
 
 
@@ -108,7 +112,7 @@ def remove(operator: Operator, name: Name, server: Release = None) -> None:
         workloads.removable(found, operator, name),
         on_bus(server, routes.current).route(operator),
     )
-    if name in (route.stable, route.canary, route.shadow):
+    if name in route.variants:
         cure = f"switch {operator} default" if name == route.stable else f"clear {operator}"
         raise BadInput(f"the variant {name} still gets calls; first run `waystate route {cure}`")
     workloads.remove(found, deployment)

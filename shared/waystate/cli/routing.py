@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 
 from waystate.cli.options import Json, Server
+from waystate.errors import BadInput
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -40,15 +41,21 @@ app = typer.Typer(help="Choose which variant of an operator gets its calls.", no
 
 @app.command()
 def show(server: Server = None, as_json: Json = False) -> None:
-    """List which variants get each operator's calls, and how often a shadow agreed."""
-    from waystate.bus import routes, shadows
+    """List which variants get each operator's calls, how often a shadow agreed, and how a canary compares."""
+    from rich.console import Group
+
+    from waystate.bus import routes, shadows, trials
     from waystate.core.methods import OPERATORS
     from waystate.display.terminal import fleet
     from waystate.local.stores import on_bus
 
     table, agreements = on_bus(server, routes.current), on_bus(server, shadows.agreement)
     found = {operator: table.route(operator) for operator in OPERATORS}
-    _print(fleet.routes(found, agreements), as_json and {"routes": found, "shadows": agreements})
+    counted = on_bus(server, lambda bus: trials.current(bus, table))
+    _print(
+        Group(fleet.routes(found, agreements), fleet.trials(found, counted)),
+        as_json and {"routes": found, "shadows": agreements, "trials": counted},
+    )
 
 
 @app.command()
@@ -62,11 +69,36 @@ def canary(
     operator: Operator,
     variant: Variant,
     weight: Annotated[float, Option(metavar="PERCENT", help="The share of new episodes that it gets.")] = 10,
+    judge: Annotated[
+        bool,
+        Option("--judge", help="Have the runners promote it or roll it back, when the evidence is clear."),
+    ] = False,
+    margin: Annotated[
+        float | None,
+        Option(
+            metavar="POINTS", help="To be promoted, its success and errors must be this close. Default: 10."
+        ),
+    ] = None,
+    slowdown: Annotated[
+        float | None,
+        Option(
+            metavar="TIMES",
+            help="How many times as long as the stable variant its calls may take. Default: 2.",
+        ),
+    ] = None,
     now: Now = False,
     server: Server = None,
 ) -> None:
     """Give a variant a share of new episodes. If a call to it fails, the stable variant answers."""
-    _change(server, operator, "canary", lambda route: route.with_canary(variant, weight), now)
+    from waystate.bus.verdicts import Rule
+
+    given = {name: value for name, value in (("margin", margin), ("slowdown", slowdown)) if value is not None}
+    if given and not judge:
+        raise BadInput(f"--{min(given)} is part of the rule by which a canary is judged; add --judge")
+    rule = Rule(**given) if judge else None
+    _change(server, operator, "canary", lambda route: route.with_canary(variant, weight, rule), now)
+    if rule:
+        typer.echo("the runners will judge it; `waystate route show` has the evidence so far", err=True)
 
 
 @app.command()
@@ -107,17 +139,23 @@ def history(server: Server = None, as_json: Json = False) -> None:
 @app.command()
 def differences(
     operator: Operator,
+    variant: Annotated[
+        str | None,
+        Option(metavar="NAME", help="Which shadow. Default: the present one, or else the last one."),
+    ] = None,
     limit: Annotated[int, Option(min=1, max=100_000, help="How many calls to list, oldest first.")] = 20,
     server: Server = None,
     as_json: Json = False,
 ) -> None:
     """List the calls on which a shadow's answer differed from the one that was used."""
-    from waystate.bus import shadows
+    from waystate.bus import routes, shadows
+    from waystate.core.methods import variant_name
     from waystate.display.terminal import fleet
     from waystate.local.stores import on_bus
 
-    found = on_bus(server, lambda bus: shadows.differences(bus, operator, limit))
-    _print(fleet.differences(found), as_json and {"differences": found})
+    name = variant_name(variant) if variant else on_bus(server, routes.current).last_shadow(operator)
+    found = on_bus(server, lambda bus: shadows.differences(bus, operator, name, limit)) if name else []
+    _print(fleet.differences(name, found), as_json and {"differences": found})
 
 
 def _change(

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from waystate.cli.options import BaseUrl, Json, Model
+from waystate.cli.options import BaseUrl, Json, Model, Server
 
 _DATA_ROOT = Option(exists=True, file_okay=False, help="The only folder whose files a spec may name.")
 
@@ -91,14 +91,30 @@ def serve(
     asyncio.run(run_service(settings))
 
 
+def forget(
+    service: Annotated[str, Argument(callback=lambda name: name.strip().lower(), help="Such as learner.")],
+    server: Server = None,
+) -> None:
+    """Stop expecting a service that is gone for good. It is expected again once it starts."""
+    from waystate import plugins
+    from waystate.bus import discovery
+    from waystate.local.stores import on_bus
+
+    if service not in (known := on_bus(server, discovery.remembered)):
+        raise plugins.unknown("expected service", service, known)
+    on_bus(server, lambda bus: discovery.forget(bus, service))
+    typer.echo(f"{service} is no longer expected")
+
+
 def up(
     model: Model = None,
     base_url: BaseUrl = None,
     no_model: Annotated[bool, Option("--no-model", help="Start no model server.")] = False,
     port: Annotated[
-        int, Option(min=0, max=65535, help="The loopback port for NATS. 0 picks a free one.")
-    ] = 4222,
-    data_root: Annotated[Path, _DATA_ROOT] = Path(),
+        int | None,
+        Option(min=0, max=65535, help="The loopback port for NATS. 0 picks a free one. Default: 4222."),
+    ] = None,
+    data_root: Annotated[Path | None, _DATA_ROOT] = None,
     as_json: Json = False,
 ) -> None:
     """Start NATS and every service in the background, one process each."""

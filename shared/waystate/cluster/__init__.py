@@ -21,6 +21,12 @@ class Pod(BaseModel):
     node: str
 
 
+class Workload(BaseModel):
+    name: str
+    ready: int
+    wanted: int
+
+
 def is_release(server: str | None) -> bool:
     return (server or "").strip().lower().startswith(_SCHEME)
 

@@ -60,6 +60,16 @@ class Release:
     def pods(self, labels: dict[str, str] | None = None) -> list[cluster.Pod]:
         return [_described(pod) for pod in self._labelled(self.core.list_namespaced_pod, labels or {})]
 
+    def workloads(self) -> list[cluster.Workload]:
+        return [
+            cluster.Workload(
+                name=each["metadata"]["name"],
+                ready=each["status"].get("readyReplicas", 0),
+                wanted=each["spec"]["replicas"],
+            )
+            for each in self.deployments()
+        ]
+
     @contextlib.contextmanager
     def explained(self) -> Iterator[None]:
         try:

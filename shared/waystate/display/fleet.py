@@ -5,8 +5,11 @@ import time
 from collections.abc import Sequence
 
 from waystate.bus.discovery import Replica
+from waystate.bus.roster import Name
 from waystate.bus.routes import Change, Route
-from waystate.core.methods import OPERATORS
+from waystate.bus.trials import Trial
+from waystate.bus.verdicts import LEAST_EPISODES
+from waystate.core.methods import DEFAULT_VARIANT, OPERATORS
 from waystate.display.sheets import Sheet
 from waystate.display.status import Status
 
@@ -15,23 +18,72 @@ def services(found: Status) -> Sheet:
     variants: dict[tuple[str, str], list[Replica]] = {}
     for replica in found.services:
         variants.setdefault((replica.service, replica.variant), []).append(replica)
-    for operator, route in found.routes.items():
-        for variant in filter(None, (route.stable, route.canary, route.shadow)):
-            variants.setdefault((operator, variant), [])
+    for each in found.missing:
+        variants.setdefault((each.service, each.variant), [])
+    addresses = {name: process.address for name, process in found.local.items()} | dict.fromkeys(
+        found.dead, ""
+    )
     rows: list[Sequence[object]] = [
-        (name, "", "", 1, *[""] * 5, process.address)
-        for name, process in found.local.items()
+        (name, "", "", int(name in found.local), *[""] * 5, address)
+        for name, address in addresses.items()
         if name not in {service for service, _ in variants}
     ]
     for (service, variant), replicas in sorted(variants.items()):
         route = found.routes.get(service, Route())
         role = (variant, _role(route, variant)) if service in OPERATORS else ("", "")
         counts = (sum(getattr(r, name) for r in replicas) for name in ("healthy", "busy", "calls", "errors"))
-        addresses = " ".join(replica.address for replica in replicas[:3])
-        rows.append((service, *role, *counts, *_latency(replicas), addresses))
+        where = " ".join(replica.address for replica in replicas[:3])
+        rows.append((service, *role, *counts, *_latency(replicas), where))
     return Sheet(
         ("service", "variant", "route", "up", "busy", "calls", "errors", "p50", "p95", "address"), rows
     )
+
+
+def alarm(missing: Sequence[Name]) -> str:
+    names = (
+        service if variant == DEFAULT_VARIANT else f"{service}@{variant}" for service, variant in missing
+    )
+    return f"Expected, but not answering: {', '.join(names)}" if missing else ""
+
+
+def advice(found: Status) -> list[str]:
+    """A line for each thing that should be running and is not."""
+    lines = [
+        f"{name} has ended; see logs/{name}.log, then run `waystate down` and `up`" for name in found.dead
+    ]
+    lines += [f"{each.name} has {each.ready} of {each.wanted} pods ready" for each in found.short]
+    for each in found.missing:
+        if found.routes.get(each.service, Route()) != Route():
+            lines.append(
+                f"{each.service}@{each.variant} is missing; start it, or take it out of the route with `waystate route`"
+            )
+        elif each.service not in found.dead:
+            lines.append(
+                f"{each.service} is missing; start it, or if it is gone for good, run `waystate forget {each.service}`"
+            )
+    return lines
+
+
+def trial(route: Route, found: Trial) -> tuple[Sheet, str]:
+    """The canary beside the stable variant, and what will come of it."""
+    rows: list[Sequence[object]] = [("episodes", found.stable.episodes, found.canary.episodes, "")]
+    note = f"The comparison begins when each has {LEAST_EPISODES} episodes. "
+    if evidence := found.evidence:
+        for name, each in (("success", evidence.success), ("errors", evidence.errors)):
+            interval = f"{100 * each.low:+.1f} to {100 * each.high:+.1f} points"
+            rows.append((name, f"{each.stable:.1%}", f"{each.canary:.1%}", interval))
+        each, note = evidence.seconds, ""
+        rows.append(
+            ("a call", _time(each.stable), _time(each.canary), f"{each.low:.2f} to {each.high:.2f} times")
+        )
+    if rule := route.rule:
+        note += (
+            f"It is promoted once it is shown to be within {rule.margin:g} points and under {rule.slowdown:g} times "
+            "as slow, and rolled back once it is shown to be worse."
+        )
+    else:
+        note += "It stays until you promote or clear it."
+    return Sheet(("", route.stable, route.canary or "", "95% interval of the difference"), rows), note
 
 
 def changes(found: Sequence[Change]) -> Sheet:
@@ -39,13 +91,12 @@ def changes(found: Sequence[Change]) -> Sheet:
     for change in found:
         when = time.strftime("%Y-%m-%d %H:%M:%S", time.gmtime(change.time))
         action = change.action + " --now" * change.now
-        rows.append((change.revision, when, change.operator, action, described(change.route)))
-    return Sheet(("revision", "time (UTC)", "operator", "change", "route"), rows)
+        rows.append((change.revision, when, change.operator, action, described(change.route), change.reason))
+    return Sheet(("revision", "time (UTC)", "operator", "change", "route", "reason"), rows)
 
 
 def described(route: Route) -> str:
-    variants = dict.fromkeys(filter(None, (route.stable, route.canary, route.shadow)))
-    return ", ".join(f"{variant} {_role(route, variant)}" for variant in variants)
+    return ", ".join(f"{variant} {_role(route, variant)}" for variant in route.variants)
 
 
 def _role(route: Route, variant: str) -> str:
@@ -57,4 +108,8 @@ def _latency(replicas: Sequence[Replica]) -> list[str]:
     if not (seconds := [value for replica in replicas for value in replica.recent_seconds]):
         return ["", ""]
     cuts = statistics.quantiles(seconds * 2, n=20, method="inclusive")
-    return [f"{cut:.1f} s" if cut >= 1 else f"{1000 * cut:.3g} ms" for cut in (cuts[9], cuts[18])]
+    return [_time(cuts[9]), _time(cuts[18])]
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"

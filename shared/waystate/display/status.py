@@ -5,9 +5,10 @@ import asyncio
 from pydantic import BaseModel
 
 from waystate import cluster
-from waystate.bus import discovery, routes
+from waystate.bus import discovery, roster, routes, trials
 from waystate.bus.connection import Bus
 from waystate.bus.routes import Route
+from waystate.bus.trials import Trial
 from waystate.errors import Unavailable
 from waystate.journal.overview import Overview, overview
 from waystate.journal.stores import Stores
@@ -15,21 +16,31 @@ from waystate.local import stack
 from waystate.local.stores import open_stores
 
 _RECENT_RUNS = 8
-_DISCOVERY_SECONDS = 0.25
+
+
+class Missing(BaseModel):
+    service: str
+    variant: str
 
 
 class Status(BaseModel):
     server: str | None = None
     services: list[discovery.Replica] = []
     """Those that answer on the bus."""
+    missing: list[Missing] = []
+    """Those that are expected there, and have no healthy replica."""
     routes: dict[str, Route] = {}
     """Of the operators that have been given one."""
+    trials: dict[str, Trial] = {}
+    """Of the operators that have a canary."""
     local: dict[str, stack.Process] = {}
     """The running processes of `waystate up`."""
     dead: list[str] = []
     """Those of its processes that have ended."""
     pods: list[cluster.Pod] = []
     """Those of the Helm release, if the server is one."""
+    short: list[cluster.Workload] = []
+    """Its Deployments that have fewer ready pods than they should."""
     trouble: str | None = None
     """Why that release's bus could not be asked."""
     runs: list[Overview] = []
@@ -37,18 +48,21 @@ class Status(BaseModel):
 
 
 async def gather(server: str | None) -> Status:
-    status = Status()
-    if (local := stack.current()) and server in (None, local.server):
-        status.local = {name: process for name, process in local.processes.items() if process.find()}
-        status.dead = [name for name in local.processes if name not in status.local]
-        server = server or (local.server if "nats" in status.local else None)
+    add_local(status := Status(), server)
+    server = server or (status.local["nats"].address if "nats" in status.local else None)
     if cluster.is_release(server):
         from waystate.cluster.release import Release
 
-        status.pods = await asyncio.to_thread(Release(server).pods)
+        release = Release(server)
+        status.pods, workloads = await asyncio.gather(
+            asyncio.to_thread(release.pods), asyncio.to_thread(release.workloads)
+        )
+        status.short = [each for each in workloads if each.ready < each.wanted]
     try:
         async with open_stores(server) as stores:
-            await asyncio.gather(add_services(status, stores.bus), _add_runs(status, stores))
+            await asyncio.gather(
+                _add_runs(status, stores), *([add_services(status, stores.bus)] if stores.bus else [])
+            )
     except Unavailable as error:
         if not status.pods:
             raise
@@ -56,10 +70,18 @@ async def gather(server: str | None) -> Status:
     return status
 
 
-async def add_services(status: Status, bus: Bus | None) -> None:
-    if bus:
-        status.server, status.services = bus.address, await discovery.replicas(bus, _DISCOVERY_SECONDS)
-        status.routes = (await routes.current(bus)).routes
+def add_local(status: Status, server: str | None) -> None:
+    if (local := stack.current()) and server in (None, local.server):
+        status.local = {name: process for name, process in local.processes.items() if process.find()}
+        status.dead = [name for name in local.processes if name not in status.local]
+
+
+async def add_services(status: Status, bus: Bus) -> roster.Roster:
+    found, table = await roster.take(bus), await routes.current(bus)
+    status.server, status.services, status.routes = bus.address, found.replicas, table.routes
+    status.missing = [Missing(service=service, variant=variant) for service, variant in found.missing]
+    status.trials = await trials.current(bus, table)
+    return found
 
 
 async def _add_runs(status: Status, stores: Stores) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
@@ -12,6 +13,7 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel, ValidationError
 
+from waystate.bus import discovery
 from waystate.bus.connection import connect
 from waystate.core.methods import OPERATORS
 from waystate.errors import BadInput, Unavailable, WaystateError, one_line
@@ -26,7 +28,11 @@ from waystate.system.home import home, writing
 
 INSTALL_NATS = "install it with: apt install nats-server (or: brew install nats-server)"
 
-_HOST = "127.0.0.1"
+_HOST, _PORT = "127.0.0.1", 4222
+_SETTINGS = re.compile(
+    r"WAYSTATE_(?!HOME$|SERVER$|TRACEBACK$)\w+|OPENAI_API_KEY|HF_TOKEN|OTEL_\w+|CUDA_VISIBLE_DEVICES"
+)
+"""The variables that services read as they start."""
 _DRAIN_SECONDS = 2
 _NATS_START_SECONDS = 60
 
@@ -70,11 +76,11 @@ def current() -> Stack | None:
 
 async def start(
     *,
-    port: int,
+    port: int | None,
     model: str | None,
     base_url: str | None,
     no_model: bool,
-    data_root: Path,
+    data_root: Path | None,
     say: Callable[[str], None],
 ) -> Stack:
     settings = checked(ModelSpec, {"name": model, "base_url": base_url}, "model.")
@@ -82,14 +88,20 @@ async def start(
         raise BadInput("--no-model contradicts --model and --base-url; give one or the other")
     with _lock():
         if stack := current():
-            whole = all(process.find() for process in stack.processes.values())
-            if whole and model in (None, stack.model) and settings.base_url in (None, stack.base_url):
-                return stack
-            state = "with another model" if whole else "but some of its processes have ended"
-            raise BadInput(f"waystate is already up, {state}; run `waystate down` first")
+            agreeing = {
+                "--model": model in (None, stack.model),
+                "--base-url": settings.base_url in (None, stack.base_url),
+                "--no-model": not (no_model and stack.base_url),
+                "--port": not port or stack.server.endswith(f":{port}"),
+            }
+            _require_unchanged(stack, [flag for flag, same in agreeing.items() if not same], data_root, say)
+            return stack
         if not (program := nats_server()):
             raise BadInput(f"there is no nats-server on PATH; {INSTALL_NATS}")
-        stack = Stack(server=f"nats://{_HOST}:{free_port(_HOST, port)}", base_url=settings.base_url)
+        stack = Stack(
+            server=f"nats://{_HOST}:{free_port(_HOST, _PORT if port is None else port)}",
+            base_url=settings.base_url,
+        )
         if base_url:
             async with contextlib.aclosing(ModelClient(base_url)) as client:
                 await client.check(settings, named=bool(model))
@@ -105,7 +117,11 @@ async def start(
                 stack.base_url = await _start_service(
                     stack, "model", f"--model={stack.model}", on_bus, say=say
                 )
-            given = {"data-root": data_root.absolute(), "base-url": stack.base_url, "model": stack.model}
+            given = {
+                "data-root": (data_root or Path()).absolute(),
+                "base-url": stack.base_url,
+                "model": stack.model,
+            }
             flags = [on_bus, *(f"--{flag}={value}" for flag, value in given.items() if value)]
             names = [
                 *OPERATORS,
@@ -138,6 +154,26 @@ def stop() -> list[str]:
     return list(running)
 
 
+def _require_unchanged(
+    stack: Stack, changed: list[str], data_root: Path | None, say: Callable[[str], None]
+) -> None:
+    """The runner itself is asked what it was started with, so that no file need hold a token or a key."""
+    runner = stack.processes["runner"].find() if "runner" in stack.processes else None
+    if not runner or not all(process.find() for process in stack.processes.values()):
+        raise BadInput(
+            "waystate is already up, but some of its processes have ended; run `waystate down` first"
+        )
+    theirs = runner.environ()
+    root = next(flag.partition("=")[2] for flag in runner.cmdline() if flag.startswith("--data-root="))
+    changed += ["--data-root"] if data_root and data_root.resolve() != Path(root).resolve() else []
+    changed += [n for n, value in os.environ.items() if _SETTINGS.fullmatch(n) and value != theirs.get(n, "")]
+    if changed:
+        raise BadInput(
+            f"waystate is already up, with another {' and '.join(changed)}; run `waystate down` first"
+        )
+    say(f"waystate is already up, and its --data-root is {root}")
+
+
 async def _start_nats(stack: Stack, program: str) -> None:
     port, log = stack.server.rpartition(":")[2], _log("nats")
     process = processes.launch([program, "-a", _HOST, "-p", port, "-js", "-sd", str(home() / "nats")], log)
@@ -147,7 +183,8 @@ async def _start_nats(stack: Stack, program: str) -> None:
         if process.poll() is not None:
             break
         with contextlib.suppress(Unavailable):
-            async with connect(stack.server, "up"):
+            async with connect(stack.server, "up") as bus:
+                await discovery.forget(bus)  # The last stack may have had other services.
                 return
     raise WaystateError(f"nats-server did not start ({one_line(processes.last_line(log), 120)}); see {log}")
 

@@ -7,7 +7,8 @@ from rich.text import Text
 
 from waystate.bus.routes import Change, Route
 from waystate.bus.shadows import Agreement, Comparison
-from waystate.display.fleet import changes, described, services
+from waystate.bus.trials import Trial
+from waystate.display.fleet import advice, changes, described, services, trial
 from waystate.display.status import Status
 from waystate.display.terminal import run
 from waystate.display.terminal.tables import cells, drawn, plain_table
@@ -25,10 +26,7 @@ def status(found: Status) -> RenderableType:
         return pods
     return Group(
         up if up.rows else Text("no service is up; `waystate up` starts them"),
-        *(
-            Text(f"{name} has ended; see logs/{name}.log, then run `waystate down` and `up`", "red")
-            for name in found.dead
-        ),
+        *(Text(line, "red") for line in advice(found)),
         *([pods] if found.pods else []),
         Group(Text(), run.listing(found.runs)) if found.runs else Text("no runs yet"),
     )
@@ -46,12 +44,22 @@ def routes(found: Mapping[str, Route], agreements: Sequence[Agreement] = ()) -> 
     return Group(*lines)
 
 
+def trials(found: Mapping[str, Route], counted: Mapping[str, Trial]) -> RenderableType:
+    parts: list[RenderableType] = []
+    for operator, each in counted.items():
+        sheet, note = trial(found[operator], each)
+        parts += [Text(f"\nthe {operator}'s canary", "bold"), drawn(sheet), Text(note)]
+    return Group(*parts)
+
+
 def history(found: Sequence[Change]) -> RenderableType:
     return drawn(changes(found)) if found else Text("no route has been changed")
 
 
-def differences(comparisons: Sequence[Comparison]) -> RenderableType:
-    rows = plain_table("episode/event", "used", "shadow")
+def differences(variant: str, comparisons: Sequence[Comparison]) -> RenderableType:
+    rows = plain_table("episode/event", "answered by", "used", f"shadow ({variant})")
     for each in comparisons:
-        rows.add_row(*cells(each.call, each.used, each.shadow))
-    return rows if comparisons else Text("no shadow has differed")
+        rows.add_row(*cells(each.call, each.used_variant, each.used, each.shadow))
+    return (
+        rows if comparisons else Text(f"{variant} has not differed" if variant else "no shadow has differed")
+    )

@@ -1,0 +1,74 @@
+"""Which services should be on the bus, and which of those are not."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from prometheus_client import Gauge
+
+from waystate.bus import discovery, routes
+from waystate.bus.connection import Bus
+from waystate.bus.discovery import Replica
+from waystate.bus.routes import Route
+from waystate.core.methods import DEFAULT_VARIANT
+
+_REPLICAS = Gauge(
+    "waystate_expected_replicas", "Healthy replicas of a service that is expected.", ["component", "variant"]
+)
+_GLANCE_SECONDS, _SECOND_LOOK_SECONDS = 0.25, 1.5
+_WATCH_SECONDS = 10
+
+Name = tuple[str, str]
+"""A service and its variant."""
+
+
+class Roster(NamedTuple):
+    replicas: list[Replica]
+    expected: set[Name]
+
+    @property
+    def missing(self) -> list[Name]:
+        return sorted(self.expected - discovery.healthy(self.replicas))
+
+
+async def take(bus: Bus) -> Roster:
+    """Expected are the variants that a route names, and the other services that have been up and not forgotten."""
+    routed = {name: route for name, route in (await routes.current(bus)).routes.items() if route != Route()}
+    expected = {(name, DEFAULT_VARIANT) for name in await discovery.remembered(bus) if name not in routed}
+    expected |= {(operator, variant) for operator, route in routed.items() for variant in route.variants}
+    found = Roster(await discovery.replicas(bus, _GLANCE_SECONDS), expected)
+    if not (missing := set(found.missing)):
+        return found
+    # A busy replica may only have been slow to answer.
+    late = await discovery.replicas(bus, _SECOND_LOOK_SECONDS, missing)
+    replicas = {replica.key: replica for replica in (*found.replicas, *late)}
+    return Roster([replicas[key] for key in sorted(replicas)], expected)
+
+
+class Watch:
+    """Takes the roster every few seconds, and exports it as a metric."""
+
+    def __init__(self) -> None:
+        self.missing: list[Name] = []
+
+    @contextlib.asynccontextmanager
+    async def over(self, bus: Bus) -> AsyncIterator[None]:
+        task = asyncio.create_task(self._repeat(bus))
+        try:
+            yield
+        finally:
+            task.cancel()
+            self.missing = []
+
+    def note(self, roster: Roster) -> None:
+        self.missing = roster.missing
+        _REPLICAS.clear()
+        for name in roster.expected:
+            _REPLICAS.labels(*name).set(sum(r.healthy for r in roster.replicas if r.key[:2] == name))
+
+    async def _repeat(self, bus: Bus) -> None:
+        while True:
+            with contextlib.suppress(Exception):  # Without NATS nothing is known, and that has its own alert.
+                self.note(await take(bus))
+            await asyncio.sleep(_WATCH_SECONDS)

@@ -1,0 +1,75 @@
+"""How often `route canary --judge` is wrong: 20 seeded trials each of a worse and an equal validator on a real bus,
+and then many more of the rule alone, on simulated counts.
+"""
+
+import asyncio
+import contextlib
+import json
+import statistics
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+import instant  # noqa: F401 (it makes the plug-ins of the tests findable)
+from testing_ladder import SPEC
+
+from canaries import simulated
+from support import Cluster, eventually
+from waystate.bus import routes
+from waystate.bus.connection import connect
+from waystate.bus.verdicts import Rule
+from waystate.running import launch
+from waystate.running.progress import Progress
+from waystate.spec.files import spec_from
+
+TRIALS, SIMULATED_TRIALS = 20, 1000
+
+
+async def trial(bus, variant, seed):
+    """The change that ended it, and the episodes that were played."""
+    await routes.change(bus, "validator", "switch", lambda route: route.switched("default"))
+    await routes.change(bus, "validator", "canary", lambda route: route.with_canary(variant, 50, Rule()))
+    progress = Progress()
+    progress.run_id = f"{variant}_{seed}"  # Which episodes the canary gets depends on it.
+    spec = spec_from({}, SPEC, {"episodes": 10_000, "concurrency": 32, "seed": 10_000 * seed})
+    running = asyncio.create_task(launch.execute(spec, progress, bus.address))
+
+    async def judged():
+        return (last := (await routes.current(bus)).last).reason and last
+
+    change = await eventually(judged, 600)
+    running.cancel()
+    await asyncio.wait([running])
+    return change, progress.run.scored
+
+
+async def measure(url, variant):
+    async with connect(url, "canary") as bus:
+        changes, played = zip(*[await trial(bus, variant, seed) for seed in range(TRIALS)], strict=True)
+    arms = [[e.success for run in played for e in run if bool(e.variants) == is_] for is_ in (False, True)]
+    counts = [int(change.reason.split()[2]) for change in changes]
+    return {
+        **Counter(change.action for change in changes),
+        "success": [round(statistics.fmean(arm), 3) for arm in arms],
+        "canary_episodes": [min(counts), statistics.median(counts), max(counts)],
+    }
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Cluster(Path(folder))) as cluster:
+        cluster.serve("proposer", "realizer", "validator", "runner")
+        cluster.serve("validator", flags=["--variant=equal"])
+        cluster.serve("validator", flags=["--variant=worse", "--set=validator.options.lapses=0.5"])
+        for name in ("worse", "equal"):
+            print(json.dumps({"variant": name} | asyncio.run(measure(cluster.url, name))), flush=True)
+    for weight in (50, 10):
+        for stable, canary in ((0.5, 0.5), (0.9, 0.9), (0.5, 0.4), (0.9, 0.8), (0.5, 0.3)):
+            actions, counts = zip(
+                *(simulated(s, stable, canary, weight) for s in range(SIMULATED_TRIALS)), strict=True
+            )
+            found = {
+                "weight": weight,
+                "success": [stable, canary],
+                "canary_episodes": statistics.median(counts),
+            }
+            print(json.dumps(found | Counter(actions)), flush=True)
