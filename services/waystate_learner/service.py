@@ -22,7 +22,7 @@ from waystate.serving.answering import answering, described
 from waystate.serving.service import SERVICE_PATIENCE, ServiceSettings
 from waystate.serving.servicer import Servicer
 from waystate.spec import confinement
-from waystate.system import telemetry
+from waystate.system import devices, telemetry
 from waystate.training import Learner, diagnosis, metrics, new_learner, store, updates
 from waystate.training.store import Entry, TrainingStore, Version
 from waystate.v1 import training_pb2 as messages
@@ -33,6 +33,10 @@ _MAX_DELIVERIES = 5
 
 @contextlib.asynccontextmanager
 async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
+    if devices.gpu_given():  # Fail now, and not when a training run first needs it.
+        import torch
+
+        devices.best(torch)
     async with connect(settings.bus, "learner", SERVICE_PATIENCE) as bus:
         with contextlib.closing(_Service(bus, settings)) as service:
             servicer = Servicer("learner", service.answer, settings.concurrency)

@@ -5,13 +5,15 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from waystate.system import devices
 from waystate_model import attention, weights
 from waystate_model.adapters import Adapter, Adapters
 from waystate_model.prefixes import Node
 
 
 def best_device() -> torch.device:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    device: torch.device = devices.best(torch)
+    return device
 
 
 class Network:

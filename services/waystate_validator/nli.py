@@ -9,6 +9,7 @@ from waystate.errors import BadInput
 from waystate.model import hub
 from waystate.operators import Operator
 from waystate.spec import Spec, stored_spec
+from waystate.system import devices
 from waystate.v1.operators_pb2 import ValidateRequest, ValidateResponse
 
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|\n+")
@@ -60,7 +61,7 @@ class _Entailment:
                 raise BadInput(f"{name} has no entailment label; set validator.nli_model to an NLI model")
             self._entails = entails[0]
             self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name)
-            device = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+            device = devices.best(torch)
             self._model = (
                 transformers.AutoModelForSequenceClassification.from_pretrained(name).to(device).eval()
             )
