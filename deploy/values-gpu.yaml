@@ -2,7 +2,6 @@
 model:
   kind: vllm
   name: ibm-granite/granite-3.3-2b-instruct
-  context: 8192
   vllm:
     pod:
       tolerations: [{key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}]

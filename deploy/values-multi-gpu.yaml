@@ -1,9 +1,9 @@
 # Training on eight GPUs: four vLLM pods anywhere, and a learner with four on one node. Not yet run on a GPU.
+# It needs KEDA and the Prometheus operator.
 #   waystate train deploy/train-qwen-7b.yaml --set model.base_url=null --set train.learner.devices=4
 model:
   kind: vllm
   name: Qwen/Qwen2.5-7B-Instruct
-  context: 8192
   vllm:
     replicas: 4
     resources: {requests: {cpu: 4, memory: 32Gi}}
@@ -21,7 +21,7 @@ operators:
     default: {replicas: 2}
 runner:
   resources: {requests: {cpu: 2, memory: 24Gi}}
-  autoscaling: {min: 4, max: 16}
+  autoscaling: {min: 1, max: 16, keda: true}
 volumes:
   modelCache: &own
     ephemeral:

@@ -4,7 +4,9 @@ ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_CONSTRAINT=/src/requirements.lock
-RUN python3 -m venv /opt/venv
+# The Helm chart installs a user's packages in /packages as a pod starts.
+RUN python3 -m venv /opt/venv && site=$(echo /opt/venv/lib/python*/site-packages) \
+    && echo "import site; site.addsitedir('/packages${site#/opt/venv}')" >$site/packages.pth
 WORKDIR /src
 COPY pyproject.toml requirements.lock README.md ./
 COPY shared shared
@@ -14,7 +16,7 @@ FROM build AS build-slim
 RUN /opt/venv/bin/pip install .
 
 FROM build AS build-runner
-ARG RUNNER_EXTRAS=twx,scienceworld
+ARG RUNNER_EXTRAS=twx,scienceworld,mcp,openenv
 RUN /opt/venv/bin/pip install ".[${RUNNER_EXTRAS}]"
 
 FROM build AS build-torch
@@ -24,7 +26,7 @@ RUN /opt/venv/bin/pip install ${TORCH} && /opt/venv/bin/pip install ".[train]"
 
 FROM ${BASE_IMAGE} AS runtime
 RUN useradd --uid 10001 --no-log-init --create-home waystate
-ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1 HF_HUB_DISABLE_TELEMETRY=1
+ENV PATH=/opt/venv/bin:/packages/bin:$PATH PYTHONUNBUFFERED=1 HF_HUB_DISABLE_TELEMETRY=1
 WORKDIR /home/waystate
 ENTRYPOINT ["waystate"]
 
@@ -38,6 +40,9 @@ USER 10001
 ENTRYPOINT ["tini", "--", "waystate"]
 
 FROM runtime AS torch
+# GKE mounts the NVIDIA driver here, and does not tell the loader.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib PATH=$PATH:/usr/local/nvidia/bin \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility
 COPY --from=build-torch /opt/venv /opt/venv
 USER 10001
 

@@ -6,6 +6,7 @@ import os
 import secrets
 import subprocess
 import time
+import zipfile
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -17,12 +18,30 @@ from waystate.system import processes
 ROOT = Path(__file__).parents[1]
 CHART = ROOT / "helm/waystate"
 RELEASE = "ws"
+EARLIER = os.environ.get("WAYSTATE_E2E_EARLIER")
+"""A checkout of an earlier release, which is installed first."""
 
 
 def output(*command, stdin=None):
     done = subprocess.run(list(map(str, command)), input=stdin, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def ladder_wheel(folder):
+    """A user's own package, with an environment and three operators."""
+    roles = "".join(f"{role}.climber = ladder:Climber\n" for role in ("proposer", "realizer", "validator"))
+    about = {
+        "METADATA": "Metadata-Version: 2.1\nName: ladder\nVersion: 1\nRequires-Dist: waystate\n",
+        "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        "entry_points.txt": f"[waystate.environments]\nladder = ladder:Ladder\n[waystate.operators]\n{roles}",
+        "RECORD": "",
+    }
+    with zipfile.ZipFile(path := folder / "ladder-1-py3-none-any.whl", "w") as wheel:
+        wheel.write(ROOT / "tests/plugin/testing_ladder.py", "ladder.py")
+        for name, text in about.items():
+            wheel.writestr(f"ladder-1.dist-info/{name}", text)
+    return path
 
 
 class Installation:
@@ -41,11 +60,14 @@ class Installation:
     def get(self, *what):
         return json.loads(self.kubectl("get", *what, "--output=json"))
 
-    def values(self):
+    def values(self, earlier=False):
         """Helm's arguments: the trial's values, then the test's, then those of whoever runs it."""
-        files = [ROOT / "deploy/values-kind.yaml", ROOT / "tests/cluster/values.yaml"]
+        root = Path(EARLIER) if earlier else ROOT
+        files = [root / "deploy/values-kind.yaml", ROOT / "tests/cluster/values.yaml"]
+        files += [] if earlier else [ROOT / "tests/cluster/own.yaml"]
         files += filter(None, [os.environ.get("WAYSTATE_E2E_VALUES")])
-        return [CHART, *(f"--values={file}" for file in files)]
+        tag = [f"--set=images.tag={os.environ['WAYSTATE_E2E_EARLIER_TAG']}"] if earlier else []
+        return [root / "helm/waystate", *(f"--values={file}" for file in files), *tag]
 
     def install(self):
         if manifest := os.environ.get("WAYSTATE_E2E_MANIFEST"):
@@ -58,7 +80,14 @@ class Installation:
         prometheus = os.environ.get("WAYSTATE_E2E_PROMETHEUS", "docker.io/prom/prometheus:v2.53.0")
         observers = observers.replace("PROMETHEUS_IMAGE", prometheus).replace("NAMESPACE", self.namespace)
         self.kubectl("apply", "--filename=-", stdin=observers)
-        self.helm("install", *self.values(), "--wait", "--timeout=14m")
+        (tasks := self.folder / "tasks.jsonl").write_text('{"id": 1, "goal": "Pay Ann.", "answer": "Paid"}\n')
+        files = (ladder_wheel(self.folder), ROOT / "tests/mcp_server.py", tasks)
+        self.kubectl("create", "configmap", "own", *(f"--from-file={file}" for file in files))
+        self.helm("install", *self.values(bool(EARLIER)), "--wait", "--timeout=14m")
+
+    def inside(self, *command):
+        """In the console's pod, which has the `waystate` of the release that is installed."""
+        return self.kubectl("exec", f"deployment/{RELEASE}-console", "--", *command)
 
     def waystate(self, *arguments, account="admin"):
         """The command, with no more rights than the chart gives that service account."""
@@ -67,6 +96,7 @@ class Installation:
             config["users"][0]["user"] = {"token": self.kubectl("create", "token", account).strip()}
             path.write_text(yaml.safe_dump(config))
         surroundings = {"KUBECONFIG": str(path), "WAYSTATE_SERVER": self.server, "COLUMNS": "200"}
+        surroundings["PYTHONPATH"] = ""  # Without the tests' plug-ins, which only the pods should need.
         return cli(*arguments, timeout=900, env=processes.python_environment() | surroundings)
 
     def do(self, *arguments):

@@ -2,10 +2,20 @@
 groups:
   - name: waystate
     rules:
+      - alert: WaystateServiceMissing
+        expr: max by (namespace, component, variant) (waystate_expected_replicas{namespace=~".*"}) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "The {{ $labels.component }} ({{ $labels.variant }}) is expected, and does not answer on the bus."
+          action: Find its pods in `waystate status`, and read their logs; if it is gone for good, run `waystate forget`.
+
+      # For those that the bus does not know by name, and for when no service is left to report the others.
       - alert: WaystateServiceGone
         expr: |
           max by (namespace, component) (max_over_time(waystate_ready{namespace=~".*"}[6h])) == 1
           unless on (namespace, component) waystate_ready{namespace=~".*"} == 1
+          unless on (namespace, component) waystate_expected_replicas{namespace=~".*"}
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -19,6 +29,16 @@ groups:
         annotations:
           summary: A service has lost NATS.
           action: Check the NATS pods and their volumes; services hold their work for an hour.
+
+      - alert: WaystateStoreFilling
+        expr: |
+          max by (namespace) (waystate_store_bytes{namespace=~".*"})
+          / max by (namespace) (waystate_store_limit_bytes{namespace=~".*"} > 0) > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: NATS holds over 80% of what it may store, and no episode starts beyond 90%.
+          action: Run `waystate prune --days N`, set retention.days, or grow the volume and raise nats.storage.limit.
 
       - alert: WaystateOperatorErrors
         expr: |

@@ -17,6 +17,8 @@ defaults:
   image: slim  # A key of `images`, or a whole reference.
   args: []     # More flags for `waystate serve`.
   env: {}      # NAME: value
+  secrets: []  # Names of Secrets whose keys become variables.
+  packages: [] # Your environments, operators and MCP servers, as arguments for pip: /data/mine.whl, or mine==1.2.
   drain: 20    # Seconds for which work in hand may go on when a pod is stopped.
   resources:
     requests: {cpu: 50m, memory: 128Mi}
@@ -25,7 +27,8 @@ defaults:
   container: {}    # Merged into its first container.
 
 # For each operator, its variants. Each is a Deployment; `waystate route` decides which get calls.
-# Besides the keys of `defaults`, a variant has `set`: the keys of a spec that it overrides.
+# Besides the keys of `defaults`, a variant has `set`: the keys of a spec that it overrides,
+# and `model`: a `name`, `url` and `existingSecret` of its own, which mean what they do under `model` below.
 operators:
   proposer: {default: {}}
   realizer: {default: {}}
@@ -37,7 +40,9 @@ operators:
     #   resources: {requests: {cpu: 1, memory: 2Gi}}
   replanner: {default: {}}
   prober: {default: {}}
-  judge: {default: {}}
+  judge:
+    default: {}
+    # default: {model: {url: "https://api.anthropic.com/v1", name: MODEL, existingSecret: judge-key}}
   strategist:
     default:
       image: torch  # For the sentence encoder.
@@ -46,14 +51,20 @@ operators:
 runner:
   image: runner
   args: [--concurrency=32]  # Episodes in each pod. With twx or scienceworld, each has a JVM.
-  env: {}  # WAYSTATE_ALLOWED_URLS and WAYSTATE_ALLOWED_COMMANDS list the MCP and OpenEnv servers that a spec may name.
+  env: {}
   resources: {requests: {cpu: 250m, memory: 1Gi}}
+  # autoscaling: {min: 1, max: 20, keda: true}  By the episodes that wait or run. It needs KEDA 2.14 or newer.
+
+# The MCP servers, OpenEnv servers and graders that a spec may name. Anyone who can submit a run can use them.
+allowed:
+  urls: []      # Such as http://tickets:8000.
+  commands: []  # With all their arguments, such as mcp-server-git --repository /data/site.
 
 model:
   kind: cpu  # cpu: our model service. vllm: vLLM on a GPU. external: the server at `url`.
   name: ibm-granite/granite-3.3-2b-instruct  # A Hugging Face id, a folder under /data, or a served name.
   url: ""
-  context: 4096
+  context: 16384  # Tokens. vLLM refuses more than the model has.
   existingSecret: ""  # Its keys become variables wherever a model is called or loaded: WAYSTATE_API_KEY(S), HF_TOKEN.
   cpu:
     image: torch
@@ -96,20 +107,30 @@ nats:
   url: ""
   # For ours: a Secret with the key WAYSTATE_NATS_TOKEN. Default: one is generated, and kept through upgrades.
   existingSecret: ""
+  monitor: ""  # For KEDA, HOST:PORT of the external one's monitoring, and the account that has our streams.
+  account: $G
   replicas: 1  # Or 3. Choose before the first install: streams keep the replicas that they were created with.
   storage:
     size: 20Gi  # For journals and checkpoints. Uninstalling keeps the claims.
+    limit: ""  # How much NATS may store. Default: 85% of the size. Set it after growing the claims, or for an external NATS.
     className: null
   resources:
     requests: {cpu: 100m, memory: 256Mi}
   pod: {}
   container: {}
 
+# Runs `waystate prune` on a schedule. Summaries stay.
+retention:
+  days: 0  # The age at which an episode's steps are removed. 0 keeps them all.
+  schedule: "17 3 * * *"
+
 networkPolicy:
   enabled: true
   clients: []  # NetworkPolicy peers, besides the release's own pods, that may reach NATS and the model.
   viewers: []  # Those that may reach the console, such as an ingress controller. A port-forward needs none.
   scrapers: [{namespaceSelector: {}}]  # Those that may reach the metrics ports.
+  # Those that may reach NATS's monitoring port, if the runner is scaled by KEDA.
+  autoscalers: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: keda}}}]
 
 # Subjects of RoleBindings, for `--server k8s://NAMESPACE/RELEASE`. The services themselves have no API access.
 rbac:

@@ -12,6 +12,30 @@ tests:
         eval_time: 10m
         exp_samples: [{labels: '{alertname="WaystateServiceGone", namespace="bad"}', value: 1}]
 
+  - name: a routed variant is missing while another is ready, or a service has been for a day
+    interval: 10m
+    input_series:
+      - {series: 'waystate_expected_replicas{namespace="bad", component="validator", variant="nli"}', values: 1 0x150}
+      - {series: 'waystate_expected_replicas{namespace="bad", component="validator", variant="default"}', values: 1x151}
+      - {series: 'waystate_expected_replicas{namespace="good", component="judge", pod="cut off"}', values: 0x151}
+      - {series: 'waystate_expected_replicas{namespace="good", component="judge", pod="b"}', values: 1x151}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 24h3m
+        exp_samples: [{labels: '{alertname="WaystateServiceMissing", namespace="bad"}', value: 1}]
+
+  - name: the store fills, where its limit is known
+    interval: 1m
+    input_series:
+      - {series: 'waystate_store_bytes{namespace="bad"}', values: 75+1x15}
+      - {series: 'waystate_store_limit_bytes{namespace="bad"}', values: 100x15}
+      - {series: 'waystate_store_bytes{namespace="good"}', values: 75+1x15}
+      - {series: 'waystate_store_limit_bytes{namespace="good"}', values: 0x15}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples: [{labels: '{alertname="WaystateStoreFilling", namespace="bad"}', value: 1}]
+
   - name: the bus is away for longer than a restart
     interval: 1m
     input_series:

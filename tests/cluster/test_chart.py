@@ -2,17 +2,22 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
+import jsonschema
 import kubernetes_validate
 import pytest
 import typer
 import yaml
 
+import waystate
+from benchmark_data import sample
 from kube import CHART, ROOT, output
 from support import need
+from waystate.bus import layout
 from waystate.cli import app
 
 VALUES = sorted(ROOT.glob("deploy/values-*.yaml"))
@@ -20,6 +25,7 @@ EXTERNAL = [
     "--set=nats.url=tls://bus:4222,nats.existingSecret=bus,model.kind=external,model.url=http://llm/v1",
     "--set=model.existingSecret=keys,volumes.data.configMap.name=tasks,images.pullSecrets={registry}",
     "--set=rbac.admins[0].kind=Group,rbac.admins[0].name=platform,console.existingSecret=viewers",
+    "--set=retention.days=30,defaults.packages={mine==1.2},defaults.secrets={index},allowed.urls={http://mcp:8000}",
     "--set-json",
     'operators.validator.nli={"image": "torch", "replicas": 2, "set": {"validator.implementation": "nli"}}',
 ]
@@ -41,7 +47,9 @@ def named(manifests, kind, name):
 
 def containers(manifests):
     for each in manifests:
-        if each["kind"] in ("Deployment", "StatefulSet", "Pod"):
+        if each["kind"] == "CronJob":
+            yield from each["spec"]["jobTemplate"]["spec"]["template"]["spec"]["containers"]
+        elif each["kind"] in ("Deployment", "StatefulSet", "Pod"):
             yield from each["spec"].get("template", each)["spec"]["containers"]
 
 
@@ -55,7 +63,9 @@ def test_the_manifests_meet_the_schemas_and_our_commands_take_their_arguments(fl
     output("helm", "lint", "--strict", CHART, *flags)
     manifests, commands = rendered(*flags), typer.main.get_command(app).commands
     for manifest in manifests:
-        if not manifest["apiVersion"].startswith("monitoring.coreos.com"):  # Not Kubernetes' own.
+        if not manifest["apiVersion"].startswith(
+            ("monitoring.coreos.com", "keda.sh")
+        ):  # Not Kubernetes' own.
             kubernetes_validate.validate(manifest, "1.34", strict=True)
     for container in containers(manifests):
         assert container["securityContext"]["readOnlyRootFilesystem"]
@@ -74,6 +84,10 @@ def test_the_manifests_meet_the_schemas_and_our_commands_take_their_arguments(fl
         ("model.kind=gpu", "kind"),
         ("model.kind=external", "model.url"),
         ("monitoring.dashboard=true", "dashboard"),
+        ("nats.storage.limit=17GB", "such as 20Gi"),
+        ("defaults.autoscaling.keda=true,defaults.autoscaling.max=2", "runner.autoscaling"),
+        ("runner.autoscaling.keda=true,runner.autoscaling.max=2,nats.url=nats://bus", "nats.monitor"),
+        ("allowed.urls={http://a},runner.env.WAYSTATE_ALLOWED_URLS=http://b", "keep one"),
     ],
 )
 def test_a_typo_is_refused(typo, said):
@@ -110,6 +124,71 @@ def test_a_variants_settings_stay_text():
     ]
 
 
+def variables(manifests, name):
+    container, *_ = containers([named(manifests, "Deployment", name)])
+    return {each["name"]: each.get("value") for each in container["env"]}
+
+
+def test_keda_is_given_what_its_schema_asks_for_and_counts_running_and_waiting_episodes():
+    def closed(schema):
+        """Kubernetes drops the keys that a schema does not list."""
+        inner = {key: closed(value) if isinstance(value, dict) else value for key, value in schema.items()}
+        return inner | ({"additionalProperties": False} if "properties" in schema else {})
+
+    manifests = rendered(
+        f"--values={ROOT}/deploy/values-multi-gpu.yaml", "--set-string=runner.args={--concurrency,48}"
+    )
+    spec = (scaled := named(manifests, "ScaledObject", "ws-runner"))["spec"]
+    assert "replicas" not in named(manifests, "Deployment", spec["scaleTargetRef"]["name"])["spec"]
+    modifiers, triggers = spec["advanced"]["scalingModifiers"], spec["triggers"]
+    assert (modifiers["formula"], modifiers["target"]) == (
+        " + ".join(each["name"] for each in triggers),
+        "48",
+    )
+    assert [each["metadata"]["stream"] for each in triggers] == [layout.QUEUE, "WAYSTATE_BACKLOG"]
+    assert "8222" in str(named(manifests, "NetworkPolicy", "ws")) and "HorizontalPod" not in str(manifests)
+    (version,) = yaml.safe_load((sample("keda") / "scaledobjects.yaml").read_text())["spec"]["versions"]
+    jsonschema.validate(scaled, closed(version["schema"]["openAPIV3Schema"]))
+    known = set((sample("keda") / "nats-jetstream.txt").read_text().split())
+    assert all(each["metadata"].keys() <= known for each in triggers)
+
+
+def test_the_store_is_limited_by_its_volume_and_a_gpu_that_is_asked_for_is_required():
+    manifests = rendered(f"--values={ROOT}/deploy/values-multi-gpu.yaml", "--set=nats.storage.size=1.5Ti")
+    limit = str(int(0.85 * 1.5 * 2**40))
+    assert f"max_file_store: {limit} " in named(manifests, "ConfigMap", "ws-nats")["data"]["nats.conf"]
+    assert variables(manifests, "ws-runner")["WAYSTATE_STORE_LIMIT"] == limit
+    assert variables(manifests, "ws-learner")["WAYSTATE_REQUIRE_GPU"] == "1"
+    assert "WAYSTATE_REQUIRE_GPU" not in variables(manifests, "ws-strategist")
+
+
+def test_an_operator_with_its_own_model_calls_it_with_its_own_key_alone(cluster, model, monkeypatch):
+    values = {
+        "realizer": {"url": model.url, "name": "fake", "existingSecret": "its-key"},
+        "judge": {"url": model.url},
+    }
+    own = json.dumps({operator: {"default": {"model": each}} for operator, each in values.items()})
+    manifests = rendered("--set=model.existingSecret=shared-key", "--set-json", f"operators={own}")
+    found = {each["name"]: each for each in containers(manifests)}
+    secrets = [
+        re.findall(r"\w+-key", str(found[name]["envFrom"])) for name in ("realizer", "judge", "proposer")
+    ]
+    assert secrets == [["its-key"], [], ["shared-key"]]
+    monkeypatch.setenv("WAYSTATE_API_KEY", "sesame")
+    cluster.serve(
+        "realizer",
+        flags=[a for a in found["realizer"]["args"] if a.startswith(("--base", "--model", "--set"))],
+    )
+    cluster.serve("runner")
+    run = waystate.run(
+        {"model.name": "the/shared-one"}, env="objects:S1", agent="react", horizon=1, server=cluster.url
+    )
+    assert (
+        run.episodes[0].models == {"realizer": ["fake"]}
+        and model.headers[0]["Authorization"] == "Bearer sesame"
+    )
+
+
 def test_each_alert_fires_and_says_what_to_do():
     tests = Path(__file__).with_name("alerts.yaml")
     output(need(shutil.which("promtool"), "promtool"), "test", "rules", tests)
@@ -134,4 +213,4 @@ serve.subparser_init(parser.add_subparsers(dest="subparser"))
 serve.validate(found := parser.parse_args())
 print(found.enable_lora, found.max_model_len)
 """
-    assert output(python, "-c", script, "serve", *vllm["args"]).splitlines()[-1] == "True 8192"
+    assert output(python, "-c", script, "serve", *vllm["args"]).splitlines()[-1] == "True 16384"

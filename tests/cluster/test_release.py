@@ -6,8 +6,10 @@ import json
 from collections import Counter, defaultdict
 
 import pytest
+import yaml
+from testing_ladder import SPEC
 
-from kube import CHART, RELEASE, Installation
+from kube import CHART, EARLIER, RELEASE, Installation
 from support import SMALL_MODEL, cli_json, fetch, until
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
@@ -32,23 +34,26 @@ def whole(run, count):
 
 
 def play(release, count):
-    return whole(release.json("run", *AGENT, f"--episodes={count}"), count)
+    price = "--set=model.price={input: 1, output: 4}"
+    return whole(release.json("run", *AGENT, price, f"--episodes={count}"), count)
 
 
 @contextlib.contextmanager
-def in_mid_run(release):
-    """A run that outlasts the block. It is two chains of episodes, and one that is lost would stop its chain."""
+def in_mid_run(release, before=None):
+    """A run that outlasts the block, and in which no episode may be skipped. `before` runs the commands until then."""
 
     def finished():
-        return release.json("show", run)["episodes"]
+        return json.loads(do("show", run, "--json"))["episodes"]
 
     def shorter_chain():
         chains = Counter(episode["seed"] % 2 for episode in finished())
         return min(chains[0], chains[1])
 
-    run = release.do("run", *AGENT, "--episodes=1000", "--set=concurrency=2", "--detach").strip()
+    do = before or release.do
+    run = do("run", *AGENT, "--episodes=1000", "--set=concurrency=2", "--detach").strip()
     until(shorter_chain, 120, 1)
     yield
+    do = release.do
     beyond = max(episode["seed"] for episode in finished()) // 2 + 2
     until(lambda: shorter_chain() > beyond, 300, 1)
     episodes = finished()
@@ -58,6 +63,23 @@ def in_mid_run(release):
 
 def replicas(release, service):
     return release.get("deployment", f"{RELEASE}-{service}")["spec"]["replicas"]
+
+
+@pytest.mark.skipif(not EARLIER, reason="set WAYSTATE_E2E_EARLIER to upgrade from an earlier release")
+def test_an_upgrade_from_the_earlier_release_in_mid_run_loses_nothing(release):
+    def earlier(*arguments):
+        return release.inside("waystate", *arguments)
+
+    finished = json.loads(earlier("run", *AGENT, "--episodes=2", "--json"))
+    tokens = [release.get("secret", f"{RELEASE}-{name}")["data"] for name in ("nats", "console")]
+    before = release.pods("runner") | release.pods("model") | release.pods("console")
+    with in_mid_run(release, earlier):
+        release.helm("upgrade", *release.values(), "--wait", "--timeout=14m")
+        release.kubectl("wait", "--for=delete", "--timeout=2m", *(f"pod/{name}" for name in before))
+    for was, now in zip(finished["episodes"], release.json("show", finished["run"])["episodes"], strict=True):
+        assert was.items() <= now.items()
+    assert "plan: " in release.do("show", finished["episodes"][0]["id"])
+    assert tokens == [release.get("secret", f"{RELEASE}-{name}")["data"] for name in ("nats", "console")]
 
 
 def test_helm_test_runs_an_episode(release):
@@ -100,12 +122,74 @@ def test_an_operator_is_scaled(release):
     assert [replica["service"] for replica in release.json("status")["services"]].count("realizer") == 2
 
 
+def test_a_service_that_is_gone_is_missed_unless_it_was_scaled_away(release):
+    release.kubectl("scale", f"deployment/{RELEASE}-judge", "--replicas=0")
+    until(lambda: release.json("status")["missing"] == [{"service": "judge", "variant": "default"}])
+    until(lambda: 0 in release.history('max(waystate_expected_replicas{component="judge"})'), 60, 1)
+    release.do("scale", "judge", 0)
+    assert not release.json("status")["missing"]
+    release.do("scale", "judge", 1)
+
+
+def test_keda_could_read_the_demand_and_a_runner_that_is_scaled_down_hands_its_episodes_over(release):
+    def lag(trigger):
+        """As KEDA reads it, from the node by its name."""
+        url = f"http://{RELEASE}-nats-0.{trigger['natsServerMonitoringEndpoint']}/jsz?consumers=true&acc={trigger['account']}"
+        script = "import sys, urllib.request; print(urllib.request.urlopen(sys.argv[1]).read().decode())"
+        (account,) = json.loads(release.inside("python", "-c", script, url))["account_details"]
+        (stream,) = [each for each in account["stream_detail"] if each["name"] == trigger["stream"]]
+        (consumer,) = [each for each in stream["consumer_detail"] if each["name"] == trigger["consumer"]]
+        return consumer["num_pending"] + consumer["num_ack_pending"]
+
+    flags = [
+        "--set=runner.autoscaling.keda=true,runner.autoscaling.max=2",
+        "--show-only=templates/runner.yaml",
+    ]
+    manifests = yaml.safe_load_all(release.helm("template", *release.values(), *flags))
+    (triggers,) = [each["spec"]["triggers"] for each in manifests if each["kind"] == "ScaledObject"]
+    run = release.do("run", *AGENT, "--episodes=1000", "--set=concurrency=20", "--detach").strip()
+    until(lambda: (lags := [lag(each["metadata"]) for each in triggers]) and all(lags) and sum(lags) == 20)
+    release.do("scale", "runner", 2)
+    until(lambda: all(r["busy"] for r in release.json("status")["services"] if r["service"] == "runner"))
+    release.do("scale", "runner", 1)
+
+    def first():
+        return [episode for episode in release.json("show", run)["episodes"] if episode["seed"] < 16]
+
+    until(lambda: len(first()) == 16, 600, 3)
+    whole({"episodes": first()}, 16)
+    release.do("cancel", run)
+
+
+def test_a_users_package_is_installed_and_a_worse_variant_of_its_validator_is_rolled_back(release):
+    flags = [f"--image={release.slim}", "--set=validator.options.lapses=1", "--weight=0"]
+    release.do("variant", "add", "validator", "careless", *flags)
+    release.do("route", "canary", "validator", "careless", "--weight=50", "--judge", "--margin=1")
+    settings = [f"--set={key}={value}" for key, value in SPEC.items()]
+    run = release.do("run", *settings, "--episodes=10000", "--detach").strip()
+    until(lambda: not release.json("status")["routes"]["validator"]["canary"], 300, 1)
+    release.do("cancel", run)
+    last = release.json("route", "history")["changes"][-1]
+    assert last["action"] == "rollback" and "it won" in last["reason"]
+    release.do("variant", "remove", "validator", "careless")
+
+
+def test_only_an_allowed_mcp_server_is_started(release):
+    flags = ["--data=tasks.jsonl", "--agent=react", "--set=horizon=1", "--set=env_options.scorer=contains"]
+    flags += ["--set=model.max_tokens=16"]
+    whole(release.json("run", "--env=mcp:python /data/mcp_server.py /tmp/payments", *flags), 1)
+    assert (
+        "may not start"
+        in release.waystate("run", "--env=mcp:python /data/mcp_server.py /tmp/b", *flags).stderr
+    )
+
+
 def test_a_variant_that_never_starts_is_removed_again(release):
     flags = [f"--image={release.slim}", "--set=validator.implementation=nli", "--timeout=120"]
     failed = release.waystate("variant", "add", "validator", "no-torch", *flags)
     assert failed.returncode and "did not become ready" in failed.stderr and "pip install" in failed.stderr
     assert "no-torch" not in release.kubectl("get", "deployments")
-    assert "validator" not in release.json("status")["routes"]
+    assert "no-torch" not in str(release.json("status")["routes"])
 
 
 def test_a_variant_is_added_and_traffic_shifts_to_it(release):
@@ -155,6 +239,19 @@ def test_a_trained_adapter_reaches_the_model_server(release, home):
     assert (final / "adapter_model.safetensors").exists()
     # Parity is measured on a sample that the model server drew with the new adapter.
     until(lambda: release.history('waystate_training_figure{figure="parity"}'))
+
+
+def test_retention_removes_old_steps_and_keeps_the_summaries(release):
+    def pruned():
+        release.kubectl("delete", "job", "now", "--ignore-not-found")
+        release.kubectl("create", "job", "now", f"--from=cronjob/{RELEASE}-retention")
+        release.kubectl("wait", "--for=condition=complete", "--timeout=3m", "job/now")
+        shown = release.waystate("show", episode["id"])
+        return "waystate prune" in shown.stdout + shown.stderr
+
+    (episode,) = play(release, 1)
+    until(pruned, 240)
+    assert release.json("show", episode["id"].rpartition("-")[0])["episodes"] == [episode]
 
 
 def test_every_query_of_every_dashboard_has_data(release):

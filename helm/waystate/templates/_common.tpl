@@ -74,6 +74,13 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
+{{/* Takes a workload's settings, and is empty unless they ask for a GPU or a slice of one. */}}
+{{- define "waystate.hasGpu" -}}
+{{- range $name, $count := dig "limits" dict .resources }}
+{{- if and (regexMatch "^nvidia.com/|/gpu$" $name) (int $count) }}yes{{ end }}
+{{- end }}
+{{- end }}
+
 {{/* A value as text. Helm reads every number as a float, and would print a large one as 1e+06. */}}
 {{- define "waystate.text" -}}
 {{ kindIs "string" . | ternary . (toJson .) }}

@@ -16,6 +16,7 @@ env:
   {{- end }}
   {{- $env := dict "HOME" "/tmp" "USER" "waystate" "WAYSTATE_HOME" "/tmp/waystate" "HF_HOME" "/cache" }}
   {{- with $values.monitoring.otlpEndpoint }}{{ $_ := set $env "OTEL_EXPORTER_OTLP_ENDPOINT" . }}{{ end }}
+  {{- if include "waystate.hasGpu" .settings }}{{ $_ := set $env "WAYSTATE_REQUIRE_GPU" "1" }}{{ end }}
   {{- range $name, $value := mergeOverwrite $env (.env | default dict) .settings.env }}
   - {name: {{ $name | quote }}, value: {{ include "waystate.text" $value | quote }}}
   {{- end }}
@@ -23,13 +24,19 @@ envFrom:
   {{- if $external }}
   - secretRef: {name: {{ $values.nats.existingSecret | quote }}}
   {{- end }}
-  {{- if and $values.model.existingSecret (not (has .service (list "runner" "console" "coordinator" "test"))) }}
-  - secretRef: {name: {{ $values.model.existingSecret | quote }}}
+  {{- /* The shared key is kept from an operator that has its own server, which would be sent it. */}}
+  {{- $own := .settings.model | default dict }}
+  {{- $shares := not (or $own.url (has .service (list "runner" "console" "coordinator" "test" "retention"))) }}
+  {{- range prepend (.settings.secrets | default list) ($own.existingSecret | default (and $shares $values.model.existingSecret)) | compact }}
+  - secretRef: {name: {{ quote . }}}
   {{- end }}
 volumeMounts:
   - {name: scratch, mountPath: /tmp}
   - {name: cache, mountPath: /cache}
   - {name: memory, mountPath: /dev/shm}
+  {{- if .settings.packages }}
+  - {name: packages, mountPath: /packages}
+  {{- end }}
   {{- if $values.volumes.data }}
   - {name: data, mountPath: /data, readOnly: true}
   {{- end }}
@@ -44,12 +51,30 @@ volumeMounts:
 - {{ merge (dict "name" "scratch") (and (eq .service "learner") $values.volumes.checkpoints | default $empty) | toJson }}
 - {{ merge (dict "name" "cache") (and $loadsModels $values.volumes.modelCache | default $empty) | toJson }}
 - {name: memory, emptyDir: {medium: Memory}} # NCCL needs more than a container's usual 64 MB.
+{{- if .settings.packages }}
+- {name: packages, emptyDir: {}}
+{{- end }}
 {{- with $values.volumes.data }}
 - {{ merge (dict "name" "data") . | toJson }}
 {{- end }}
 {{- if and $values.nats.url $values.nats.existingSecret }}
 - {name: nats, secret: {secretName: {{ $values.nats.existingSecret | quote }}}}
 {{- end }}
+{{- end }}
+
+{{/* Our images look in /packages. What the image has stays as it is, so a conflict is pip's error and not a later one. */}}
+{{- define "waystate.installer" -}}
+name: packages
+image: {{ include "waystate.image" (list .root .settings.image) | quote }}
+command:
+  - sh
+  - -c
+  - pip list --format=freeze >/tmp/installed && exec pip install --no-cache-dir --prefix=/packages --constraint=/tmp/installed "$@"
+  - pip
+args: {{ toJson .settings.packages }}
+resources: {{ toJson .settings.resources }}
+{{ include "waystate.container" .root }}
+{{ include "waystate.surroundings" . }}
 {{- end }}
 
 {{- define "waystate.service" -}}

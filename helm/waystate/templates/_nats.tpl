@@ -3,13 +3,22 @@
 app.kubernetes.io/component: nats
 {{- end }}
 
+{{/* In bytes. Without a limit NATS takes one from the free space at each start, which may be less than it holds. */}}
+{{- define "waystate.storeLimit" -}}
+{{- $storage := .Values.nats.storage }}{{ $size := $storage.limit | default $storage.size }}
+{{- $number := regexFind "^[0-9.]+" $size }}
+{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 }}
+{{- $unit := get $units (trimPrefix $number $size) | required (printf "nats.storage: give a size such as 20Gi, not %q" $size) }}
+{{- mulf $number $unit (empty $storage.limit | ternary 0.85 1) | int64 }}
+{{- end }}
+
 {{/* nats-server parses a variable's value as it does its own file, so the pod puts each string in quotes. */}}
 {{- define "waystate.natsConfig" -}}
 server_name: $SERVER_NAME
 http_port: 8222
 pid_file: /tmp/nats.pid
 authorization { token: $TOKEN }
-jetstream { store_dir: /data }
+jetstream { store_dir: /data, max_file_store: {{ include "waystate.storeLimit" . }} }
 {{- if gt (int .Values.nats.replicas) 1 }}
 lame_duck_grace_period: 2s
 lame_duck_duration: 30s

@@ -7,10 +7,12 @@ A Deployment, with its disruption budget and autoscaler. It takes:
   own      those values
   port     optional: for gRPC or HTTP
   flags    optional: for `waystate serve`
+  env      optional: variables, which its own values may replace
 */}}
 {{- define "waystate.workload" -}}
 {{- $root := .root }}{{ $variant := .variant | default "default" -}}
 {{- $settings := mergeOverwrite (deepCopy $root.Values.defaults) (deepCopy .own) -}}
+{{- if and (eq .service "model") (eq $root.Values.model.kind "vllm") }}{{ $_ := unset $settings "packages" }}{{ end -}}
 {{- $workload := merge (dict "settings" $settings) (omit . "root") }}{{ $_ := set $workload "root" $root -}}
 {{- $name := printf "%s-%s" (include "waystate.name" $root) .service -}}
 {{- if ne $variant "default" }}{{ $name = printf "%s-%s" $name $variant }}{{ end -}}
@@ -32,7 +34,7 @@ spec:
   {{- if $fixed }}
   replicas: {{ $settings.replicas }}
   {{- end }}
-  {{- if dig "limits" "nvidia.com/gpu" 0 $settings.resources }}
+  {{- if include "waystate.hasGpu" $settings }}
   strategy: # There may be no spare GPU for a new pod to start on.
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   {{- end }}
@@ -58,22 +60,8 @@ spec:
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels: {{ toJson $selector }}
-{{- with $settings.autoscaling }}
----
-apiVersion: autoscaling/v2
-kind: HorizontalPodAutoscaler
-metadata:
-  name: {{ $name }}
-  labels: {{ toJson $labels }}
-spec:
-  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ $name }}}
-  minReplicas: {{ .min | default 1 }}
-  maxReplicas: {{ .max }}
-  metrics:
-    - type: Resource
-      resource:
-        name: cpu
-        target: {type: Utilization, averageUtilization: {{ .cpu | default 70 }}}
+{{- if $settings.autoscaling }}
+{{- include "waystate.autoscaler" (dict "root" $root "service" .service "path" .path "settings" $settings "name" $name "labels" $labels) }}
 {{- end }}
 {{- end }}
 
@@ -81,11 +69,15 @@ spec:
 {{- $isVllm := and (eq .service "model") (eq .root.Values.model.kind "vllm") -}}
 {{ include "waystate.pod" .root }}
 terminationGracePeriodSeconds: {{ add .settings.drain 10 }}
+{{- if .settings.packages }}
+initContainers:
+  - {{ include "waystate.installer" . | fromYaml | toJson }}
+{{- end }}
 containers:
   - {{ mergeOverwrite (include ($isVllm | ternary "waystate.vllm" "waystate.service") . | fromYaml) .settings.container | toJson }}
   {{- if $isVllm }}
   {{- /* It shares /tmp with vLLM, and puts each adapter there. */}}
-  {{- $courier := dict "root" .root "service" "courier" "settings" .root.Values.defaults "flags" (list "--base-url=http://127.0.0.1:8000/v1") }}
+  {{- $courier := dict "root" .root "service" "courier" "settings" (omit .root.Values.defaults "packages") "flags" (list "--base-url=http://127.0.0.1:8000/v1") }}
   - {{ include "waystate.service" $courier | fromYaml | toJson }}
   {{- end }}
 volumes:

@@ -40,6 +40,7 @@ spec:
   selector: {{- include "waystate.natsSelector" . | nindent 4 }}
   ports:
     - {name: peers, port: 6222, appProtocol: tcp}
+    - {name: monitor, port: 8222, appProtocol: http}
 ---
 apiVersion: apps/v1
 kind: StatefulSet

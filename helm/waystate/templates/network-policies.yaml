@@ -19,6 +19,10 @@ spec:
     - ports: [{port: 8420}]
       from: {{ toJson . }}
     {{- end }}
+    {{- with and (dig "autoscaling" "keda" false .Values.runner) .Values.networkPolicy.autoscalers }}
+    - ports: [{port: 8222}]
+      from: {{ toJson . }}
+    {{- end }}
     {{- with .Values.networkPolicy.scrapers }}
     - ports: [{port: 9100}]
       from: {{ toJson . }}

@@ -1,1 +1,10 @@
-{{- include "waystate.workload" (dict "root" . "service" "runner" "path" "runner" "own" .Values.runner) }}
+{{- $env := dict }}
+{{- with .Values.allowed.urls }}{{ $_ := set $env "WAYSTATE_ALLOWED_URLS" (join "," .) }}{{ end }}
+{{- with .Values.allowed.commands }}{{ $_ := set $env "WAYSTATE_ALLOWED_COMMANDS" (join "\n" . | replace "$" "$$") }}{{ end }}
+{{- range $name, $_ := $env }}
+{{- if or (hasKey $.Values.runner.env $name) (hasKey $.Values.defaults.env $name) }}{{ fail (printf "%s in `env` would replace the list in `allowed`; keep one of them" $name) }}{{ end }}
+{{- end }}
+{{- if or .Values.nats.storage.limit (not .Values.nats.url) }}
+{{- $_ := set $env "WAYSTATE_STORE_LIMIT" (include "waystate.storeLimit" .) }}
+{{- end }}
+{{- include "waystate.workload" (dict "root" . "service" "runner" "path" "runner" "own" .Values.runner "env" $env) }}

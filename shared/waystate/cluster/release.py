@@ -102,6 +102,7 @@ def label(found: Object, name: str) -> str:
 def _described(pod: Object) -> cluster.Pod:
     status, leaving = pod["status"], "deletionTimestamp" in pod["metadata"]
     containers = status.get("containerStatuses", [])
+    containers = [*(c for c in status.get("initContainerStatuses", []) if not c["ready"]), *containers]
     conditions = {condition["type"]: condition for condition in status.get("conditions", [])}
     causes = [state.get("reason") for container in containers for state in container["state"].values()]
     causes.append(conditions.get("PodScheduled", {}).get("reason"))

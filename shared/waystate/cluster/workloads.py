@@ -55,7 +55,9 @@ def added(
     container["args"] = [a for a in container["args"] if not a.startswith(("--variant=", "--set="))] + flags
     if image != container["image"]:
         _share_model_cache(release, spec["template"]["spec"]["volumes"])
-    container["image"] = image
+    for each in (container, *spec["template"]["spec"].get("initContainers", [])):
+        if each is container or each["name"] == "packages":
+            each["image"] = image
     if memory:
         resources = container.setdefault("resources", {})
         for bound in ("requests", "limits"):
@@ -115,9 +117,8 @@ def await_ready(release: Release, deployment: Object, replicas: int, seconds: fl
 def _last_words(release: Release, pod: str) -> str:
     """The chart has Kubernetes keep the end of a failed container's log."""
     status = release.ask(release.core.read_namespaced_pod, name=pod)["status"]
-    states = [
-        c[key] for c in status.get("containerStatuses", []) for key in ("lastState", "state") if key in c
-    ]
+    containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    states = [c[key] for c in containers for key in ("lastState", "state") if key in c]
     messages = [part.get("message") for state in states for part in state.values()]
     messages += [condition.get("message") for condition in status.get("conditions", [])]
     said = next(filter(None, messages), "").strip()

@@ -3,6 +3,7 @@
 from prometheus_client import Counter, Histogram
 
 from waystate import plugins
+from waystate.core.methods import OPERATORS
 from waystate.journal.summary import Episode
 from waystate.spec import Spec, presets
 
@@ -11,6 +12,8 @@ _SHARES = (0.2, 0.4, 0.6, 0.8, 0.9, 1)
 _STEPS = (1, 3, 10, 30, 100, 300, 1000)
 
 _EPISODES = Counter("waystate_episodes", "Finished episodes.", [*_LABELS, "stop_reason", "success"])
+_PRICED = Counter("waystate_priced_episodes", "Finished episodes that had a price.", _LABELS)
+_COST = Counter("waystate_episode_cost", "In the currency of model.price.", [*_LABELS, "operator"])
 _TOTALS = {
     name: Counter(f"waystate_episode_{name}", meaning, _LABELS)
     for name, meaning in {
@@ -21,6 +24,7 @@ _TOTALS = {
         "false_claims": "Goals certified while the environment said otherwise.",
         "replans": "Replans.",
         "prompt_tokens": "Prompt tokens.",
+        "cached_tokens": "Prompt tokens that the server had cached.",
         "completion_tokens": "Completion tokens.",
     }.items()
 }
@@ -53,6 +57,9 @@ def record(spec: Spec, episode: Episode) -> None:
     )
     success = "unscored" if episode.success is None else str(episode.success).lower()
     _EPISODES.labels(*labels, episode.stop_reason, success).inc()
+    _PRICED.labels(*labels).inc(episode.cost is not None)
+    for operator in episode.cost_by_operator.keys() & OPERATORS:
+        _COST.labels(*labels, operator).inc(episode.cost_by_operator[operator] or 0)
     for name, counter in _TOTALS.items():
         counter.labels(*labels).inc(getattr(episode, name))
     for name, histogram in _SPREADS.items():

@@ -21,7 +21,7 @@ def status(found: Status) -> RenderableType:
     pods = plain_table("\npod", "ready", "state", "restarts", "node")
     for pod in found.pods:
         row = cells(pod.name, "yes" if pod.ready else "no", pod.state, pod.restarts, pod.node)
-        pods.add_row(*row, style=None if pod.ready else "red")
+        pods.add_row(*row, style=None if pod.ready or pod.state == "Completed" else "red")
     if found.trouble:
         return pods
     return Group(

@@ -1,0 +1,11 @@
+# What a team adds. The ConfigMap `own` has a wheel, an MCP server and a file of tasks.
+volumes:
+  data: {configMap: {name: own}}
+operators:
+  proposer: {default: &own {packages: [--no-index, /data/ladder-1-py3-none-any.whl]}}
+  realizer: {default: *own}
+  validator: {default: *own}
+runner: *own
+allowed:
+  commands: [python /data/mcp_server.py /tmp/payments]
+retention: {days: 0.0001, schedule: "0 0 29 2 *"}  # The test starts the job itself.
