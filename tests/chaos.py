@@ -1,182 +1,149 @@
-"""Episodes on a bus that is being broken, against the same episodes undisturbed. All of it is on loopback.
+"""Episodes on a bus that is being broken, against the same episodes undisturbed. All of it is on loopback."""
 
-python tests/chaos.py [EPISODES [SEED]]
-"""
-
+import argparse
 import asyncio
 import contextlib
 import itertools
 import json
 import os
-import random
-import signal
+import shutil
 import sys
 import tempfile
 import time
-from collections import Counter
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).with_name("plugin")))
+from partitions import ThreeNodes
 from support import Cluster, of_kind, without_origin
+from vandal import ROLES, Vandal
 from waystate import journal
-from waystate.bus import routes
 from waystate.bus.connection import connect
-from waystate.bus.layout import QUEUE, WORKERS
-from waystate.errors import BadInput
+from waystate.bus.layout import BACKLOG, LEASE_SECONDS, WORKERS
 from waystate.journal.files import FileJournal
 from waystate.journal.jetstream import StreamJournal
 from waystate.running import launch
 from waystate.running.progress import Progress
 from waystate.spec import Spec
 
-ROLES = ("proposer", "realizer", "validator", "replanner")
-RESUME_SECONDS = 10
-FREEZE_SECONDS = 7  # Longer than a lease.
+RESUME_SECONDS = 3
+CLEAN_SECONDS = 60
 
 
-def spec_of(episodes, pause):
+def spec_of(episodes, pause, horizon=16):
     operators = {role: {"implementation": "dice"} for role in ROLES}
     operators["realizer"]["options"] = {"pause": pause}
-    settings = {"env": "objects:S2", "agent": "sdp-probe", "probe": {"policy": "envprobe"}, "horizon": 16}
-    return Spec.of(settings | operators | {"episodes": episodes, "concurrency": 32})
+    settings = {"env": "objects:S2", "agent": "sdp-probe", "probe": {"policy": "envprobe"}}
+    return Spec.of(
+        settings | operators | {"episodes": episodes, "horizon": horizon, "concurrency": 512 // horizon}
+    )
 
 
-class Vandal:
-    def __init__(self, cluster, bus, seed):
-        self.cluster, self.bus, self.chance = cluster, bus, random.Random(seed)
-        self.blows, self.deaths = Counter(), {}
-        names = [*ROLES, "prober", "realizer", "validator", "runner", "runner"]
-        self.replicas = [
-            (name, (), process) for name, process in zip(names, cluster.serve(*names), strict=True)
-        ]
-        self.replicas.append(
-            ("validator", flags := ("--variant=twin",), *cluster.serve("validator", flags=flags))
-        )
-
-    async def harass(self):
-        """Runners are hit one at a time, so that each resumption is from one death. The rest overlaps freely."""
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.in_turn([self.kill_runner, self.freeze_runner, self.restart_nats], 1))
-            tasks.create_task(self.in_turn([self.kill_operator, self.freeze_operator], 1))
-            tasks.create_task(self.in_turn([self.change_route], 2))
-
-    async def in_turn(self, blows, pause):
-        chance = random.Random(self.chance.random())
-        for blow in itertools.cycle(blows):
-            await asyncio.sleep(chance.uniform(0.5, 1.5) * pause)
-            self.blows[blow.__name__] += 1
-            await blow(chance)
-
-    async def kill_runner(self, chance):
-        await asyncio.gather(self.kill(chance, runner=True), asyncio.sleep(FREEZE_SECONDS))
-
-    async def freeze_runner(self, chance):
-        await self.freeze(chance, runner=True)
-
-    async def kill_operator(self, chance):
-        await self.kill(chance, runner=False)
-
-    async def freeze_operator(self, chance):
-        await self.freeze(chance, runner=False)
-
-    async def restart_nats(self, chance):
-        def restart(blow):
-            self.cluster.stop_nats(blow)
-            self.cluster.start_nats()
-
-        blow = chance.choice([signal.SIGKILL, signal.SIGTERM])
-        restarting = asyncio.ensure_future(asyncio.to_thread(restart, blow))
-        try:
-            await asyncio.shield(restarting)
-        finally:
-            await restarting  # Even if the run has ended, since its journal is yet to be read.
-        await asyncio.sleep(FREEZE_SECONDS / 2)
-
-    async def change_route(self, chance):
-        variant = chance.choice(["default", "twin"])
-        edits = {
-            "switch": lambda route: route.switched(variant),
-            "canary": lambda route: route.with_canary(variant, 50),
-            "shadow": lambda route: route.with_shadow(variant),
-            "rollback": None,
-        }
-        with contextlib.suppress(BadInput):  # Its replica may be dead just now.
-            await routes.change(
-                self.bus, "validator", *chance.choice(list(edits.items())), now=chance.random() < 0.5
-            )
-
-    async def kill(self, chance, runner):
-        name, flags, process = self.replicas[index := self.pick(chance, runner)]
-        process.kill()
-        self.deaths[process.pid] = time.time()
-        self.replicas[index] = (name, flags, await asyncio.to_thread(self.revive, name, flags))
-
-    def revive(self, name, flags):
-        for _ in range(5):
-            with contextlib.suppress(AssertionError):  # A service does not start while NATS is away.
-                return self.cluster.serve(name, flags=flags)[0]
-        raise AssertionError(f"the {name} does not start")
-
-    async def freeze(self, chance, runner):
-        process = self.replicas[self.pick(chance, runner)][2]
-        process.send_signal(signal.SIGSTOP)
-        try:
-            await asyncio.sleep(FREEZE_SECONDS)
-        finally:
-            process.send_signal(signal.SIGCONT)
-
-    def pick(self, chance, runner):
-        return chance.choice(
-            [n for n, (name, _, _) in enumerate(self.replicas) if (name == "runner") == runner]
-        )
-
-
-async def trial(cluster, episodes, seed, pause=0.05):
-    await launch.execute(spec_of(episodes, 0), calm := Progress(), None)
-    async with connect(cluster.url, "chaos") as bus:
-        vandal, began = await asyncio.to_thread(Vandal, cluster, bus, seed), time.monotonic()
-        async with asyncio.timeout(120 + episodes), asyncio.TaskGroup() as tasks:
+async def trial(cluster, episodes, seed, pause=0.05, horizon=16, training=None):
+    await launch.execute(spec_of(episodes, 0, horizon), calm := Progress(), None)
+    async with connect(cluster.url, "chaos", 180) as bus:
+        vandal = await asyncio.to_thread(Vandal, cluster, bus, seed, training.flags if training else ())
+        began = time.monotonic()
+        print(f"playing from {time.strftime('%X')}", file=sys.stderr)
+        async with asyncio.timeout(300 + episodes), asyncio.TaskGroup() as tasks:
             harassing = tasks.create_task(vandal.harass())
-            await launch.execute(spec_of(episodes, pause), rough := Progress(), cluster.url)
+            learning = tasks.create_task(training.under_blows(vandal) if training else asyncio.sleep(0, {}))
+            await launch.execute(spec_of(episodes, pause, horizon), rough := Progress(), cluster.url)
+            figures = await learning
             harassing.cancel()
-        seconds = time.monotonic() - began
-        async with asyncio.timeout(30):
-            while (await bus.persist(lambda: bus.js.consumer_info(QUEUE, WORKERS))).num_ack_pending:
-                await asyncio.sleep(0.2)
-        figures = await compare(StreamJournal(bus), calm.run, rough.run, vandal.deaths)
-    return figures | {"blows": vandal.blows, "seconds": round(seconds)}
-
-
-async def compare(store, calm, rough, deaths):
-    differing, resumptions, delays, fallbacks = [], 0, [0], 0
-    for expected, episode in zip(calm.episodes, rough.episodes, strict=True):
-        records = await store.records(episode.id)
-        events, undisturbed = (
-            journal.events_of(records),
-            journal.events_of(await FileJournal().records(expected.id)),
+        figures |= {"blows": vandal.blows, "seconds": round(time.monotonic() - began)}
+        print(f"played until {time.strftime('%X')}", file=sys.stderr)
+        figures |= await what_is_left(bus) | {"nats": bus.nats._server_info["version"], "nodes": bus.replicas}
+        return (
+            await compare(StreamJournal(bus), calm.run, rough.run, vandal.deaths, vandal.departures) | figures
         )
+
+
+async def what_is_left(bus):
+    """Once the services have had time to clean up."""
+    give_up = time.monotonic() + CLEAN_SECONDS
+    while True:
+        left = {"entries_left": 0, "leases_left": 0}
+        for stream in (BACKLOG, *LEASE_SECONDS):
+            left["entries_left"] += (await bus.persist(lambda s=stream: bus.js.stream_info(s))).state.messages
+        for stream in LEASE_SECONDS:
+            workers = await bus.persist(lambda s=stream: bus.js.consumer_info(s, WORKERS))
+            left["leases_left"] += workers.num_ack_pending
+        if not any(left.values()) or time.monotonic() > give_up:
+            return left
+        await asyncio.sleep(0.2)
+
+
+async def compare(store, calm, rough, deaths=(), departures=()):
+    differing, takeovers, room = [], [], asyncio.Semaphore(32)
+
+    async def check(expected, episode):
+        async with room:
+            records = await store.records(episode.id)
+        events, undisturbed = map(journal.events_of, (records, await FileJournal().records(expected.id)))
         if without_origin(events) != without_origin(undisturbed) or len(of_kind(events, "stopped")) != 1:
             differing.append(f"{episode.id}: {episode.stop_reason} {episode.detail}")
-        fallbacks += episode.fallbacks
-        for before, after in itertools.pairwise(records):
-            resumptions += after.epoch > before.epoch
-            if after.epoch > before.epoch and (died := deaths.get(int(before.runner.rpartition("/")[2]))):
-                delays.append(after.time - died)
+        for count, (before, after) in enumerate(itertools.pairwise(records), 1):
+            if after.epoch > before.epoch and not of_kind(journal.events_of(records[:count]), "stopped"):
+                takeovers.append((int(before.runner.rpartition("/")[2]), after.time))
+
+    await asyncio.gather(*itertools.starmap(check, zip(calm.episodes, rough.episodes, strict=True)))
+    after_death, after_sigterm = (
+        [when - ends[pid] for pid, when in takeovers if when > ends.get(pid, when)]
+        for ends in (dict(deaths), dict(departures))
+    )
     return {
         "episodes": (await store.tally(rough.run)).episodes,
         "differing": differing,
-        "resumptions": resumptions,
-        "slowest_resumption": round(max(delays), 1),
-        "fallbacks": fallbacks,
+        "resumptions": len(takeovers),
+        "after_a_death": len(after_death),
+        "slowest_resumption": round(max(after_death, default=0), 2),
+        "after_sigterm": len(after_sigterm),
+        "slowest_handover": round(max(after_sigterm, default=0), 2),
+        "fallbacks": sum(episode.fallbacks for episode in rough.episodes),
     }
 
 
-if __name__ == "__main__":
-    count, seed = map(int, [*sys.argv[1:], *["1000", "0"][len(sys.argv) - 1 :]])
-    with tempfile.TemporaryDirectory() as folder, contextlib.closing(Cluster(Path(folder))) as started:
-        os.environ["WAYSTATE_HOME"] = folder
-        found = asyncio.run(trial(started, count, seed))
-    print(json.dumps(found))
-    sys.exit(
-        bool(found["differing"]) or found["episodes"] != count or found["slowest_resumption"] > RESUME_SECONDS
+def faults(found, episodes):
+    """Those that do not depend on the machine's speed."""
+    broken = {
+        "episodes were lost or doubled": found["episodes"] != episodes,
+        "episodes were changed": found["differing"],
+        "the queues were not emptied": found["entries_left"] or found["leases_left"],
+        "no runner died with an episode in hand": not found["after_a_death"],
+        "training did not consume each group once": not found.get("each_group_once", True),
+    }
+    return [fault for fault, happened in broken.items() if happened]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("episodes", type=int, nargs="?", default=1000)
+    parser.add_argument("seed", type=int, nargs="?", default=0)
+    parser.add_argument("--horizon", type=int, default=16, help="the shorter, the more episodes run at once")
+    parser.add_argument("--nodes", type=int, choices=(1, 3), default=1)
+    parser.add_argument(
+        "--updates", type=int, default=0, help="of a training run that goes on beside the episodes"
     )
+    given, folder = parser.parse_args(), Path(tempfile.mkdtemp(prefix="waystate-chaos-"))
+    os.environ["WAYSTATE_HOME"] = str(folder)
+    print(f"the logs and stores are in {folder}, which is kept if the run fails", file=sys.stderr)
+    with contextlib.closing((ThreeNodes if given.nodes == 3 else Cluster)(folder, warm=True)) as cluster:
+        training = None
+        if given.updates:
+            from chaos_training import Training
+
+            training = Training(cluster, given.updates)
+        found = asyncio.run(
+            trial(cluster, given.episodes, given.seed, horizon=given.horizon, training=training)
+        )
+    print(json.dumps(found))
+    failed = faults(found, given.episodes)
+    if max(found["slowest_resumption"], found["slowest_handover"]) > RESUME_SECONDS:
+        failed.append(f"an episode took more than {RESUME_SECONDS} s to resume")
+    if failed:
+        sys.exit("; ".join(failed))
+    shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()

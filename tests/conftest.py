@@ -46,8 +46,13 @@ def model():
 
 
 @pytest.fixture
-def cluster(tmp_path):
-    with contextlib.closing(Cluster(tmp_path, warm=True)) as started:
+def nats_program():
+    """The mark `on_each_nats` takes its place."""
+
+
+@pytest.fixture
+def cluster(tmp_path, nats_program):
+    with contextlib.closing(Cluster(tmp_path, warm=True, program=nats_program)) as started:
         yield started
 
 

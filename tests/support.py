@@ -24,6 +24,8 @@ from waystate.serving.service import free_port
 from waystate.system import processes
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+NEWEST_NATS = "nats-server-newest"
+on_each_nats = pytest.mark.parametrize("nats_program", [None, NEWEST_NATS], ids=["nats", "newest_nats"])
 COMMAND = [sys.executable, "-m", "waystate"]
 
 
@@ -127,22 +129,28 @@ def alive(pid):
         return False
 
 
+def nats_server(name=None):
+    """The program of that name, else the one that WAYSTATE_TEST_NATS names, else the one that `up` would use."""
+    name = name or os.environ.get("WAYSTATE_TEST_NATS")
+    return need(shutil.which(name) if name else stack.nats_server(), name or "nats-server")
+
+
 class Cluster:
     """A real nats-server on loopback, and whichever services a test starts on it."""
 
-    def __init__(self, folder, flags=(), warm=False):
+    def __init__(self, folder, flags=(), warm=False, program=None):
         """With `warm`, services start through `warm_start`. Whatever measures them should leave it off."""
         self.folder, self.flags, self.warm = folder, list(map(str, flags)), warm
+        self.program = nats_server(program)
         self.port = free_port("127.0.0.1", 0)
         self.url = f"nats://127.0.0.1:{self.port}"
         self.children = []
         self.start_nats()
 
     def start_nats(self, store="store"):
-        program = need(stack.nats_server(), "nats-server")
         log = self.folder / "nats.log"
         flags = ["-a", "127.0.0.1", "-p", str(self.port), "-js", "-sd", str(self.folder / store)]
-        self.nats = processes.launch([program, *flags, *self.flags], log)
+        self.nats = processes.launch([self.program, *flags, *self.flags], log)
         self.children.append(self.nats)
         until(lambda: "Server is ready" in log.read_text())
 
@@ -174,28 +182,3 @@ class Cluster:
         for child in reversed(self.children):
             with child:
                 child.kill()
-
-
-class ThreeNodes(Cluster):
-    def start_nats(self):
-        program, ports = need(stack.nats_server(), "nats-server"), set()
-        while len(ports) < 6:
-            ports.add(free_port("127.0.0.1", 0))
-        urls, self.nodes = [f"nats://127.0.0.1:{port}" for port in ports], {}
-        for name, url, route in zip("abc", urls[:3], urls[3:], strict=True):
-            flags = [
-                "-a",
-                "127.0.0.1",
-                "-p",
-                url.split(":")[2],
-                "-js",
-                "-sd",
-                str(self.folder / name),
-                "-n",
-                name,
-            ]
-            flags += ["--cluster_name", "test", "--cluster", route, "--routes", ",".join(urls[3:])]
-            self.nodes[name] = processes.launch([program, *flags], log := self.folder / f"{name}.log")
-            self.children.append(self.nodes[name])
-            until(lambda log=log: "Server is ready" in log.read_text())
-        self.url = ",".join(urls[:3])

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from nats.aio.msg import Msg
 
 from waystate import journal
-from waystate.bus import leases, queue
+from waystate.bus import ending, leases, queue
 from waystate.bus.connection import Bus
 from waystate.bus.routing import Routed, Router
 from waystate.core.state import episode_id
@@ -26,6 +26,7 @@ from waystate.spec import stored_spec
 from waystate.system import pauses, telemetry
 from waystate.v1.trajectory_pb2 import STOP_REASON_CANCELLED, STOP_REASON_INTERRUPTED, Started, StopReason
 from waystate_runner.limits import SharedLimits
+from waystate_runner.store import StoreWatch
 
 _CHECK_SECONDS = 1
 _GRACE_SECONDS = 0.5  # With the check, that is within the time for which Ctrl-C waits for an episode.
@@ -34,8 +35,9 @@ _SUSPECT_CLAIMS, _POISONOUS_CLAIMS = 2, 5
 
 
 class Runner:
-    def __init__(self, bus: Bus, router: Router, hosts: Hosts) -> None:
+    def __init__(self, bus: Bus, router: Router, hosts: Hosts, store: StoreWatch) -> None:
         self._bus = bus
+        self._store = store
         self._journal = StreamJournal(bus)
         self._limits = SharedLimits(self._journal)
         self._router = router
@@ -59,7 +61,7 @@ class Runner:
             )
         try:
             with pauses.watched(functools.partial(self._note_pause, started.run_id)):
-                return await self._see_through(started, again=message.metadata.num_delivered > 1)
+                return await self._see_through(started, again=leases.is_again(message))
         except Exception as error:
             if not isinstance(error, Fenced):
                 await self._complain(message, f"a runner failed: {one_line(error)}")
@@ -91,7 +93,7 @@ class Runner:
         if not started.HasField("pins"):
             started.pins.CopyFrom(self._router.table.pins(episode_id(run_id, started.index)))
         with self._router.trials.watching(started, self._router.table) as watched:
-            episode = await self._play(started, run.resumes, again=again)
+            episode, again = await self._play(started, run.resumes, again=again)
             watched.ended, watched.success = episode.stop_reason != "cancelled", episode.success
         telemetry.log.info("episode stopped", episode=episode.id, reason=episode.stop_reason)
         if (
@@ -103,16 +105,17 @@ class Runner:
         elif reason := await self._limits.reached(run_id, run, failed=episode.success is None):
             await queue.cancel(self._bus, run_id, reason)
         else:
-            await queue.enqueue_successor(self._bus, run, started, again=again)
+            await queue.enqueue_successor(self._bus, run, started, again=again, hold=self._store.now.is_full)
         return None
 
-    async def _play(self, started: Started, resumes: int, *, again: bool) -> Episode:
+    async def _play(self, started: Started, resumes: int, *, again: bool) -> tuple[Episode, bool]:
+        """Also whether it was taken up again, which its journal may show though the queue does not."""
         fruitless = (
             await self._journal.fruitless_claims(episode_id(started.run_id, started.index)) if again else 0
         )
         if fruitless >= _POISONOUS_CLAIMS:
             detail = f"{fruitless} runners in turn were lost before they took another step of it"
-            return await self._abandon(started, resumes, STOP_REASON_INTERRUPTED, detail)
+            return await self._abandon(started, resumes, STOP_REASON_INTERRUPTED, detail), True
         cancelled = self._cancellations.setdefault((started.run_id, resumes), asyncio.Event())
         async with contextlib.AsyncExitStack() as stack:
             # An episode that kills its runner takes the others there with it. So those that have been lost twice
@@ -128,9 +131,10 @@ class Runner:
                     await stack.aclose()
                 episode = await asyncio.shield(playing)
             finally:
-                await leases.end([playing])
+                await ending.end([playing])
         # A fresh claim, because a write that was cut short may or may not have landed.
-        return episode or await self._abandon(started, resumes, STOP_REASON_CANCELLED)
+        episode = episode or await self._abandon(started, resumes, STOP_REASON_CANCELLED)
+        return episode, again or bool(writer.earlier)
 
     async def _abandon(self, started: Started, resumes: int, reason: StopReason, detail: str = "") -> Episode:
         _, driver = await self._claim(started, resumes)
@@ -160,4 +164,4 @@ async def _within(driver: Driver, cancelled: asyncio.Event, deadline: float) -> 
             async with asyncio.timeout(deadline - time.time() if deadline else None):
                 await cancelled.wait()
 
-    return await leases.unless(stop(), driver.run(), _GRACE_SECONDS)
+    return await ending.unless(stop(), driver.run(), _GRACE_SECONDS)

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
+from nats.aio.msg import Msg
 from prometheus_client import Gauge
 
-from waystate.bus import discovery, roster
+from waystate.bus import discovery, ending, layout, queue, roster, storage
 from waystate.bus.calls import Caller
 from waystate.bus.connection import connect
-from waystate.bus.layout import QUEUE
+from waystate.bus.election import in_one_replica
 from waystate.bus.leases import Leases
 from waystate.bus.routing import Router
 from waystate.environments.hosting.hosts import Hosts
@@ -21,16 +22,23 @@ from waystate.serving.servicer import Servicer
 from waystate.spec import stored_spec
 from waystate.v1.training_pb2 import PreviewRequest, PreviewResponse, SurveyRequest, SurveyResponse
 from waystate_runner.runner import Runner
+from waystate_runner.scheduler import Scheduler
+from waystate_runner.store import StoreWatch
 
 _ACTIVE = Gauge("waystate_runner_episodes", "Episodes in hand.")
 
 
 @contextlib.asynccontextmanager
 async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
+    storage.given_limit()  # A bad one is refused before anything has started.
+
     async def answer(request: PreviewRequest | SurveyRequest) -> PreviewResponse | SurveyResponse:
         if isinstance(request, SurveyRequest):
             return await survey(hosts, stored_spec(request.spec))
         return PreviewResponse(reset=await preview(hosts, request.started))
+
+    async def say_yes(question: Msg) -> None:
+        await question.respond(b"")
 
     async with (
         connect(settings.bus, "runner", SERVICE_PATIENCE) as bus,
@@ -41,12 +49,17 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
         answering(bus, Servicer("runner", answer, settings.concurrency), settings.drain),
         asyncio.TaskGroup() as tasks,
     ):
-        runner = Runner(bus, router, hosts)
-        watching = tasks.create_task(runner.watch_runs())
+        await bus.persist(lambda: layout.shorten_leases(bus.js))
+        await (store := StoreWatch(bus)).start()
+        await bus.nats.subscribe(queue.SCHEDULING_SUBJECT, "runner", say_yes)
+        bus.waits_for_room = True
+        runner = Runner(bus, router, hosts, store)
+        scheduling = in_one_replica(bus, "scheduler", Scheduler(bus, store).run)
+        chores = [tasks.create_task(job) for job in (runner.watch_runs(), store.keep_checking(), scheduling)]
         async with (
-            Leases.open(bus, QUEUE, runner.work, settings.concurrency, settings.drain) as leases,
+            Leases.open(bus, layout.QUEUE, runner.work, settings.concurrency, settings.drain) as leases,
             discovery.announced(bus, lambda: discovery.Replica(service="runner", busy=len(leases))),
         ):
             _ACTIVE.set_function(lambda: len(leases))
             yield bus.address
-        watching.cancel()
+        await ending.end(chores)

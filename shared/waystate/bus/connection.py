@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import nats.errors
@@ -14,14 +14,14 @@ from nats.js import api
 from nats.js.errors import APIError, BucketNotFoundError, NoStreamResponseError
 from prometheus_client import Gauge
 
-from waystate.bus import access, layout
+from waystate.bus import access, ending, layout
 from waystate.errors import JournalFailure, Unavailable, one_line
-from waystate.system import telemetry
+from waystate.system import pauses, telemetry
 
 T = TypeVar("T")
 
 EXPECTED = "Nats-Expected-Last-Subject-Sequence"
-WRONG_LAST_SEQUENCE = 10071
+MAKE_ROOM = "run `waystate prune --days N`, or give NATS a larger disk and limit"
 
 _CONNECTED = Gauge("waystate_nats_connected", "1 while this service has a connection to NATS.")
 _CONNECT_SECONDS = 3
@@ -29,7 +29,17 @@ _REQUEST_SECONDS = 3
 _ELECTION_SECONDS = 20
 _READ_BATCH = 200  # Of the largest messages, that is less than a server lets wait for one client.
 _CONSUMER_NOT_FOUND, _NO_MESSAGE, _STREAM_NOT_FOUND = 10014, 10037, 10059
-_FULL = (10023, 10077)
+_WRONG_LAST_SEQUENCE = 10071
+_IN_FLIGHT = (10158, 10164)
+"""From 2.11 on: a cluster has not yet agreed on a write that has the same id, or the same subject."""
+_FULL, _NOT_STORED = (10002, 10023, 10047), 10077
+_TRY_LATER = (429, 503)
+_CUT_OFF_SECONDS = 12
+"""Longer than an election, during which no node can use JetStream."""
+
+
+class StoreFull(JournalFailure):
+    pass
 
 
 class Bus:
@@ -37,6 +47,8 @@ class Bus:
         self.address = address
         self.patience = patience
         """Seconds for which NATS may be away before a read or write of the stores fails."""
+        self.waits_for_room = False
+        """Whether a full store is waited out too."""
         self.nats = Client()
         self.js = self.nats.jetstream(timeout=_REQUEST_SECONDS)
 
@@ -44,8 +56,12 @@ class Bus:
     def clustered(self) -> bool:
         return "cluster" in self.nats._server_info
 
+    @property
+    def replicas(self) -> int:
+        return 3 if self.clustered else 1
+
     async def provision(self) -> None:
-        await layout.provision(self.js, replicas=3 if self.clustered else 1)
+        await layout.provision(self.js, self.replicas)
 
     async def persist(self, request: Callable[[], Awaitable[T]]) -> T:
         """Make a JetStream request, and make it again for as long as the server is away or has lost its store."""
@@ -58,13 +74,26 @@ class Bus:
                     return await request()
             except APIError as error:
                 lost_store = error.err_code in (_STREAM_NOT_FOUND, _CONSUMER_NOT_FOUND)
-                if not lost_store and (error.code != 503 or error.err_code in _FULL):
+                if _is_full(error):
+                    await self._await_room(error, give_up)
+                    continue
+                if not lost_store and error.code not in _TRY_LATER:
                     raise
             except (nats.errors.Error, TimeoutError) as error:
                 lost_store = isinstance(error, NoStreamResponseError | BucketNotFoundError)
             if time.monotonic() > give_up or self.nats.is_closed:
                 raise JournalFailure(f"NATS at {self.address} has not answered for {self.patience:g} s")
             await asyncio.sleep(0.1)
+
+    async def _await_room(self, error: APIError, give_up: float) -> None:
+        full = f"the store at {self.address} is full ({error.description}); {MAKE_ROOM}"
+        if not self.waits_for_room or time.monotonic() > give_up:
+            raise StoreFull(full) from None
+        (pause := pauses.Pause()).set(full)
+        try:
+            await asyncio.sleep(1)
+        finally:
+            pause.end()
 
     async def last(self, stream: str, subject: str) -> api.RawStreamMsg | None:
         with _ignoring(_NO_MESSAGE):
@@ -129,14 +158,41 @@ class Bus:
         return await self.persist(lambda: self.js._api_request(f"$JS.API.STREAM.INFO.{stream}", request))
 
     async def append(self, subject: str, data: bytes, after: int = 0) -> bool:
+        return bool(await self.write(subject, data, after))
+
+    async def write(
+        self, subject: str, data: bytes, after: int, headers: Mapping[str, str] | None = None
+    ) -> int | None:
         """Store it only if the subject's last message is `after`; for 0, only if it has none.
 
-        False may also mean that this very write was stored, and its acknowledgement lost.
+        Returns its sequence number. None may also mean that this very write was stored, and its acknowledgement lost.
         """
-        with _ignoring(WRONG_LAST_SEQUENCE):
-            await self.persist(lambda: self.js.publish(subject, data, headers={EXPECTED: str(after)}))
-            return True
-        return False
+        expecting = {**(headers or {}), EXPECTED: str(after)}
+
+        async def attempt() -> int | None:
+            try:
+                return (await self.js.publish(subject, data, headers=expecting)).seq
+            except APIError as error:
+                if error.err_code == _WRONG_LAST_SEQUENCE:
+                    return None
+                if error.err_code not in _IN_FLIGHT:
+                    raise
+            last = await self.last(await self.js.find_stream_name_by_subject(subject), subject)
+            if last and last.seq != after:
+                return None
+            raise TimeoutError  # The write that is in flight may yet fail.
+
+        return await self.persist(attempt)
+
+    async def remove(self, stream: str, sequence: int) -> None:
+        """Prefer it to `purge`, after which nats-server 2.9 still counts the bytes, and its consumers skip entries."""
+        request = json.dumps({"seq": sequence, "no_erase": True}).encode()
+        try:
+            await self.persist(lambda: self.js._api_request(f"$JS.API.STREAM.MSG.DELETE.{stream}", request))
+        except APIError:  # Servers have several ways to say that it was gone already.
+            with _ignoring(_NO_MESSAGE):
+                await self.persist(lambda: self.js.get_msg(stream, sequence))
+                raise
 
     async def purge(self, stream: str, subject: str, keep: int | None = None) -> None:
         await self.persist(lambda: self.js.purge_stream(stream, subject=subject, keep=keep))
@@ -185,10 +241,12 @@ async def connect(url: str, name: str, patience: float = 60) -> AsyncIterator[Bu
     """`url` may list the servers of a cluster, with commas between them, or name a Helm release."""
     async with access.way_to(url) as (address, options):
         await _open(bus := Bus(address, patience), name, options)
+        watching = [asyncio.create_task(_leave_cut_off_node(bus))] if bus.clustered else []
         try:
             await _prepare(bus)
             yield bus
         finally:
+            await ending.end(watching)
             with contextlib.suppress(OSError, nats.errors.Error):
                 await asyncio.wait_for(bus.nats.close(), _REQUEST_SECONDS)
 
@@ -227,12 +285,38 @@ async def _prepare(bus: Bus) -> None:
         try:
             return await bus.provision()
         except (nats.errors.Error, TimeoutError) as error:
+            if isinstance(error, APIError) and _is_full(error):
+                raise StoreFull(
+                    f"NATS at {bus.address} has no room for waystate's streams ({error.description}); "
+                    "give it a larger disk and limit"
+                ) from None
             if time.monotonic() > give_up:
                 cure = "a cluster needs three nodes" if bus.clustered else "start nats-server with -js"
                 raise Unavailable(
                     f"JetStream at {bus.address} is not working ({one_line(error, 100)}); {cure}"
                 ) from None
         await asyncio.sleep(0.2)
+
+
+async def _leave_cut_off_node(bus: Bus) -> None:
+    """A node that has lost the others keeps its clients, though it can do nothing for them."""
+    worked = time.monotonic()
+    while True:
+        await asyncio.sleep(_REQUEST_SECONDS)
+        with contextlib.suppress(nats.errors.Error, TimeoutError):
+            await bus.js._api_request("$JS.API.STREAM.NAMES", b'{"subject": "waystate.queue.*.*"}')
+            worked = time.monotonic()
+        if time.monotonic() - worked > _CUT_OFF_SECONDS:
+            telemetry.log.info("trying another node", server=bus.address)
+            await bus.nats.force_reconnect()
+            worked = time.monotonic()
+
+
+def _is_full(error: APIError) -> bool:
+    """A store that is shutting down also fails to store."""
+    return error.err_code in _FULL or (
+        error.err_code == _NOT_STORED and "closed" not in (error.description or "")
+    )
 
 
 @contextlib.contextmanager

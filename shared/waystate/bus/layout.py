@@ -1,9 +1,10 @@
 """The streams and buckets that waystate keeps on JetStream. docs/journal.md says what each holds."""
 
 import contextlib
+import json
 
 from nats.js import JetStreamContext, api
-from nats.js.errors import NotFoundError
+from nats.js.errors import APIError, NotFoundError
 
 JOURNAL = "WAYSTATE_JOURNAL"
 SHADOWS = "WAYSTATE_SHADOWS"
@@ -13,6 +14,9 @@ TRAININGS = "WAYSTATE_TRAININGS"
 FEED = "WAYSTATE_FEED"
 WORKERS = "workers"
 """The consumer of each of those three."""
+BACKLOG = "WAYSTATE_BACKLOG"
+WAITING = "waiting"
+"""The backlog's consumer. Nothing is taken from it, so that it counts the backlog for an autoscaler."""
 
 RUNS = "waystate-runs"
 KEYS = "waystate-keys"
@@ -25,16 +29,20 @@ KEPT_PAYLOADS = "waystate-payloads"
 CALL_PAYLOADS = "waystate-call-payloads"
 WEIGHTS = "waystate-weights"
 
-LEASE_SECONDS = 5
+LEASE_SECONDS = {QUEUE: 2, TRAININGS: 5, FEED: 5}
 """How long work stays with a service that has gone silent."""
 MAX_QUEUED = 100_000
 
+_EARLIER_LEASE_SECONDS = 5
+_NO_ROOM = (10005, 10023, 10047)
+_SMALLEST_BYTES = 2**16
 _HOUR = 3600
 _WORK = api.RetentionPolicy.WORK_QUEUE
 _STREAMS = [
     # Writes are told apart by the sequence that they expect, so the server need not remember ids for long.
     api.StreamConfig(JOURNAL, subjects=["waystate.journal.*.*"], duplicate_window=1),
     api.StreamConfig(SHADOWS, subjects=["waystate.shadow.>"], max_age=7 * 24 * _HOUR, max_bytes=2**28),
+    api.StreamConfig(BACKLOG, subjects=["waystate.backlog.*.*"], retention=_WORK),
     api.StreamConfig(QUEUE, subjects=["waystate.queue.*.*"], retention=_WORK),
     api.StreamConfig(TRAININGS, subjects=["waystate.training.*.*"], retention=_WORK),
     api.StreamConfig(FEED, subjects=["waystate.feed.*.*"], retention=_WORK),
@@ -45,24 +53,58 @@ _LIFETIMES = {KEPT_PAYLOADS: None, CALL_PAYLOADS: _HOUR, WEIGHTS: None}
 
 async def provision(js: JetStreamContext, replicas: int) -> None:
     """Create what is missing. What exists is left as its administrator has set it."""
-    found = {stream.config.name for stream in await js.streams_info()}
+    found = await _stream_names(js)
     for config in _STREAMS:
         if config.name not in found:
-            await js.add_stream(config, num_replicas=replicas)
+            await _add_stream(js, config.evolve(num_replicas=replicas))
     for bucket, history in _HISTORY.items():
         if f"KV_{bucket}" not in found:
             await js.create_key_value(bucket=bucket, history=history, replicas=replicas)
     for bucket, ttl in _LIFETIMES.items():
         if f"OBJ_{bucket}" not in found:
             await js.create_object_store(bucket, ttl=ttl, replicas=replicas)
-    for stream in (QUEUE, TRAININGS, FEED):
+    for stream in (*LEASE_SECONDS, BACKLOG):
+        name = WAITING if stream == BACKLOG else WORKERS
         with contextlib.suppress(NotFoundError):
-            await js.consumer_info(stream, WORKERS)
+            await js.consumer_info(stream, name)
             continue
         await js.add_consumer(
             stream,
-            durable_name=WORKERS,
-            ack_wait=LEASE_SECONDS,
+            durable_name=name,
+            ack_wait=LEASE_SECONDS.get(stream),
             max_ack_pending=MAX_QUEUED,
             max_waiting=65_536,
         )
+
+
+async def shorten_leases(js: JetStreamContext) -> None:
+    """Those of episodes, if they are as an earlier release made them."""
+    if (config := (await js.consumer_info(QUEUE, WORKERS)).config).ack_wait == _EARLIER_LEASE_SECONDS:
+        await js.add_consumer(QUEUE, config.evolve(ack_wait=LEASE_SECONDS[QUEUE]))
+
+
+def label(stream: str) -> str:
+    """A queue's name in metrics."""
+    return stream.removeprefix("WAYSTATE_").lower()
+
+
+async def _stream_names(js: JetStreamContext) -> list[str]:
+    """They come in pages. Unlike a listing of their details, this does not wait for a node that is down."""
+    names: list[str] = []
+    while True:
+        request = json.dumps({"offset": len(names)}).encode()
+        page = await js._api_request("$JS.API.STREAM.NAMES", request)
+        names += page["streams"] or ()
+        if not page["streams"] or len(names) >= page["total"]:
+            return names
+
+
+async def _add_stream(js: JetStreamContext, config: api.StreamConfig) -> None:
+    """NATS sets a stream's `max_bytes` aside when it is made, so a small store gets a smaller stream."""
+    try:
+        await js.add_stream(config)
+    except APIError as error:
+        short_of_room = error.err_code in _NO_ROOM and "insufficient" in (error.description or "")
+        if not short_of_room or not config.max_bytes or config.max_bytes <= _SMALLEST_BYTES:
+            raise
+        await _add_stream(js, config.evolve(max_bytes=config.max_bytes // 10))

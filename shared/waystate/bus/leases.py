@@ -2,28 +2,33 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+import functools
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
 
 import nats.errors
 from nats.aio.msg import Msg
 from prometheus_client import Counter, Gauge
 
+from waystate.bus import recovery
 from waystate.bus.connection import Bus
-from waystate.bus.layout import WORKERS
+from waystate.bus.election import in_one_replica
+from waystate.bus.ending import end, unless
+from waystate.bus.layout import BACKLOG, LEASE_SECONDS, QUEUE, WORKERS, label
 from waystate.errors import Fenced, one_line
 from waystate.system import telemetry
 
-T = TypeVar("T")
+__all__ = ["Leases", "drop", "end", "is_again", "unless"]
 
-_GRACE_SECONDS = 5
-"""For a cancelled task to clean up, before it is cancelled again."""
 Work = Callable[[Msg], Awaitable[None]]
 
 _DROPS = Counter("waystate_drops", "Queued work that this service took and then gave up.", ["reason"])
 _WAITING = Gauge("waystate_queue_waiting", "Queued work that no service has taken.", ["queue"])
-_TICK_SECONDS = 1
+_DEMAND = Gauge("waystate_queue_demand", "Queued work, whether a service has taken it or not.", ["queue"])
+_RENEWALS = 5
+"""In the time of one lease."""
+_PULL_SECONDS = 1
+_ASK_SECONDS = 0.2
 _COUNT_SECONDS = 5
 _TAKERS = 16
 
@@ -32,6 +37,7 @@ _TAKERS = 16
 class _Lease:
     message: Msg
     task: asyncio.Task[None]
+    working: bool = False
 
 
 class Leases:
@@ -53,9 +59,12 @@ class Leases:
     ) -> AsyncIterator["Leases"]:
         """A subject names a piece of work. Leaving gives those in hand `drain` seconds, then hands them back."""
         self = cls(bus, stream, work, limit)
+        await bus.nats.subscribe(f"waystate.held.{stream}", cb=self._say_if_held)
+        recovering = functools.partial(recovery.keep_recovering, bus, stream)
         async with asyncio.TaskGroup() as tasks:
             takers = [tasks.create_task(self._take()) for _ in range(min(limit, _TAKERS))]
             chores = [tasks.create_task(self._renew()), tasks.create_task(self._count())]
+            chores.append(tasks.create_task(in_one_replica(bus, f"recovery.{stream}", recovering)))
             yield self
             self._taking = False
             await end(takers)
@@ -71,7 +80,7 @@ class Leases:
             while self._taking:
                 await self._room.acquire()
                 try:
-                    (message,) = await subscription.fetch(1, timeout=_TICK_SECONDS)
+                    (message,) = await subscription.fetch(1, timeout=_PULL_SECONDS)
                 except (nats.errors.Error, TimeoutError):
                     self._room.release()
                     await asyncio.sleep(0.05)
@@ -87,23 +96,29 @@ class Leases:
 
     async def _renew(self) -> None:
         while True:
-            await asyncio.sleep(_TICK_SECONDS)
-            for lease in list(self._held.values()):
+            await asyncio.sleep(LEASE_SECONDS[self._stream] / _RENEWALS)
+            for lease in list(self._held.values()) if self._bus.nats.is_connected else ():
                 with contextlib.suppress(nats.errors.Error):
                     await lease.message.in_progress()
 
     async def _count(self) -> None:
-        waiting = _WAITING.labels(self._stream.removeprefix("WAYSTATE_").lower())
+        js, name = self._bus.js, label(self._stream)
+        waiting, demand = _WAITING.labels(name), _DEMAND.labels(name)
         for reason in ("fenced", "failed"):  # Prometheus misses the first increase of a series that is new.
             _DROPS.labels(reason)
         while True:
             with contextlib.suppress(nats.errors.Error, TimeoutError):
-                waiting.set((await self._bus.js.consumer_info(self._stream, WORKERS)).num_pending or 0)
+                behind = (await js.stream_info(BACKLOG)).state.messages if self._stream == QUEUE else 0
+                waiting.set(behind + ((await js.consumer_info(self._stream, WORKERS)).num_pending or 0))
+                demand.set(behind + (await js.stream_info(self._stream)).state.messages)
             await asyncio.sleep(_COUNT_SECONDS)
 
     async def _hold(self, message: Msg) -> None:
         lease = self._held[message.subject]
         try:
+            if is_again(message) and await self._is_held_elsewhere(message):
+                return
+            lease.working = True
             await self._work(message)
             # If it is lost, the next holder finds the work done.
             with contextlib.suppress(nats.errors.Error):
@@ -111,6 +126,7 @@ class Leases:
         except Fenced as error:  # The message is another's now.
             drop("fenced", error)
         except asyncio.CancelledError:
+            lease.working = False
             with contextlib.suppress(nats.errors.Error):
                 await lease.message.nak()
             raise
@@ -120,26 +136,23 @@ class Leases:
             del self._held[message.subject]
             self._room.release()
 
+    async def _is_held_elsewhere(self, message: Msg) -> bool:
+        """Every lease runs out while NATS is away or elects a leader, though its holder is well and goes on."""
+        with contextlib.suppress(nats.errors.Error):
+            subject = f"waystate.held.{self._stream}"
+            return bool(await self._bus.nats.request(subject, message.subject.encode(), _ASK_SECONDS))
+        return False
+
+    async def _say_if_held(self, question: Msg) -> None:
+        if (lease := self._held.get(question.data.decode(errors="replace"))) and lease.working:
+            await question.respond(b"")
+
+
+def is_again(message: Msg) -> bool:
+    """Whether somebody may have begun this work before."""
+    return message.metadata.num_delivered > 1 or recovery.AGAIN in (message.headers or {})
+
 
 def drop(reason: str, detail: object) -> None:
     _DROPS.labels(reason).inc()
     telemetry.log.warning("gave up queued work", reason=reason, detail=one_line(detail))
-
-
-async def unless(stop: Awaitable[object], work: Awaitable[T], grace: float = _GRACE_SECONDS) -> T | None:
-    """The result of `work`, or None if `stop` ends first."""
-    working, stopping = asyncio.ensure_future(work), asyncio.ensure_future(stop)
-    try:
-        await asyncio.wait((working, stopping), return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        await end([working, stopping], grace)
-    if not working.cancelled():
-        return working.result()
-    stopping.result()
-    return None
-
-
-async def end(tasks: Sequence[asyncio.Future[Any]], grace: float = _GRACE_SECONDS) -> None:
-    """Cancel until it takes: nats-py can swallow a cancellation that comes together with an answer."""
-    while left := [task for task in tasks if task.cancel()]:
-        await asyncio.wait(left, timeout=grace)

@@ -1,8 +1,9 @@
 """Large messages travel through the object store, by hash, with only a header in their place."""
 
 import asyncio
-import contextlib
+import base64
 import hashlib
+import json
 from collections.abc import Mapping
 
 from nats.js.errors import ObjectNotFoundError
@@ -57,9 +58,11 @@ async def unpack(bus: Bus, bucket: str, body: bytes | None, headers: Mapping[str
 
 
 async def discard(bus: Bus, bucket: str, headers: Mapping[str, str] | None) -> None:
-    async def delete(name: str) -> None:
-        with contextlib.suppress(ObjectNotFoundError):
-            await (await bus.js.object_store(bucket)).delete(name)
-
-    if headers and _HEADER in headers:
-        await bus.persist(lambda: delete(headers[_HEADER]))
+    """Not with the object store's `delete`, which writes a marker, and so fails in a full store."""
+    if not headers or _HEADER not in headers:
+        return
+    stream, name = f"OBJ_{bucket}", base64.urlsafe_b64encode(headers[_HEADER].encode()).decode()
+    if description := await bus.last(stream, f"$O.{bucket}.M.{name}"):
+        async for chunk in bus.scan(stream, f"$O.{bucket}.C.{json.loads(description.data or b'')['nuid']}"):
+            await bus.remove(stream, chunk.seq or 0)
+        await bus.remove(stream, description.seq or 0)

@@ -47,7 +47,7 @@ def alarm(missing: Sequence[Name]) -> str:
 
 
 def advice(found: Status) -> list[str]:
-    """A line for each thing that should be running and is not."""
+    """A line for each thing that should be running and is not, runs included."""
     lines = [
         f"{name} has ended; see logs/{name}.log, then run `waystate down` and `up`" for name in found.dead
     ]
@@ -61,7 +61,12 @@ def advice(found: Status) -> list[str]:
             lines.append(
                 f"{each.service} is missing; start it, or if it is gone for good, run `waystate forget {each.service}`"
             )
-    return lines
+    lines += [
+        f"run {share.run} has {share.running:,} episodes running and {share.waiting:,} waiting: {share.reason}"
+        for share in found.shares
+        if share.waiting
+    ]
+    return [*lines, found.store.warning] if found.store and found.store.warning else lines
 
 
 def trial(route: Route, found: Trial) -> tuple[Sheet, str]:

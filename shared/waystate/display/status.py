@@ -5,9 +5,11 @@ import asyncio
 from pydantic import BaseModel
 
 from waystate import cluster
-from waystate.bus import discovery, roster, routes, trials
+from waystate.bus import discovery, roster, routes, shares, trials
 from waystate.bus.connection import Bus
 from waystate.bus.routes import Route
+from waystate.bus.shares import Share
+from waystate.bus.storage import Store
 from waystate.bus.trials import Trial
 from waystate.errors import Unavailable
 from waystate.journal.overview import Overview, overview
@@ -33,6 +35,9 @@ class Status(BaseModel):
     """Of the operators that have been given one."""
     trials: dict[str, Trial] = {}
     """Of the operators that have a canary."""
+    shares: list[Share] = []
+    """Of the runs that have episodes on the runners or waiting for them."""
+    store: Store | None = None
     local: dict[str, stack.Process] = {}
     """The running processes of `waystate up`."""
     dead: list[str] = []
@@ -81,6 +86,9 @@ async def add_services(status: Status, bus: Bus) -> roster.Roster:
     status.server, status.services, status.routes = bus.address, found.replicas, table.routes
     status.missing = [Missing(service=service, variant=variant) for service, variant in found.missing]
     status.trials = await trials.current(bus, table)
+    runners = any(replica.service == "runner" for replica in found.replicas)
+    status.store = await Store.read(bus)
+    status.shares = await shares.current(bus, status.store, runners=runners)
     return found
 
 

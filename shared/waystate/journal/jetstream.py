@@ -15,12 +15,13 @@ from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from typing import cast
 
+from nats.js.api import RawStreamMsg
 from nats.js.errors import APIError
 from pydantic import ValidationError
 
 from waystate import journal
 from waystate.bus import discovery, payloads, queue
-from waystate.bus.connection import EXPECTED, WRONG_LAST_SEQUENCE, Bus
+from waystate.bus.connection import EXPECTED, Bus
 from waystate.bus.layout import JOURNAL, KEPT_PAYLOADS, RUNS, SUMMARIES
 from waystate.core.runs import RunEntry
 from waystate.errors import Fenced, JournalFailure, Missing, not_found
@@ -62,18 +63,16 @@ class StreamWriter:
             events, self._epoch, self._runner, self._resumes, retry
         ).SerializeToString()
         body, headers = await payloads.pack(bus, KEPT_PAYLOADS, record)
-        headers |= {"Nats-Msg-Id": write, EXPECTED: str(self._last)}
         try:
-            self._last = (await bus.persist(lambda: bus.js.publish(self._subject, body, headers=headers))).seq
+            stored = await bus.write(self._subject, body, self._last, headers | {"Nats-Msg-Id": write})
         except APIError as error:
-            if error.err_code != WRONG_LAST_SEQUENCE:
-                raise JournalFailure(
-                    f"JetStream refused a record of {self._id}: {error.description}"
-                ) from None
+            raise JournalFailure(f"JetStream refused a record of {self._id}: {error.description}") from None
+        if not stored:
             last = await bus.last(JOURNAL, self._subject)
             if not last or (last.headers or {}).get("Nats-Msg-Id") != write:
-                raise Fenced(f"another runner has claimed {self._id}") from None
-            self._last = last.seq or 0
+                raise Fenced(f"another runner has claimed {self._id}")
+            stored = last.seq
+        self._last = stored or 0
         if events:
             self.progressed.set()
 
@@ -221,7 +220,7 @@ class StreamJournal:
         """
         records: list[Record] | None = []
         last = 0
-        async for message in self._bus.scan(JOURNAL, subject_of(episode_id)):
+        for message in _chain([each async for each in self._bus.scan(JOURNAL, subject_of(episode_id))]):
             last = message.seq or 0
             try:
                 record = await self._record(episode_id, message.data, message.headers)
@@ -238,6 +237,21 @@ class StreamJournal:
         return journal.parse_record(
             await payloads.unpack(self._bus, KEPT_PAYLOADS, body, headers), episode_id
         )
+
+
+def _chain(messages: Sequence[RawStreamMsg]) -> list[RawStreamMsg]:
+    """Those that the last one builds upon.
+
+    A cluster of nats-server 2.9 checks the expected sequence before it agrees on a write, so it can store two
+    that expect the same: a write and its retry, or a write and a rival's claim. Only the later one is continued.
+    """
+    chain: list[RawStreamMsg] = []
+    for message in messages:
+        expected = int((message.headers or {}).get(EXPECTED, 0))
+        if chain and chain[-1].seq != expected:
+            del chain[next((n + 1 for n, each in enumerate(chain) if each.seq == expected), len(chain)) :]
+        chain.append(message)
+    return chain
 
 
 def subject_of(episode_id: str) -> str:

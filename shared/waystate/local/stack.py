@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 from pydantic import BaseModel, ValidationError
 
-from waystate.bus import discovery
+from waystate.bus import discovery, storage
 from waystate.bus.connection import connect
 from waystate.core.methods import OPERATORS
 from waystate.errors import BadInput, Unavailable, WaystateError, one_line
@@ -57,6 +57,8 @@ class Stack(BaseModel):
     """The NATS URL."""
     model: str | None = None
     base_url: str | None = None
+    store_limit: int = 0
+    """In bytes."""
     processes: dict[str, Process] = {}
 
 
@@ -164,7 +166,7 @@ def _require_unchanged(
             "waystate is already up, but some of its processes have ended; run `waystate down` first"
         )
     theirs = runner.environ()
-    root = next(flag.partition("=")[2] for flag in runner.cmdline() if flag.startswith("--data-root="))
+    root = next((flag.partition("=")[2] for flag in runner.cmdline() if flag.startswith("--data-root=")), "")
     changed += ["--data-root"] if data_root and data_root.resolve() != Path(root).resolve() else []
     changed += [n for n, value in os.environ.items() if _SETTINGS.fullmatch(n) and value != theirs.get(n, "")]
     if changed:
@@ -176,7 +178,11 @@ def _require_unchanged(
 
 async def _start_nats(stack: Stack, program: str) -> None:
     port, log = stack.server.rpartition(":")[2], _log("nats")
-    process = processes.launch([program, "-a", _HOST, "-p", port, "-js", "-sd", str(home() / "nats")], log)
+    with writing(config := home() / "nats.conf"):
+        (store := home() / "nats").mkdir(exist_ok=True)
+        stack.store_limit = storage.limit_for(store)
+        config.write_text(f"jetstream {{ max_file_store: {stack.store_limit} }}\n")
+    process = processes.launch([program, "-a", _HOST, "-p", port, "-sd", str(store), "-c", str(config)], log)
     _record(stack, "nats", process).address = stack.server
     for _ in range(10 * _NATS_START_SECONDS):
         await asyncio.sleep(0.1)
@@ -192,7 +198,8 @@ async def _start_nats(stack: Stack, program: str) -> None:
 async def _start_service(
     stack: Stack, name: str, *flags: str, say: Callable[[str], None] = lambda _: None
 ) -> str:
-    process = processes.spawn([name, *flags, f"--drain={_DRAIN_SECONDS}"], _log(name), tied=False)
+    limit = {storage.LIMIT_VARIABLE: os.environ.get(storage.LIMIT_VARIABLE) or str(stack.store_limit)}
+    process = processes.spawn([name, *flags, f"--drain={_DRAIN_SECONDS}"], _log(name), tied=False, **limit)
     entry = _record(stack, name, process)
     entry.address, entry.metrics = await processes.ready(name, process, _log(name), say)
     _save(stack)

@@ -10,9 +10,10 @@ import nats.errors
 from nats.aio.msg import Msg
 
 from waystate import journal
-from waystate.bus import discovery, queue, routes
+from waystate.bus import discovery, queue, routes, shares
 from waystate.bus.calls import Caller
-from waystate.bus.connection import Bus, connect
+from waystate.bus.connection import Bus, StoreFull, connect
+from waystate.bus.storage import Store
 from waystate.core import fold
 from waystate.core.methods import DEFAULT_VARIANT
 from waystate.core.runs import Forking, RunEntry
@@ -43,12 +44,13 @@ async def run_remote(
 ) -> None:
     """Cancelling this cancels the run. Submitted again with the same `key`, it is the same run."""
     async with connect(server, "client") as bus:
+        follower = _Follower(bus, progress)
         await require(bus, ["runner", *spec.operators])
+        await follower.check_store(refusing=True)
         entry = starting.first_entry(spec, await _survey(bus, spec), fork)
         await _require_reader(bus, entry, progress.run_id)
         if key:
             progress.run_id = await queue.run_for_key(bus, key, progress.run_id)
-        follower = _Follower(bus, progress)
         await follower.listen()
         async with _ours(bus, progress, follower):
             progress.entry = await queue.submit(bus, entry, progress.run_id)
@@ -78,6 +80,7 @@ async def resume_remote(bus: Bus, changes: Mapping[str, Any], progress: Progress
     if len(progress.settled) >= spec.asked and spec == was.settings:
         return
     await require(bus, ["runner", *spec.operators])
+    await follower.check_store(refusing=True)
     entry = starting.next_entry(was, spec, await _survey(bus, spec), progress)
     starting.limits_left(entry, progress.episodes.values())
     await _require_reader(bus, entry, run_id)
@@ -193,6 +196,26 @@ class _Follower:
         self._last_record = self._last_summary = 0
         self._failed = False
         self._trouble = ""
+        self._store = Store()
+        self._waiting_for = ""
+
+    async def check_store(self, *, refusing: bool = False) -> None:
+        """Warns once when it is nearly full, and once when it is."""
+        was, self._store = self._store, await Store.read(self._bus)
+        if refusing and self._store.is_full:
+            raise StoreFull(self._store.warning)
+        if self._store.warning and (not was.warning or self._store.is_full != was.is_full):
+            self._progress.warn(self._store.warning)
+
+    async def _say_why_it_waits(self) -> None:
+        """Only while none of its episodes has a slot."""
+        run_id, reason = self._progress.run_id, ""
+        if not await queue.has_slot(self._bus, run_id):
+            found = await shares.current(self._bus, self._store, runners=True)
+            reason = next((share.reason for share in found if share.run == run_id), "")
+        if reason and not self._waiting_for:
+            self._progress.waiting(f"waiting for a runner: {reason}")
+        self._waiting_for = reason
 
     async def listen(self) -> None:
         await self._bus.nats.subscribe(queue.trouble_subject(self._progress.run_id), cb=self._hear_of_trouble)
@@ -208,7 +231,8 @@ class _Follower:
         """The summaries up to the sequence number `after` are known already."""
         self._last_summary, self._failed = after, False
         self._progress.began()
-        checked, runner_seen = 0.0, time.monotonic()
+        checked, began = 0.0, time.monotonic()
+        runner_seen = began
         while not await self._catch_up():
             if self._trouble:
                 raise _Trouble(self._trouble)
@@ -224,6 +248,9 @@ class _Follower:
                 break
             if await discovery.is_up(self._bus, "runner"):
                 runner_seen = time.monotonic()
+                if now - began > _CHECK_SECONDS:
+                    await self.check_store()
+                    await self._say_why_it_waits()
             elif now - runner_seen > self._bus.patience:
                 raise Unavailable(
                     f"no runner has answered for {self._bus.patience:g} s; "

@@ -24,7 +24,9 @@ def python_environment() -> dict[str, str]:
     return {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
 
 
-def launch(command: Sequence[str], log: Path, *, tied: bool = False) -> subprocess.Popen[bytes]:
+def launch(
+    command: Sequence[str], log: Path, *, tied: bool = False, **variables: str
+) -> subprocess.Popen[bytes]:
     """Start a process in a session of its own, out of reach of the terminal's Ctrl-C."""
     with writing(log):
         log.parent.mkdir(parents=True, exist_ok=True)
@@ -35,15 +37,17 @@ def launch(command: Sequence[str], log: Path, *, tied: bool = False) -> subproce
             stdin=subprocess.PIPE if tied else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=file,
-            env=python_environment() | {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "WAYSTATE_SERVER": ""},
+            env=python_environment()
+            | {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "WAYSTATE_SERVER": ""}
+            | variables,
             start_new_session=True,
         )
 
 
-def spawn(arguments: Sequence[str], log: Path, *, tied: bool) -> subprocess.Popen[bytes]:
+def spawn(arguments: Sequence[str], log: Path, *, tied: bool, **variables: str) -> subprocess.Popen[bytes]:
     """Start `waystate serve ARGUMENTS`. A tied service ends when this process does, however that happens."""
     command = [sys.executable, "-P", "-m", "waystate", "serve", *arguments, *(["--tied"] if tied else [])]
-    return launch(command, log, tied=tied)
+    return launch(command, log, tied=tied, **variables)
 
 
 def announcer() -> Callable[[str], None]:

@@ -1,0 +1,124 @@
+"""Which run gets a free slot. The queue and the scheduler are real, and the test decides when an episode ends."""
+
+import asyncio
+import contextlib
+from collections import Counter
+
+from support import eventually, on_each_nats
+from waystate.bus import ending, queue, shares
+from waystate.bus.connection import connect
+from waystate.bus.election import in_one_replica
+from waystate.bus.layout import BACKLOG, QUEUE, WAITING, WORKERS
+from waystate.bus.leases import Leases
+from waystate.bus.storage import Store
+from waystate.core.runs import RunEntry
+from waystate.spec import Spec
+from waystate.v1.trajectory_pb2 import Started
+from waystate_runner.scheduler import Scheduler
+from waystate_runner.store import StoreWatch
+
+pytestmark = on_each_nats
+
+
+class Slots:
+    def __init__(self, bus):
+        self.bus, self.playing, self.begun = bus, {}, asyncio.Queue()
+
+    async def work(self, message):
+        started = Started.FromString(message.data)
+        self.playing[started.run_id, started.index] = ended = asyncio.Event()
+        self.begun.put_nowait(started.run_id)
+        await ended.wait()
+        run = await queue.entry(self.bus, started.run_id)
+        await queue.enqueue_successor(self.bus, run, started, again=False, hold=False)
+
+    async def submit(self, run_id, **settings):
+        await queue.submit(self.bus, RunEntry(spec=Spec(**settings).model_dump_json()), run_id)
+        await asyncio.wait_for(self.scheduler_knows(run_id), 60)
+
+    async def scheduler_knows(self, run_id):
+        while run_id not in self.scheduler._runs and await self.bus.last(
+            BACKLOG, f"waystate.backlog.{run_id}.*"
+        ):
+            await asyncio.sleep(0.01)
+
+    async def next_runs(self, count):
+        return [await asyncio.wait_for(self.begun.get(), 60) for _ in range(count)]
+
+    async def end_one(self, run_id):
+        """Returns the run that gets its slot."""
+        self.playing.pop(next(key for key in self.playing if key[0] == run_id)).set()
+        return (await self.next_runs(1))[0]
+
+    async def shares(self):
+        found = await shares.current(self.bus, Store(), runners=True)
+        return [(share.run, share.running, share.waiting, share.reason) for share in found]
+
+
+@contextlib.asynccontextmanager
+async def slots(cluster, count):
+    async with connect(cluster.url, "test") as bus:
+        found = Slots(bus)
+        found.scheduler = Scheduler(bus, StoreWatch(bus))
+        await bus.nats.subscribe(queue.SCHEDULING_SUBJECT, cb=answer)
+        scheduling = asyncio.create_task(found.scheduler.run())
+        async with Leases.open(bus, QUEUE, found.work, count, 0):
+            yield found
+        await ending.end([scheduling])
+
+
+async def answer(message):
+    await message.respond(b"")
+
+
+async def test_a_new_run_gets_the_next_free_slot_and_then_an_even_share_within_its_cap(cluster):
+    async with slots(cluster, 6) as runner:
+        await runner.submit("large", episodes=10_000, concurrency=300)
+        assert await runner.next_runs(6) == ["large"] * 6
+        await runner.submit("single")
+        await runner.submit("second", episodes=100, concurrency=50)
+        assert await runner.shares() == [
+            ("second", 0, 50, "every slot is busy, and the next one is this run's"),
+            ("single", 0, 1, "every slot is busy, and the next one is this run's"),
+            ("large", 6, 294, "every slot is busy, and second has fewer of them"),
+        ]
+        assert {await runner.end_one("large") for _ in range(2)} == {"single", "second"}
+        assert [await runner.end_one(run) for run in ("single", "large")] == ["second"] * 2
+        assert Counter(run for run, _ in runner.playing) == {"large": 3, "second": 3}
+        assert sorted(index for run, index in runner.playing if run == "second") == [0, 1, 2]
+
+        signals = [
+            await runner.bus.js.consumer_info(*each) for each in ((QUEUE, WORKERS), (BACKLOG, WAITING))
+        ]
+        assert [each.num_pending + each.num_ack_pending for each in signals] == [6, 344]
+
+
+async def test_with_no_runner_that_schedules_episodes_go_where_the_last_release_looks_for_them(cluster):
+    async with connect(cluster.url, "test") as bus:
+        await queue.submit(bus, RunEntry(spec=Spec(episodes=9).model_dump_json()), "run")
+        assert (await shares.counted(bus, QUEUE), await shares.counted(bus, BACKLOG)) == ({"run": 4}, {})
+        (share,) = await shares.current(bus, Store(), runners=False)
+        assert (share.running, share.waiting, share.cap, share.reason) == (0, 4, 4, "no runner is up")
+
+
+async def test_the_oldest_replica_does_the_job_and_the_next_takes_it_over(cluster, monkeypatch):
+    monkeypatch.setattr("waystate.bus.election._BEAT_SECONDS", 0.02)
+    monkeypatch.setattr("waystate.bus.election._SILENCE_SECONDS", 0.3)
+    doing, began = set(), set()
+
+    async def replica(name):
+        async def job():
+            doing.add(name), began.add(name)
+            try:
+                await asyncio.Event().wait()
+            finally:
+                doing.remove(name)
+
+        await in_one_replica(bus, "job", job)
+
+    async with connect(cluster.url, "test") as bus:
+        replicas = [asyncio.create_task(replica(name)) for name in "abc"]
+        await eventually(lambda: len(began) == 3 and doing == {"a"})
+        await ending.end(replicas[:1])
+        await eventually(lambda: doing == {"b"})
+        await ending.end(replicas)
