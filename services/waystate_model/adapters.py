@@ -8,6 +8,7 @@ import hashlib
 import json
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +16,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load
 from torch import Tensor
+
+from waystate_model.weights import PackedLinear
 
 _KEY = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
 
@@ -62,9 +65,21 @@ class Adapters:
     def activate(self, adapter: Adapter | None) -> None:
         self._active = adapter
         for name in adapter.layers.keys() - self._hooked if adapter else ():
-            self._linears[name].register_forward_hook(functools.partial(self._adapt, name))
+            layer = self._linears[name]
+            layer.forward = functools.partial(self._adapted, name, layer.forward)  # type: ignore[method-assign]
             self._hooked.add(name)
 
-    def _adapt(self, name: str, _: torch.nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
-        if self._active and (weights := self._active.layers.get(name)):
-            output[0].addmm_(inputs[0][0] @ weights[0], weights[1])
+    def _adapted(self, name: str, plain: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """The base product is added to the adapter's before it is rounded.
+
+        The other way round, bfloat16 would drop each change below half a unit, and so most of a young adapter.
+        """
+        if not (self._active and (weights := self._active.layers.get(name))):
+            return plain(x)
+        layer, change = self._linears[name], x @ weights[0] @ weights[1]
+        if isinstance(layer, PackedLinear):
+            return layer.added_to(change, x)
+        if type(layer) is not torch.nn.Linear:  # The int8 layers give float32.
+            return change.add_(plain(x))
+        rows = change.flatten(0, -2) if layer.bias is None else change.flatten(0, -2) + layer.bias
+        return rows.addmm_(x.flatten(0, -2), layer.weight.T).view_as(change)

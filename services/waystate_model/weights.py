@@ -50,7 +50,7 @@ def load(name: str, dtype: str, device: torch.device, say: Callable[[str], None]
         say(f"loading {name} as {dtype}: {10 * (10 * done // len(places))}%")
         layer = layers.pop(place)
         model.set_submodule(
-            place, int8.Int8Linear(layer, inputs, stored.of(place, layer)) if stored else _PackedLinear(layer)
+            place, int8.Int8Linear(layer, inputs, stored.of(place, layer)) if stored else PackedLinear(layer)
         )
     # What is left still lies in the mapped files, and would keep all of them in memory.
     for weight in model.parameters():
@@ -62,7 +62,7 @@ def _linear_layers(model: torch.nn.Module) -> dict[str, torch.nn.Linear]:
     return {name: layer for name, layer in model.named_modules() if type(layer) is torch.nn.Linear}
 
 
-class _PackedLinear(torch.nn.Module):
+class PackedLinear(torch.nn.Module):
     """A linear layer whose weights oneDNN has laid out once, not again at every call."""
 
     def __init__(self, linear: torch.nn.Linear) -> None:
@@ -73,4 +73,9 @@ class _PackedLinear(torch.nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = torch.ops.mkldnn._linear_pointwise(x, self._packed, self._bias, "none", [], "")
+        return y
+
+    def added_to(self, other: Tensor, x: Tensor) -> Tensor:
+        """other + self(x), rounded once."""
+        y: Tensor = torch.ops.mkldnn._linear_pointwise.binary(x, other, self._packed, self._bias, "add")
         return y
