@@ -1,4 +1,4 @@
-"""How often `route canary --judge` is wrong: 20 seeded trials each of a worse and an equal validator on a real bus,
+"""How often `route canary --judge` is wrong: 20 seeded trials for each of three validators on a real bus,
 and then many more of the rule alone, on simulated counts.
 """
 
@@ -23,6 +23,8 @@ from waystate.running.progress import Progress
 from waystate.spec.files import spec_from
 
 TRIALS, SIMULATED_TRIALS = 20, 1000
+LAPSES = {"worse": 0.5, "subtle": 0.1, "equal": 0}
+"""How often each variant passes a step that failed."""
 
 
 async def trial(bus, variant, seed):
@@ -58,9 +60,10 @@ async def measure(url, variant):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Cluster(Path(folder))) as cluster:
         cluster.serve("proposer", "realizer", "validator", "runner")
-        cluster.serve("validator", flags=["--variant=equal"])
-        cluster.serve("validator", flags=["--variant=worse", "--set=validator.options.lapses=0.5"])
-        for name in ("worse", "equal"):
+        for name, lapses in LAPSES.items():
+            cluster.serve(
+                "validator", flags=[f"--variant={name}", f"--set=validator.options.lapses={lapses}"]
+            )
             print(json.dumps({"variant": name} | asyncio.run(measure(cluster.url, name))), flush=True)
     for weight in (50, 10):
         for stable, canary in ((0.5, 0.5), (0.9, 0.9), (0.5, 0.4), (0.9, 0.8), (0.5, 0.3)):
