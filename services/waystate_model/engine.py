@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from prometheus_client import Counter
 from torch import Tensor
 
+from waystate.system import allocator
 from waystate_model.generation import Branch, Generation
 from waystate_model.network import Network, best_device
 from waystate_model.prefixes import Node, PrefixCache
@@ -22,6 +23,8 @@ _KEYS_PER_PASS = 4096
 _LOGIT_BYTES = 64 * 2**20
 # A pass on a CPU costs about as much as this many more tokens in it, so guessing further ahead is a loss.
 _SPARE_TOKENS_PER_PASS = 12
+# A guessed token shares the reading of its reply's keys, which costs several times what the token does.
+_SPARE_TOKENS_PER_REPLY = 3
 _SPARE_TOKENS_PER_REPLY_ON_A_GPU = 48
 
 
@@ -34,9 +37,12 @@ class Engine:
         """New tokens in one pass. Long prompts are cut into such pieces, so that replies keep flowing."""
         capacity = context + max(context, _KEYS_PER_PASS) + self._budget
         self.network = Network(name, capacity, dtype, say)
+        allocator.keep_pages()
         self._cache = PrefixCache(capacity)
-        self._longest = 0
-        """The most tokens that a generation has had. Memory is touched only as far as the work needs."""
+        self._keys = max(context, _KEYS_PER_PASS) if self._on_cpu else _KEYS_PER_PASS
+        """That one pass attends to. A GPU multiplies every token with all of them, and a CPU only with its own."""
+        self._size = 2 * _KEYS_PER_PASS
+        """Of the cache. It grows with the longest reply and the fullest pass, so memory follows the work."""
         self._logits: OrderedDict[Node, Tensor] = OrderedDict()
         """The most recently used, so that a request that is made again needs no pass."""
         self._waiting: dict[Generation, asyncio.Future[None]] = {}
@@ -74,15 +80,15 @@ class Engine:
     def step(self, generations: Sequence[Generation]) -> None:
         """One forward pass, first come first served, for those that have the same adapter as the first."""
         adapter = generations[0].adapter
-        self._longest = max(self._longest, *(len(g.prompt) + len(g.draws) for g in generations))
-        self._cache.begin_pass(self._budget, max(2 * _KEYS_PER_PASS, 4 * self._longest) + self._budget)
-        spare = (
-            _SPARE_TOKENS_PER_PASS // len(generations) if self._on_cpu else _SPARE_TOKENS_PER_REPLY_ON_A_GPU
-        )
+        longest = max(len(g.prompt) + len(g.draws) for g in generations)
+        self._size = max(self._size, 4 * longest, 3 * self._cache.in_use)
+        self._cache.begin_pass(self._budget, self._size + self._budget)
+        spare = max(_SPARE_TOKENS_PER_PASS // len(generations), _SPARE_TOKENS_PER_REPLY)
+        spare = spare if self._on_cpu else _SPARE_TOKENS_PER_REPLY_ON_A_GPU
         nodes: dict[Node, None] = {}
         asked: dict[Generation, dict[Branch, Node]] = {}
         for generation in generations:
-            if len(nodes) >= self._budget or self._cache.in_use > _KEYS_PER_PASS:
+            if len(nodes) >= self._budget or self._cache.in_use > self._keys:
                 break
             if generation.adapter is adapter:
                 asked[generation] = self._place(generation, spare, nodes)
