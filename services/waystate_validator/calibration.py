@@ -2,6 +2,8 @@
 
 THRESHOLDS = {"ibm-granite/granite-3.3-2b-instruct": 2.3}
 """From tests/benchmarks/validators.py."""
+CALL_THRESHOLDS = {"ibm-granite/granite-3.3-2b-instruct": -2.0}
+"""For the result of a tool call. It lies in the gap between the true and the false claims of our example tasks."""
 
 _YARD = "You are in the yard. You see the rope, the tan key. You hold the drum."
 _SHED = "You are in the shed. You see nothing. You hold the navy key, the vase."

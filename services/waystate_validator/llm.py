@@ -7,7 +7,7 @@ from waystate.model import replies
 from waystate.model.client import Reply
 from waystate.operators import Consultation, Operator
 from waystate.v1.operators_pb2 import ValidateRequest, ValidateResponse
-from waystate_validator.calibration import CALL_EXAMPLES, EXAMPLES, THRESHOLDS
+from waystate_validator.calibration import CALL_EXAMPLES, CALL_THRESHOLDS, EXAMPLES, THRESHOLDS
 
 
 class _Verdict(NamedTuple):
@@ -48,17 +48,16 @@ async def _consider(model: Consultation) -> str:
         reply.call.thought_only = True
         return " ".join(replies.answer(reply.call.reply).split())
 
-    return await model.ask(model.prompt("consider"), read, max_tokens=64, stop=["\n"]) or ""
+    return await model.ask(model.prompt("consider"), read, max_tokens=32, stop=["\n"]) or ""
 
 
 async def _judge(model: Consultation, target: str, thought: str, of_calls: bool) -> _Verdict | None:
     def read(reply: Reply) -> _Verdict | None:
         # Small models rank claims well and place the line between yes and no badly, so we place it.
         if (log_odds := replies.log_odds_of_yes(reply.tokens)) is not None:
-            threshold = model.spec.validator.threshold
-            return _Verdict(
-                log_odds > (THRESHOLDS.get(reply.call.model, 0) if threshold is None else threshold), log_odds
-            )
+            if (threshold := model.spec.validator.threshold) is None:
+                threshold = (CALL_THRESHOLDS if of_calls else THRESHOLDS).get(reply.call.model, 0)
+            return _Verdict(log_odds > threshold, log_odds)
         holds = replies.yes_or_no(reply.call.reply)
         return None if holds is None else _Verdict(holds)
 

@@ -11,7 +11,8 @@ from fake_model import completion
 from support import journal_of, of_kind
 from waystate.core import fold
 from waystate.spec import Spec
-from waystate.training import distillation
+from waystate.training.distillation.lessons import of_success
+from waystate.training.distillation.student import Student
 
 ASKS = ["What is the price of the kettle and of the lamp?", "Now sell the kettle."]
 
@@ -148,7 +149,7 @@ def test_without_beliefs_a_planning_agent_forgets_its_results(model, tasks):
 
 async def test_an_experts_calls_become_lessons_with_tools(tasks):
     events = journal_of(await waystate.run_async(env=Shop, data=tasks, agent="expert"))
-    lessons = [lesson async for lesson in distillation.of_episode(events, Spec.of({"agent": "react"}))]
+    lessons = [lesson async for lesson in of_success(events, Student(Spec.of({"agent": "react"})))]
     assert [[call.name for call in lesson.tool_calls] for lesson in lessons] == [["price"], [], ["sell"], []]
     assert lessons[1].reply == "42" and lessons[1].messages[-1].role == "tool" and len(lessons[1].tools) == 2
 

@@ -11,5 +11,10 @@ TOOL_PLANS = (
             "The appointment has been moved.",
         ],
     ),
+    Example(goal="Delete reminder R7, please.", plan=["Reminder R7 has been deleted."]),
+    Example(
+        goal="This is Edda Voss. When is my boat due?",
+        plan=["The number of Edda Voss's booking is known.", "The time of that booking is known."],
+    ),
     Example(goal="How tall is the Ombe lighthouse?", plan=["The height of the Ombe lighthouse is known."]),
 )
