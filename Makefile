@@ -4,14 +4,15 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/waystate/v1/*.proto
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo demo-train test test-quick e2e chaos bench-runtime bench-model bench-rollout bench-learner lint proto lock
+.PHONY: install demo demo-train demo-alfworld test test-quick e2e chaos bench-runtime bench-model bench-rollout bench-learner lint proto lock
 
 install: .venv/installed
 
-# The demos need less than the tests do. ALFWorld is left out, since it needs a compiler and minutes.
+# The demos need less than the tests do. Only its own demo gets ALFWorld, which needs a compiler and minutes.
 .venv/installed: EXTRAS = train,k8s,parquet,twx,scienceworld,webshop,travelplanner,assistantbench,openenv,mcp,bfcl,dev
 .venv/demos: EXTRAS = train,twx
-.venv/installed .venv/demos: pyproject.toml requirements.lock
+.venv/alfworld: EXTRAS = train,twx,alfworld
+.venv/installed .venv/demos .venv/alfworld: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[$(EXTRAS)]"
 	touch $@ .venv/demos
@@ -22,6 +23,10 @@ demo: .venv/demos
 demo-train: .venv/demos
 	@deploy/get-program.sh java
 	@$(BIN)/waystate train deploy/train-demo.yaml --json
+
+# DATA is the folder of ALFWorld's games. SET changes keys of the training, as in SET="train.updates=20".
+demo-alfworld: .venv/alfworld
+	@$(BIN)/python deploy/demo_alfworld.py "$(DATA)" $(SET)
 
 test: install
 	-@for program in nats-server java helm promtool chromium; do deploy/get-program.sh $$program; done

@@ -60,8 +60,8 @@ class Ranks:
     def update(self, samples: Sequence[Sample]) -> dict[str, float]:
         return dict(self._ask(self._pipes, "update", samples))
 
-    def imitate(self, lessons: Sequence[ModelCall]) -> dict[str, float]:
-        return dict(self._ask(self._pipes, "imitate", lessons))
+    def imitate(self, lessons: Sequence[ModelCall], learning_rate: float | None = None) -> dict[str, float]:
+        return dict(self._ask(self._pipes, "imitate", lessons, learning_rate))
 
     def logprobs(self, *records: TokenRecord, strength: float = 1) -> list[float]:
         return list(self._ask(self._pipes[:1], "logprobs", *records, strength=strength))

@@ -20,7 +20,7 @@ class _Decision(NamedTuple):
 
 
 class LlmRealizer(Operator):
-    templates = ("realize", "react", "call", "go_on")
+    templates = ("realize", "react", "compact", "call", "go_on")
 
     async def realize(self, request: RealizeRequest) -> RealizeResponse:
         model = self.consult(request, "realizer")
@@ -37,14 +37,17 @@ async def _choose(model: Consultation, template: str, request: RealizeRequest | 
     if len(request.actions) == 1 and not (request.call.policy.model or model.spec.model.record_tokens):
         return _Decision(request.actions[0])
     aim = request.target if isinstance(request, RealizeRequest) else request.goal
-    listed = listing.shortlist(request.actions, aim)
-    cut = len(request.actions) - len(listed)
+    listed = [] if model.spec.compact else listing.shortlist(request.actions, aim)
+    cut = len(request.actions) - len(listed) if listed else 0
+    if model.spec.compact:
+        template = "compact"
     examples = [
         {
             "goal": example.goal,
             "target": example.target,
             "state": None,
             "history": [],
+            "tried": [],
             "beliefs": example.beliefs if request.beliefs else [],
             "actions": example.actions if listed else [],
             "unlisted": 0,

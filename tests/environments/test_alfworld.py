@@ -64,18 +64,30 @@ def test_an_old_game_shows_only_what_was_seen_and_takes_either_wording(games, si
         task, first = world.reset(0)
         assert "You put the <object> in/on the <place>." in task.aids.predicate_templates
         assert [field.id for field, _ in world.gold()] == ["you are at"]
-        assert "drawer 1" in beliefs(first)["not searched"]
+        assert "drawer 1-" in beliefs(first)["not searched"]
         closed = beliefs(world.step("go to drawer 1"))
-        assert closed.pop("not searched").count("drawer 1") == 1
-        assert closed == {"you are at": "drawer 1", "drawer 1": "closed"}
-        assert "drawer 1" not in beliefs(world.step("Open  Drawer 1"))["not searched"]
+        assert closed.pop("not searched") == beliefs(first)["not searched"]
+        assert closed == {"you are at": "drawer 1", "drawer 1": "closed", "you hold": ""}
+        assert "drawer 2-" in beliefs(world.step("Open  Drawer 1"))["not searched"]
         assert world.step("fly").invalid
         while not (action := world.expert()).startswith("put "):
             last = world.step(action)
             assert not last.invalid
         mug = action.removeprefix("put ").partition(" in/on ")[0]
         assert (world.probe(mug), world.probe("drawer 1")) == ("inventory", "open")
+        assert [world.holds(f"You {did}.") for did in ("pick up the mug", "heat the mug", "sing")] == [
+            True,
+            False,
+            None,
+        ]
+        assert len(world.expert_plan()) == 1
         assert world.step(action.replace("put", "move").replace("in/on", "to")).success
+
+
+def test_our_driver_agrees_with_the_official_one_and_the_expert_recovers_from_random_steps(games, simulator):
+    from benchmarks.alfworld_driver import side_by_side
+
+    assert side_by_side(str(games), "valid_unseen", [1], wander=0.3)["won"] == 1
 
 
 def test_missing_and_broken_data_is_named_with_its_cure(games, tmp_path):

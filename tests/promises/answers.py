@@ -75,7 +75,7 @@ def computed(server, runs, model):
     # Only the shape of what `distill` prints is wanted, and that needs no torch.
     Path("student").mkdir()
     Path("student/config.json").write_text('{"model_type": "llama"}')
-    with mock.patch("waystate.training.new_learner") as new_learner:
+    with mock.patch("waystate.training.distillation.teaching.new_learner") as new_learner:
         new_learner.return_value.imitate.return_value = {"loss": 1.0}
         yield "distill", answer(f"distill {expert['run']} --model student")
 

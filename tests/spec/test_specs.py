@@ -93,7 +93,7 @@ def test_every_shipped_spec_loads(path):
         return check_operators(Training.of(values).spec)
     for spec in sweeping.combinations(values, [], values.pop("vary", {"seed": [0]})):
         check_operators(spec)
-        assert spec.episodes > 1
+        assert spec.episodes > 1 or spec.tasks
     return None
 
 
@@ -108,4 +108,6 @@ def test_the_manual_lists_every_key():
     shared = re.compile(r"\w+\.(?=implementation|prompts|options)")
     named = {re.sub(r"\w+\.model\..*", "OPERATOR.model.KEY", key) for key in keys(Spec)}
     assert {shared.sub("OPERATOR.", key) for key in named} <= listed
-    assert set(keys(TrainSpec)) <= set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "training.md").read_text()))
+    pages = "".join((ROOT / "docs" / name).read_text() for name in ("training.md", "distilling.md"))
+    named = {re.sub(r"^distill\.(\w+).*", r"\1", key) for key in keys(TrainSpec)}
+    assert named <= set(re.findall(r"`([\w.]+)`", pages))

@@ -71,9 +71,11 @@ def train(
 
 def distill(
     runs: Annotated[
-        list[str],
-        Argument(metavar="RUN...", help="The runs whose successful episodes the model learns to imitate."),
-    ],
+        list[str] | None,
+        Argument(
+            metavar="[RUN]...", help="Stored runs to learn from. Without any, it plays rounds of its own."
+        ),
+    ] = None,
     spec_file: Annotated[
         Path | None,
         Option(
@@ -82,43 +84,66 @@ def distill(
     ] = None,
     model: options.Model = None,
     settings: options.Settings = None,
-    epochs: Annotated[int, Option(min=1, help="How many passes to make over the examples.")] = 2,
-    batch: Annotated[int, Option(min=1, help="How many examples go into one update.")] = 32,
+    epochs: Annotated[
+        int | None, Option(min=1, help="Passes over the examples. Default: 2 for stored runs, 1 in a round.")
+    ] = None,
+    batch: Annotated[int | None, Option(min=1, help="Examples in one update. Default: 32.")] = None,
+    resume: Annotated[
+        Path | None, Option(metavar="FOLDER", help="Go on with rounds, after the last that was finished.")
+    ] = None,
     server: options.Server = None,
     as_json: options.Json = False,
 ) -> None:
-    """Fine-tune a model to imitate successful episodes, as a LoRA adapter."""
+    """Fine-tune a model to answer as an expert or a larger model does, as a LoRA adapter."""
     from rich.console import Console
-    from rich.progress import track
 
     from waystate import journal
+    from waystate.display.terminal.rounds import Rounds
+    from waystate.errors import BadInput
     from waystate.local.stores import open_stores
-    from waystate.model import hub
     from waystate.spec import files
+    from waystate.system import output
     from waystate.system.home import home
-    from waystate.training import distillation, new_learner
-    from waystate.training.checkpoints import Checkpoint, Checkpoints
+    from waystate.training.checkpoints import Checkpoint
+    from waystate.training.distillation import rounds, teaching
     from waystate.training.settings import Training
-    from waystate.v1.origin_pb2 import ModelCall
 
-    layers = [files.parse_settings(settings or []), files.settings_of({"model": model})]
-    training = Training.of(files.layered(files.read_file(spec_file) if spec_file else {}, *layers))
-    hub.check_model(training.model)
+    if resume and (runs or spec_file):
+        raise BadInput(
+            "--resume uses the spec in the checkpoint; leave out runs and --spec, and change keys with --set"
+        )
+    stdout = output.reserve_stdout()
+    sizes = {key: value for key, value in {"epochs": epochs, "batch": batch}.items() if value}
+    layers = [
+        files.parse_settings(settings or []),
+        files.settings_of({"model": model}),
+        {"train": {"distill": sizes}},
+    ]
+    earlier = rounds.stored(resume) if resume else None
+    values = earlier.training.values if earlier else files.read_file(spec_file) if spec_file else {}
+    values = files.layered(values, *layers)
+    if not runs and "env" not in values:
+        raise BadInput("name the runs to learn from, or give --spec with the `env` in which to play rounds")
+    training = Training.of(values)
+    checkpoint = Checkpoint(training=training, curves=earlier.curves if earlier else {})
+    folder = resume.absolute() if resume else home() / "training" / journal.new_run_id()
+    watcher = Rounds(Console(stderr=True), training.train.distill.rounds)
 
-    async def read() -> list[ModelCall]:
-        async with open_stores(server) as stores:
-            return await distillation.of_runs(stores, runs, training.spec)
+    async def learn() -> tuple[int, list[float]]:
+        async with open_stores(server if runs else None) as stores:
+            if runs:
+                return await teaching.from_runs(stores, runs, checkpoint, folder, watcher)
+            return await rounds.teach(stores, checkpoint, folder, watcher)
 
-    calls = asyncio.run(read())
-    batches = distillation.batches(calls, batch, epochs, training.train.seed)
-    checkpoints = Checkpoints(home() / "training" / journal.new_run_id())
-    with contextlib.closing(new_learner(training)) as learner:
-        typer.echo(learner.setup, err=True)
-        progress = track(batches, f"{len(calls)} calls", console=Console(stderr=True))
-        losses = [learner.imitate(calls)["loss"] for calls in progress]
-        checkpoints.commit(Checkpoint(training=training), learner.save)
-    adapter = checkpoints.folder / "final"
+    try:
+        calls, losses = asyncio.run(learn())
+    except KeyboardInterrupt:
+        again = f"; go on with: waystate distill --resume {folder}" * (folder / "final").exists()
+        typer.echo(f"interrupted{again}", err=True)
+        raise typer.Exit(INTERRUPTED) from None
+    adapter = folder / "final"
     typer.echo(f"loss {losses[0]:.2f} to {losses[-1]:.2f}; run or train it with: --model {adapter}", err=True)
     typer.echo(
-        json.dumps({"adapter": str(adapter), "calls": len(calls), "losses": losses}) if as_json else adapter
+        json.dumps({"adapter": str(adapter), "calls": calls, "losses": losses}) if as_json else adapter,
+        stdout,
     )

@@ -1,6 +1,7 @@
 """What the runner must do next."""
 
 import itertools
+import random
 from dataclasses import dataclass
 
 from waystate.core import forks, memory, requests
@@ -48,11 +49,16 @@ class AskExpert:
 
 
 @dataclass(frozen=True)
+class AskAdvice:
+    """Journal what the expert would do."""
+
+
+@dataclass(frozen=True)
 class AskScript:
     pass
 
 
-Command = Ask | Note | Reset | Act | Probe | Score | AskExpert | AskScript
+Command = Ask | Note | Reset | Act | Probe | Score | AskExpert | AskAdvice | AskScript
 
 
 def next_command(state: State) -> Command | None:
@@ -76,6 +82,8 @@ def _settle(state: State) -> Command | None:
         return _take_notes(state)
     if state.unscored:
         return Score()
+    if state.awaits_advice:
+        return AskAdvice()
     if state.contradicted:
         fields = sorted(state.contradicted)
         resting = sorted({index for field in fields for index in state.supports.get(field, ())})
@@ -147,8 +155,16 @@ def _step(state: State) -> Command:
 
 
 def _realize(state: State) -> Command:
+    if state.advice and state.advice.action and _expert_acts(state):
+        return Note(events.Event(realized=events.Realized(action=state.advice.action)))
     if state.spec.built_in == "expert":
         return AskExpert()
     if state.spec.built_in == "scripted":
         return AskScript()
     return Ask(requests.realize(state) if state.spec.plans else requests.react(state))
+
+
+def _expert_acts(state: State) -> bool:
+    """Without a list of actions to draw from, a random agent cannot wander."""
+    helpless = state.spec.realizer.implementation == "random" and not state.observation.actions
+    return helpless or random.Random(requests.seed_of(state, "expert")).random() < state.spec.expert.share

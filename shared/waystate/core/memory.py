@@ -25,6 +25,7 @@ _GAP = " [...] "
 _NAME_CHARS = 300
 _PIECE = re.compile(r"(?s).{1,200}(?:\n|[.,;] |\Z)|.{1,200}")
 _RECENT_NOTES = 4
+_COMPACT_BELIEFS = 6
 
 
 class Heard(NamedTuple):
@@ -114,6 +115,24 @@ def recent(history: Sequence[Turn], settings: MemorySpec) -> int:
             while first < last and held > settings.history_chars // 2:
                 held, first = held - sizes[first], first + 1
     return first
+
+
+def compacted(known: Sequence[Belief], aim: str) -> list[Belief]:
+    """For a compact prompt: the notes, a few beliefs that bear on `aim`, and last those that every step rests on.
+
+    A belief bears on `aim` if its name shares a word with it, or is the value of a critical belief, as "drawer 2"
+    is while the agent stands there. What changes at each step comes last, so that prompts begin alike.
+    """
+    critical = [belief for belief in known if belief.field.kind and belief.field.criticality >= 1]
+    others = [belief for belief in known if belief.field.kind and belief.field.criticality < 1]
+    at_hand = {value for belief in critical for value in belief.value.split(", ")}
+    worth = relevance([belief.field.id for belief in others], re.sub(r"\b\d+\b", "", aim))
+    ranked = sorted(
+        (b.field.id in at_hand, shared, b.verified_at, b.field.id)
+        for b, shared in zip(others, worth, strict=True)
+    )
+    kept = {name for near, shared, _, name in ranked[-_COMPACT_BELIEFS:] if near or shared}
+    return [belief for belief in known if not belief.field.kind or belief.field.id in kept] + critical
 
 
 def excerpt(text: str, about: str, limit: int) -> str:

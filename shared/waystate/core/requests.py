@@ -22,11 +22,13 @@ Request = (
 
 
 def strategize(state: State) -> operators.StrategizeRequest:
+    known = _known(state)
+    opens = state.plan is None and not (state.spec.compact and known)
     return operators.StrategizeRequest(
         call=_call(state, "strategist"),
         goal=state.goal,
-        observation=state.observation.text if state.plan is None else "",
-        beliefs=beliefs.known(state.shown_beliefs),
+        observation=state.observation.text if opens else "",
+        beliefs=known,
         aids=_aids(state),
         previous=state.strategy,
         tools=state.tools,
@@ -68,12 +70,17 @@ def realize(state: State) -> operators.RealizeRequest:
         actions=() if _is_strict(state) else offered_actions(state),
         tools=state.tools,
         goal=state.goal if state.tools or not _is_strict(state) else "",
+        tried=sorted(_tried(state))
+        if not (state.tools or state.observation.actions or _is_strict(state))
+        else (),
     )
 
 
 def react(state: State) -> operators.ReactRequest:
-    first = 0 if state.spec.history is None else max(len(state.history) - state.spec.history, 0)
-    known = beliefs.known(state.shown_beliefs)
+    known, turns = _known(state), state.spec.history
+    if turns is None and state.spec.compact and not state.tools:
+        turns = 0 if known else 1
+    first = 0 if turns is None else max(len(state.history) - turns, 0)
     if state.tools:
         first = max(first, memory.recent(state.history, state.spec.memory))
         known = [belief for belief in known if not memory.repeats_a_turn(belief, first)]
@@ -159,19 +166,25 @@ def probeable(state: State) -> list[Belief]:
 
 def offered_actions(state: State) -> list[str]:
     """The admissible actions, less those tried under the same beliefs. All of them if none would be left."""
-    admissible = list(state.observation.actions)
-    if not state.spec.mask:
-        return admissible
-    tried = state.tried.get(beliefs.situation(state.beliefs), frozenset())
+    admissible, tried = list(state.observation.actions), _tried(state)
     return [action for action in admissible if action not in tried] or admissible
+
+
+def _tried(state: State) -> frozenset[str]:
+    return state.tried.get(beliefs.situation(state.beliefs), frozenset()) if state.spec.mask else frozenset()
+
+
+def seed_of(state: State, operator: str) -> int:
+    started = state.started
+    draw = f"{started.seed}/{state.steps}/{operator}" + (f"/{started.rollout}" if started.rollout else "")
+    return int.from_bytes(hashlib.sha256(draw.encode()).digest()[:4]) >> 1
 
 
 def _call(state: State, operator: str) -> operators.Call:
     started = state.started
-    draw = f"{started.seed}/{state.steps}/{operator}" + (f"/{started.rollout}" if started.rollout else "")
     return operators.Call(
         id=f"{state.id}/{state.event_count}",
-        seed=int.from_bytes(hashlib.sha256(draw.encode()).digest()[:4]) >> 1,
+        seed=seed_of(state, operator),
         spec=started.spec,
         policy=started.policy if started.policy.model and operator in TRAINED else None,
         reasoning=state.reasons,
@@ -198,8 +211,17 @@ def _is_strict(state: State) -> bool:
 
 
 def _grounding(state: State) -> list[Belief]:
-    return [] if _is_strict(state) else beliefs.known(state.shown_beliefs)
+    return [] if _is_strict(state) else _known(state)
+
+
+def _known(state: State) -> list[Belief]:
+    known = beliefs.known(state.shown_beliefs)
+    return (
+        memory.compacted(known, " ".join([state.goal, *(state.plan or ())[:1]]))
+        if state.spec.compact
+        else known
+    )
 
 
 def _aids(state: State) -> Aids | None:
-    return state.task.aids if state.task and state.spec.hints else None
+    return state.task.aids if state.task and state.spec.shows_hints else None

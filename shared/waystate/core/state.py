@@ -71,6 +71,9 @@ class State(NamedTuple):
     false_claims: int = 0
 
     # The step in hand.
+    advice: events.Advised | None = None
+    strayed: bool = False
+    """Whether any action so far was other than the expert advised."""
     intended: events.Realized | None = None
     decided: events.Decided | None = None
     touched: frozenset[str] = frozenset()
@@ -111,6 +114,11 @@ class State(NamedTuple):
             return self.beliefs
         names = {tool.name for tool in self.tools}  # A call that can be probed has its note as well.
         return {name: belief for name, belief in self.beliefs.items() if belief.field.kind not in names}
+
+    @property
+    def awaits_advice(self) -> bool:
+        can_advise = self.features.expert_recovers or not self.strayed
+        return self.spec.expert.advises and self.advice is None and can_advise and not self.observation.done
 
     @property
     def checks_plans(self) -> bool:

@@ -25,3 +25,8 @@ def calls_in(action: str) -> list[ToolCall]:
     if all(isinstance(i, dict) and isinstance(i.get("name"), str) and "arguments" in i for i in items):
         return [ToolCall(item["name"], item["arguments"]) for item in items]
     return []
+
+
+def same_action(one: str, other: str) -> bool:
+    """The same calls can be written in many ways."""
+    return (calls_in(one) or one) == (calls_in(other) or other)

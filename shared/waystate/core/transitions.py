@@ -7,6 +7,7 @@ from typing import Any
 from waystate.core import beliefs, memory
 from waystate.core.answers import names_it
 from waystate.core.state import Certified, State
+from waystate.core.tool_calls import same_action
 from waystate.spec import stored_spec
 from waystate.v1 import operators_pb2 as operators
 from waystate.v1 import trajectory_pb2 as events
@@ -62,6 +63,8 @@ def _acted(state: State, event: events.Acted) -> State:
         touched=frozenset(state.intended.uses if state.intended else ()),
         sighted=frozenset(),
         learned=False,
+        advice=None,
+        strayed=state.strayed or bool(state.advice and not same_action(event.action, state.advice.action)),
         intended=None,
         decided=None,
         unvalidated=bool(state.plan),
@@ -146,7 +149,7 @@ def _learn(state: State, fields: Iterable[Field], facts: Iterable[Fact]) -> Stat
 
 def _probed(state: State, event: events.Probed) -> State:
     before = state.beliefs[event.field].value
-    state = state._replace(probes=state.probes + 1, decided=None, unscored=state.features.gold)
+    state = state._replace(probes=state.probes + 1, advice=None, decided=None, unscored=state.features.gold)
     if not event.value:
         return state
     state = _learn(state, (), [Fact(field=event.field, value=event.value, external=True)])
@@ -237,6 +240,7 @@ _TRANSITIONS: dict[str, Callable[[State, Any], State]] = {
         strategy=event.strategy, strategy_for=state.replans + (state.plan is not None)
     ),
     "proposed": _proposed,
+    "advised": lambda state, event: state._replace(advice=event),
     "realized": lambda state, event: state._replace(intended=event),
     "decided": lambda state, event: state._replace(decided=event),
     "acted": _acted,

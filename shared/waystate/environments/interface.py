@@ -74,6 +74,8 @@ class Environment(abc.ABC):
     """What is the same when an episode's actions are taken again: the text, only the score, or nothing."""
     reports_done: ClassVar[bool] = True
     """Whether `done` and `success` can be trusted. If not, a certified goal ends the episode."""
+    expert_recovers: ClassVar[bool] = True
+    """Whether `expert` is right in any state. If it only reads out a list, it labels no state off that path."""
     open_timeout: ClassVar[float] = 120
     """Seconds for `__init__`. Raise it if the first start builds an index."""
 
@@ -125,6 +127,18 @@ class HasTruths(Protocol):
 class HasExpert(Protocol):
     def expert(self) -> str:
         """The next action of the environment's own solution, or "" if it has none."""
+
+
+@runtime_checkable
+class HasExpertPlan(Protocol):
+    def expert_plan(self) -> Sequence[str]:
+        """The predicates that are left on the expert's way, for `distill` to teach planning and validating."""
+
+
+@runtime_checkable
+class HasExpertStrategy(Protocol):
+    def expert_strategy(self) -> str:
+        """The expert's strategy, for `distill` to teach the strategist."""
 
 
 @runtime_checkable

@@ -58,6 +58,8 @@ class Episode(BaseModel):
     detail: str = ""
     hints: bool = False
     """Whether a model was shown the environment's hint or examples."""
+    expert: bool = False
+    """Whether the environment's expert acted in the agent's place for a share of the steps."""
     dtypes: list[str] = []
     """The types of the weights that answered, such as int8, where the server says."""
     prompt_tokens: int = 0
@@ -308,7 +310,8 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         failed_at=state.first_failed if lost and state.plan is not None else "",
         stop_reason=stop_reason_name(reason),
         detail=state.stopped.detail if state.stopped else "",
-        hints=bool(calls and state.spec.hints and state.task and state.task.aids.ByteSize()),
+        hints=bool(calls and state.spec.shows_hints and state.task and state.task.aids.ByteSize()),
+        expert=state.spec.expert.share > 0,
         dtypes=sorted({call.dtype for call in calls if call.dtype}),
         prompt_tokens=sum(call.prompt_tokens for call in calls),
         cached_tokens=sum(call.cached_tokens for call in calls),

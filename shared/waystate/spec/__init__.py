@@ -14,6 +14,7 @@ from waystate.spec.presets import PRESETS
 from waystate.spec.sections import (
     AnyCase,
     EnvironmentSpec,
+    ExpertSpec,
     LimitSpec,
     MemorySpec,
     ModelSpec,
@@ -75,6 +76,8 @@ class Spec(EnvironmentSpec):
     """Show the model the environment's hint, predicate templates and examples."""
     beliefs: Annotated[Literal["view", "text", "none"], AnyCase] = "view"
     """`text` has a model read beliefs even where the environment has a structured view. `none` shows a model none."""
+    compact: bool = False
+    """Short prompts for a small model that is trained: the goal, and the beliefs that bear on it."""
     reasoning: bool | None = None
     """Think before each action and verdict. Unset: only where the environment has tools."""
     operator_timeout: float = Field(default=900, gt=0)
@@ -82,6 +85,7 @@ class Spec(EnvironmentSpec):
     model: ModelSpec = ModelSpec()
     limits: LimitSpec = LimitSpec()
     memory: MemorySpec = MemorySpec()
+    expert: ExpertSpec = ExpertSpec()
     sdp: SdpSpec = SdpSpec()
     probe: ProbeSpec = ProbeSpec()
     strategy: StrategySpec = StrategySpec()
@@ -157,6 +161,10 @@ class Spec(EnvironmentSpec):
     def plans(self) -> bool:
         """Whether the agent works through certified states."""
         return self.built_in in ("sdp", "sdp-probe", "full")
+
+    @property
+    def shows_hints(self) -> bool:
+        return self.hints and not self.compact
 
     @property
     def operators(self) -> dict[str, OperatorSpec]:

@@ -182,6 +182,17 @@ class MemorySpec(Section):
     """An agent without a plan sees this much of its latest turns, and the notes on those before."""
 
 
+class ExpertSpec(Section):
+    labels: bool = False
+    """Journal what the environment's expert would do in each state, for `distill`. No model sees it."""
+    share: float = Field(default=0, ge=0, le=1)
+    """The share of steps in which the expert acts in the agent's place. Above 0, it implies `labels`."""
+
+    @property
+    def advises(self) -> bool:
+        return self.labels or self.share > 0
+
+
 class OperatorSpec(Section):
     implementation: Annotated[str, AnyCase] = "llm"
     """The name under which it is installed."""

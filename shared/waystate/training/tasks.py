@@ -66,6 +66,9 @@ class Tasks:
         lap, place = divmod(position, len(self._kept))
         return lap * self._count + self._order(lap)[place]  # Seeds wrap around, and each has its own draws.
 
+    def is_set_aside(self, seed: int) -> bool:
+        return bool(self._count) and seed % self._count not in self._kept
+
     def _order_in(self, lap: int) -> Sequence[int]:
         if not self._train.shuffle:
             return self._kept

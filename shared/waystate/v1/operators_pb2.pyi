@@ -79,7 +79,7 @@ class ProposeResponse(_message.Message):
     def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., targets: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RealizeRequest(_message.Message):
-    __slots__ = ("call", "state", "target", "beliefs", "aids", "strategy", "actions", "tools", "goal")
+    __slots__ = ("call", "state", "target", "beliefs", "aids", "strategy", "actions", "tools", "goal", "tried")
     CALL_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
@@ -89,6 +89,7 @@ class RealizeRequest(_message.Message):
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
     GOAL_FIELD_NUMBER: _ClassVar[int]
+    TRIED_FIELD_NUMBER: _ClassVar[int]
     call: Call
     state: CertifiedState
     target: str
@@ -98,7 +99,8 @@ class RealizeRequest(_message.Message):
     actions: _containers.RepeatedScalarFieldContainer[str]
     tools: _containers.RepeatedCompositeFieldContainer[_world_pb2.Tool]
     goal: str
-    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., target: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., goal: _Optional[str] = ...) -> None: ...
+    tried: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., target: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., goal: _Optional[str] = ..., tried: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RealizeResponse(_message.Message):
     __slots__ = ("origin", "action", "thought", "actions_cut")

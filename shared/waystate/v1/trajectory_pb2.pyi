@@ -99,7 +99,7 @@ class Record(_message.Message):
     def __init__(self, format_version: _Optional[int] = ..., epoch: _Optional[int] = ..., runner: _Optional[str] = ..., time: _Optional[float] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., removed: _Optional[bool] = ..., resumes: _Optional[int] = ..., retry: _Optional[_Union[Retry, str]] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("origin", "started", "reset", "beliefs_read", "strategized", "proposed", "realized", "decided", "acted", "probed", "validated", "revoked", "replanned", "scored", "stopped", "judged")
+    __slots__ = ("origin", "started", "reset", "beliefs_read", "strategized", "proposed", "realized", "decided", "acted", "probed", "validated", "revoked", "replanned", "scored", "stopped", "judged", "advised")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     STARTED_FIELD_NUMBER: _ClassVar[int]
     RESET_FIELD_NUMBER: _ClassVar[int]
@@ -116,6 +116,7 @@ class Event(_message.Message):
     SCORED_FIELD_NUMBER: _ClassVar[int]
     STOPPED_FIELD_NUMBER: _ClassVar[int]
     JUDGED_FIELD_NUMBER: _ClassVar[int]
+    ADVISED_FIELD_NUMBER: _ClassVar[int]
     origin: _origin_pb2.Origin
     started: Started
     reset: Reset
@@ -132,7 +133,8 @@ class Event(_message.Message):
     scored: Scored
     stopped: Stopped
     judged: Judged
-    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., started: _Optional[_Union[Started, _Mapping]] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ..., beliefs_read: _Optional[_Union[BeliefsRead, _Mapping]] = ..., strategized: _Optional[_Union[Strategized, _Mapping]] = ..., proposed: _Optional[_Union[Proposed, _Mapping]] = ..., realized: _Optional[_Union[Realized, _Mapping]] = ..., decided: _Optional[_Union[Decided, _Mapping]] = ..., acted: _Optional[_Union[Acted, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., validated: _Optional[_Union[Validated, _Mapping]] = ..., revoked: _Optional[_Union[Revoked, _Mapping]] = ..., replanned: _Optional[_Union[Replanned, _Mapping]] = ..., scored: _Optional[_Union[Scored, _Mapping]] = ..., stopped: _Optional[_Union[Stopped, _Mapping]] = ..., judged: _Optional[_Union[Judged, _Mapping]] = ...) -> None: ...
+    advised: Advised
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., started: _Optional[_Union[Started, _Mapping]] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ..., beliefs_read: _Optional[_Union[BeliefsRead, _Mapping]] = ..., strategized: _Optional[_Union[Strategized, _Mapping]] = ..., proposed: _Optional[_Union[Proposed, _Mapping]] = ..., realized: _Optional[_Union[Realized, _Mapping]] = ..., decided: _Optional[_Union[Decided, _Mapping]] = ..., acted: _Optional[_Union[Acted, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., validated: _Optional[_Union[Validated, _Mapping]] = ..., revoked: _Optional[_Union[Revoked, _Mapping]] = ..., replanned: _Optional[_Union[Replanned, _Mapping]] = ..., scored: _Optional[_Union[Scored, _Mapping]] = ..., stopped: _Optional[_Union[Stopped, _Mapping]] = ..., judged: _Optional[_Union[Judged, _Mapping]] = ..., advised: _Optional[_Union[Advised, _Mapping]] = ...) -> None: ...
 
 class Started(_message.Message):
     __slots__ = ("run_id", "index", "seed", "spec", "rollout", "policy", "strategy", "deadline", "pins", "fork")
@@ -188,7 +190,7 @@ class Pins(_message.Message):
     def __init__(self, revision: _Optional[int] = ..., variants: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Features(_message.Message):
-    __slots__ = ("reports_done", "probes", "gold", "uses", "expert", "script", "replay", "truths")
+    __slots__ = ("reports_done", "probes", "gold", "uses", "expert", "script", "replay", "truths", "expert_recovers")
     REPORTS_DONE_FIELD_NUMBER: _ClassVar[int]
     PROBES_FIELD_NUMBER: _ClassVar[int]
     GOLD_FIELD_NUMBER: _ClassVar[int]
@@ -197,6 +199,7 @@ class Features(_message.Message):
     SCRIPT_FIELD_NUMBER: _ClassVar[int]
     REPLAY_FIELD_NUMBER: _ClassVar[int]
     TRUTHS_FIELD_NUMBER: _ClassVar[int]
+    EXPERT_RECOVERS_FIELD_NUMBER: _ClassVar[int]
     reports_done: bool
     probes: bool
     gold: bool
@@ -205,7 +208,8 @@ class Features(_message.Message):
     script: bool
     replay: Replay
     truths: bool
-    def __init__(self, reports_done: _Optional[bool] = ..., probes: _Optional[bool] = ..., gold: _Optional[bool] = ..., uses: _Optional[bool] = ..., expert: _Optional[bool] = ..., script: _Optional[bool] = ..., replay: _Optional[_Union[Replay, str]] = ..., truths: _Optional[bool] = ...) -> None: ...
+    expert_recovers: bool
+    def __init__(self, reports_done: _Optional[bool] = ..., probes: _Optional[bool] = ..., gold: _Optional[bool] = ..., uses: _Optional[bool] = ..., expert: _Optional[bool] = ..., script: _Optional[bool] = ..., replay: _Optional[_Union[Replay, str]] = ..., truths: _Optional[bool] = ..., expert_recovers: _Optional[bool] = ...) -> None: ...
 
 class Reset(_message.Message):
     __slots__ = ("task", "observation", "features", "trace_id")
@@ -258,6 +262,16 @@ class Realized(_message.Message):
     thought: str
     actions_cut: int
     def __init__(self, action: _Optional[str] = ..., uses: _Optional[_Iterable[str]] = ..., stakes: _Optional[_Iterable[_Union[_world_pb2.Stake, _Mapping]]] = ..., steps_needed: _Optional[int] = ..., thought: _Optional[str] = ..., actions_cut: _Optional[int] = ...) -> None: ...
+
+class Advised(_message.Message):
+    __slots__ = ("action", "plan", "strategy")
+    ACTION_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    STRATEGY_FIELD_NUMBER: _ClassVar[int]
+    action: str
+    plan: _containers.RepeatedScalarFieldContainer[str]
+    strategy: str
+    def __init__(self, action: _Optional[str] = ..., plan: _Optional[_Iterable[str]] = ..., strategy: _Optional[str] = ...) -> None: ...
 
 class Decided(_message.Message):
     __slots__ = ("field",)

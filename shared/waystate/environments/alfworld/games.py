@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -21,13 +22,23 @@ _TYPES = {
 }
 _RELEASE = "json_2.1.1"
 
+TASK = re.compile(r'Your task is to: ([^"]*)')
+
 
 class Game(BaseModel):
     pddl_domain: str
     grammar: str
     pddl_problem: str
     solvable: bool = False
-    walkthrough: list[str] | None = None
+
+    @property
+    def goal(self) -> str:
+        return "".join(TASK.findall(self.grammar)).strip().capitalize()
+
+    @property
+    def placing(self) -> str:
+        """Older games say `put X in/on Y`, and newer ones `move X to Y`."""
+        return "put {} in/on {}" if "in/on {r}" in self.grammar else "move {} to {}"
 
 
 def task_type(name: str) -> str:

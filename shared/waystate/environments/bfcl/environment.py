@@ -24,6 +24,7 @@ class Options(Section):
 
 class Bfcl(Environment):
     replay = "exact"
+    expert_recovers = False
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

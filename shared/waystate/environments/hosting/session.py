@@ -42,6 +42,7 @@ def _features(kind: type[interface.Environment]) -> events.Features:
         truths=issubclass(kind, interface.HasTruths),
         uses=issubclass(kind, interface.HasUses),
         expert=issubclass(kind, interface.HasExpert),
+        expert_recovers=issubclass(kind, interface.HasExpert) and kind.expert_recovers,
         script=issubclass(kind, interface.HasScript),
     )
 
@@ -51,6 +52,8 @@ def check_agent(spec: Spec) -> None:
     has = features(spec.env_name)
     if (spec.built_in == "expert" and not has.expert) or (spec.built_in == "scripted" and not has.script):
         raise BadInput(f"{spec.env_name} has no {spec.built_in} agent; choose another --agent")
+    if spec.expert.advises and not has.expert:
+        raise BadInput(f"{spec.env_name} has no `expert` method, which expert.labels and expert.share need")
     if spec.probe.policy == "oracle" and has.probes and not has.gold:
         raise BadInput(
             f"{spec.env_name} has no `gold` method, which the oracle policy needs to read the true state; "
@@ -79,6 +82,8 @@ class Session:
             case commands.AskExpert():
                 chosen = await self._host.call("expert")
                 return events.Event(realized=_read("expert", lambda: events.Realized(action=chosen)))
+            case commands.AskAdvice():
+                return events.Event(advised=await self._advice(find(state.spec.env_name)))
             case commands.AskScript():
                 realized = await self._host.call("script", state.beliefs, requests.offered_actions(state))
                 if not isinstance(realized, events.Realized):
@@ -96,6 +101,13 @@ class Session:
 
     async def wrong_fields(self, state: State) -> list[str]:
         return await self._against_gold(wrong_fields, state)
+
+    async def _advice(self, kind: type[interface.Environment]) -> events.Advised:
+        action = await self._host.call("expert")
+        plan = await self._host.call("expert_plan") if issubclass(kind, interface.HasExpertPlan) else ()
+        has_strategy = issubclass(kind, interface.HasExpertStrategy)
+        strategy = await self._host.call("expert_strategy") if has_strategy else ""
+        return _read("expert", lambda: events.Advised(action=action, plan=plan, strategy=strategy))
 
     async def _against_gold(self, compare: Callable[[Table, Gold], T], state: State) -> T:
         gold = await self._host.call("gold")

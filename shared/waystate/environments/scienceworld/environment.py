@@ -38,6 +38,7 @@ def variations(count: int, split: str | None) -> range:
 
 class ScienceWorld(Environment):
     replay = "score"  # Temperatures, and the order of lists, differ from one run to the next.
+    expert_recovers = False
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

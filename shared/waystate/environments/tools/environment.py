@@ -20,7 +20,8 @@ from waystate.errors import BadInput, EnvironmentFailure, Missing, one_line
 from waystate.spec.sections import ModelSpec, Section
 from waystate.v1.world_pb2 import Aids, Observation, Task, Tool
 
-_RESERVED = "close expert gold holds probe release reset score script start step task_ids uses".split()
+_RESERVED = """close expert expert_plan expert_strategy gold holds probe release reset score script start step
+task_ids uses""".split()
 """The methods by which waystate drives an environment."""
 
 
@@ -67,6 +68,7 @@ class ToolEnvironment(Environment):
     """How the default `score` compares the answer with the row's `answer`."""
     horizon: ClassVar[int] = 20
     """Steps for each of the user's requests."""
+    expert_recovers = False
 
     # Our own attributes have two underscores, so that a subclass can use any name for its state.
 
@@ -74,6 +76,8 @@ class ToolEnvironment(Environment):
         methods = dict(marked_methods(cls))
         for name in methods.keys() & _RESERVED:
             raise BadInput(f'waystate calls {name} itself; rename the method, and use @tool(name="{name}")')
+        if "expert" in vars(cls) and "expert_recovers" not in vars(cls):
+            cls.expert_recovers = True
         marks = [*methods.values(), *filter(None, map(mark_of, cls.tools))]
         if any(mark.read_only for mark in marks) and not hasattr(cls, "probe"):
             cls.probe = cls._call_again  # type: ignore[attr-defined]

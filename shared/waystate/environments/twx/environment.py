@@ -19,6 +19,7 @@ _SMALL = {
 
 class TextWorldExpress(Environment):
     replay = "exact"
+    expert_recovers = False
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

@@ -1,0 +1,1 @@
+"""Supervised training: a student learns to answer as a teacher does."""

@@ -1,0 +1,149 @@
+"""What an episode has to teach. A lesson is a model call: a prompt, and the reply that the student should give."""
+
+import random
+from collections.abc import AsyncIterator, Sequence
+
+from waystate.core import State, commands, event_for, next_command, requests
+from waystate.core.transitions import moments
+from waystate.model import tool_use
+from waystate.operators.dispatch import Operators
+from waystate.spec import Spec
+from waystate.training.distillation.student import Asking, Student, under
+from waystate.v1.origin_pb2 import ModelCall
+from waystate.v1.trajectory_pb2 import TRUTH_HOLDS, Event
+
+_ASKING: dict[str, Asking] = {
+    "strategized": requests.strategize,
+    "proposed": requests.propose,
+    "validated": requests.validate,
+    "replanned": requests.replan,
+    "beliefs_read": requests.read,
+}
+
+
+async def of_success(events: Sequence[Event], student: Student) -> AsyncIterator[ModelCall]:
+    """A model's calls are taken as they were. An agent without one teaches the student's reactive realizer."""
+    intended: tuple[State, Event] | None = None
+    for before, event, _ in moments(events):
+        found: Sequence[ModelCall] = ()
+        if event.HasField("realized"):
+            intended = before, event
+        elif event.HasField("acted") and intended and not event.acted.observation.invalid:
+            state, realized = intended
+            if student.spec.compact or not (found := _useful(realized)):
+                asking = _realizing(state, student.spec) if student.spec.compact else requests.react
+                found = await student.lessons(state, asking, _acting(state, event.acted.action))
+        elif event.HasField("validated") and not event.validated.unreadable:
+            found = event.origin.calls  # A question for each predicate.
+        elif not event.replanned.rejected:
+            found = _useful(event)
+        for lesson in found:
+            yield lesson
+
+
+async def of_advice(
+    events: Sequence[Event], student: Student, borrowed: str = ""
+) -> AsyncIterator[ModelCall]:
+    """The expert's answer for every role that it can fill, in each state that somebody else has reached.
+
+    Always given the expert's strategy, a student would trust its own too far, and never given it, would ignore any.
+    So in half of the episodes it has the one that it played with, or else one that is `borrowed` from another task.
+    """
+    spec, strategy, last = student.spec, None, State()
+    own = next((event.strategized.strategy for event in events if event.HasField("strategized")), "")
+    is_told = random.Random(events[0].started.seed).random() < 0.5
+    for before, event, after in moments(events):
+        found: list[ModelCall] = []
+        if spec.plans and spec.sdp.check and (event.HasField("advised") or event.acted.observation.success):
+            found += await _verdict(last, after, student)
+        if event.HasField("advised"):
+            last, advice = after, event.advised
+            if strategy is None:
+                strategy = advice.strategy if spec.strategy.enabled else ""
+                if strategy:
+                    found += await student.lessons(after, requests.strategize, ModelCall(reply=strategy))
+            state = after._replace(strategy=strategy if is_told else own or borrowed) if strategy else after
+            if spec.plans and advice.plan:
+                if not state.actions or state.observation.goal:
+                    found += await _planning(state, requests.propose, student)
+                state = state._replace(plan=(*advice.plan, state.goal))
+            if advice.action and (state.plan or not spec.plans):
+                asking = _realizing(state, spec)
+                found += await student.lessons(state, asking, _acting(state, advice.action))
+        elif event.HasField("replanned") and before.advice and before.advice.plan:
+            found += await _planning(before, requests.replan, student)
+        elif event.validated.truths and all(event.validated.truths):
+            k = [*(truth == TRUTH_HOLDS for truth in event.validated.truths), False].index(False)
+            found += await student.lessons(before, _validating, *_verdicts(before, k))
+        for lesson in found:
+            yield lesson
+
+
+async def of_teacher(
+    events: Sequence[Event], student: Student, teacher: Spec, operators: Operators
+) -> AsyncIterator[ModelCall]:
+    """A larger model's answer to each question that an operator was asked. It is asked with its own prompts."""
+    for before, event, _ in moments(events):
+        if (kind := event.WhichOneof("kind")) not in (*_ASKING, "realized") or not event.origin.operator:
+            continue
+        if before.spec.model != teacher.model:
+            if not isinstance(command := next_command(state := under(teacher, before)), commands.Ask):
+                continue
+            event = event_for(state, await operators.call(command.request))
+            if event.WhichOneof("kind") != kind:
+                continue
+        asking, replies = _ASKING.get(kind) or _realizing(before, student.spec), _useful(event)
+        if kind == "validated":  # Its threshold may have overruled its word.
+            thoughts = [call for call in event.origin.calls if call.thought_only]
+            replies = [] if event.validated.unreadable else [*thoughts, *_verdicts(before, event.validated.k)]
+        elif kind == "realized" and not event.realized.thought:
+            replies = [_acting(before, event.realized.action)] if event.realized.action else []
+        if replies and not event.replanned.rejected:
+            for lesson in await student.lessons(before, asking, *replies):
+                yield lesson
+
+
+def _useful(event: Event) -> list[ModelCall]:
+    """Any other call was unreadable."""
+    calls = event.origin.calls
+    return [*(call for call in calls[:-1] if call.thought_only), *calls[-1:]]
+
+
+def _realizing(state: State, student: Spec) -> Asking:
+    return requests.realize if student.plans and state.plan else requests.react
+
+
+def _validating(state: State) -> requests.Request:
+    """An expert has a verdict, and no thought to go before it."""
+    request = requests.validate(state)
+    request.call.reasoning = False
+    return request
+
+
+def _acting(state: State, action: str) -> ModelCall:
+    calls = tool_use.of_action(action) if state.tools else []
+    return ModelCall(reply="" if calls else action, tool_calls=calls)
+
+
+async def _planning(state: State, asking: Asking, student: Student) -> list[ModelCall]:
+    assert state.advice
+    is_one_link = student.spec.sdp.mode == "strict" and asking is requests.propose
+    plan = state.advice.plan[:1] if is_one_link else state.advice.plan
+    return await student.lessons(state, asking, ModelCall(reply="\n".join(plan)))
+
+
+async def _verdict(last: State, now: State, student: Student) -> list[ModelCall]:
+    """The head of the expert's plan holds if one action has taken it off that plan."""
+    if not last.advice or not last.advice.plan or now.actions != last.actions + 1:
+        return []
+    was, left = list(last.advice.plan), list(now.advice.plan if now.advice else ())
+    if left not in (was, was[1:]):
+        return []
+    state = now._replace(plan=(was[0], now.goal))
+    verdict = ModelCall(reply="No" if left == was else "Yes")
+    return await student.lessons(state, _validating, verdict)
+
+
+def _verdicts(state: State, k: int) -> list[ModelCall]:
+    words = ["Yes"] * k + ["No"]
+    return [ModelCall(reply=word) for word in words[: len(requests.to_validate(state))]]
