@@ -86,7 +86,8 @@ class Scheduler:
         for run_id in named - self._runs.keys():
             if last := await self._bus.last(BACKLOG, f"waystate.backlog.{run_id}.*"):
                 run = await queue.entry(self._bus, run_id)
-                self._runs[run_id] = waiting = _Waiting(shares.Share(run=run_id))
+                share = shares.Share(run=run_id, priority=shares.settings(last).priority)
+                self._runs[run_id] = waiting = _Waiting(share)
                 if not run or run.cancelled:
                     waiting.cancelled_up_to = last.seq or 0
 

@@ -93,6 +93,20 @@ async def test_a_new_run_gets_the_next_free_slot_and_then_an_even_share_within_i
         assert [each.num_pending + each.num_ack_pending for each in signals] == [6, 344]
 
 
+async def test_a_higher_priority_takes_each_free_slot_up_to_its_cap_and_stops_no_episode(cluster):
+    async with slots(cluster, 4) as runner:
+        await runner.submit("usual", episodes=100, concurrency=50)
+        assert await runner.next_runs(4) == ["usual"] * 4
+        await runner.submit("idle", priority=-1)
+        await runner.submit("urgent", episodes=100, concurrency=3, priority=1)
+        assert await runner.shares() == [
+            ("urgent", 0, 3, "every slot is busy, and the next one is this run's"),
+            ("usual", 4, 46, "every slot is busy, and urgent has a higher priority"),
+            ("idle", 0, 1, "every slot is busy, and urgent has a higher priority"),
+        ]
+        assert [await runner.end_one("usual") for _ in range(4)] == ["urgent"] * 3 + ["usual"]
+
+
 async def test_with_no_runner_that_schedules_episodes_go_where_the_last_release_looks_for_them(cluster):
     async with connect(cluster.url, "test") as bus:
         await queue.submit(bus, RunEntry(spec=Spec(episodes=9).model_dump_json()), "run")

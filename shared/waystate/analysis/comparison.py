@@ -39,7 +39,8 @@ _INCIDENTAL: tuple[str, ...] = (
     "limits.run_cost",
     "limits.run_seconds",
 )
-_INCIDENTAL += ("extends", "episodes", "seed", "concurrency", "model.base_url", "model.timeout", *_GROUPED_BY)
+_INCIDENTAL += ("extends", "episodes", "seed", "concurrency", "priority")
+_INCIDENTAL += ("model.base_url", "model.timeout", *_GROUPED_BY)
 
 
 class Difference(BaseModel):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from google.protobuf.message import DecodeError
+from nats.js.api import RawStreamMsg
 from pydantic import BaseModel
 
 from waystate.bus.connection import Bus
@@ -16,6 +17,7 @@ from waystate.v1.trajectory_pb2 import Started
 
 class Share(BaseModel):
     run: str
+    priority: int = 0
     cap: int = 0
     """Its `concurrency`."""
     running: int = 0
@@ -25,9 +27,9 @@ class Share(BaseModel):
     """Why they have none."""
 
     @property
-    def rank(self) -> int:
+    def rank(self) -> tuple[int, int]:
         """The next free slot goes to the lowest."""
-        return self.running
+        return -self.priority, self.running
 
 
 async def current(bus: Bus, store: Store, *, runners: bool) -> list[Share]:
@@ -39,9 +41,10 @@ async def current(bus: Bus, store: Store, *, runners: bool) -> list[Share]:
     waiting, running = waiting + next_up, running - next_up
     found = []
     for run_id in waiting | running:
-        spec = await settings(bus, run_id)
+        entry = await bus.last(BACKLOG, f"waystate.backlog.{run_id}.*")
+        spec = settings(entry or await bus.last(QUEUE, f"waystate.queue.{run_id}.*"))
         counts = {"running": running[run_id], "waiting": waiting[run_id]}
-        found.append(Share(run=run_id, cap=spec.concurrency, **counts))
+        found.append(Share(run=run_id, priority=spec.priority, cap=spec.concurrency, **counts))
     found.sort(key=lambda share: (share.rank, share.run))
     for share in found:
         share.reason = _reason(share, found, store, runners)
@@ -53,10 +56,8 @@ async def counted(bus: Bus, stream: str) -> Counter[str]:
     return Counter([run_of(subject) async for subject in bus.subjects(stream, ">")])
 
 
-async def settings(bus: Bus, run_id: str) -> Spec:
-    """From one of its entries, since a training run has no spec of its own."""
-    entry = await bus.last(BACKLOG, f"waystate.backlog.{run_id}.*")
-    entry = entry or await bus.last(QUEUE, f"waystate.queue.{run_id}.*")
+def settings(entry: RawStreamMsg | None) -> Spec:
+    """A run's, from one of its entries, since a training run has no spec of its own."""
     try:
         return stored_spec(Started.FromString(entry.data or b"").spec) if entry else Spec()
     except (DecodeError, BadInput):  # The runner that takes it says so.
@@ -74,6 +75,9 @@ def _reason(share: Share, everyone: Sequence[Share], store: Store, runners: bool
         return "no runner is up"
     if store.is_full:
         return "the store is full"
-    if (first := next(other for other in everyone if other.waiting)).rank < share.rank:
+    first = next(other for other in everyone if other.waiting)
+    if first.priority > share.priority:
+        return f"every slot is busy, and {first.run} has a higher priority"
+    if first.running < share.running:
         return f"every slot is busy, and {first.run} has fewer of them"
     return "every slot is busy, and the next one is this run's"

@@ -16,7 +16,8 @@ from waystate.spec.checking import differing
 from waystate.v1.training_pb2 import SurveyResponse
 
 _CHANGEABLE = re.compile(
-    r"name|tags|episodes|data|concurrency|(step|operator)_timeout|limits\.(errors|run_\w+|episode_seconds)"
+    r"name|tags|episodes|data|concurrency|priority|(step|operator)_timeout"
+    r"|limits\.(errors|run_\w+|episode_seconds)"
     r"|(\w+\.)?model\.(base_url|key_name|timeout|patience|max_tokens|price(\.\w+)?)"
 )
 """The keys that leave it the same experiment."""

@@ -68,6 +68,8 @@ class Spec(EnvironmentSpec):
     """Steps in an episode, actions and probes together. Unset: the environment's own."""
     concurrency: int = Field(default=4, ge=1, le=4096)
     """Episodes at once."""
+    priority: int = Field(default=0, ge=-100, le=100)
+    """On the bus, a free slot goes to the waiting run with the highest. Equal ones share evenly."""
     mask: bool = True
     """Withhold the actions that were already tried under the same beliefs."""
     history: int | None = Field(default=None, ge=0)
