@@ -123,7 +123,8 @@ class Runner:
             if suspect := fruitless >= _SUSPECT_CLAIMS:
                 await stack.enter_async_context(self._quarantine)
             writer, driver = await self._claim(started, resumes)
-            playing = asyncio.ensure_future(_within(driver, cancelled, started.deadline))
+            deadline = time.time() + started.timeout - writer.seconds if started.timeout else started.deadline
+            playing = asyncio.ensure_future(_within(driver, cancelled, deadline))
             try:
                 if suspect:
                     playing.add_done_callback(lambda _: writer.progressed.set())

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import signal
 from concurrent import futures
 
@@ -11,14 +12,18 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_serv
 
 import waystate
 from support import eventually, journal_of, metric, of_kind, until, without_origin
+from waystate.bus import queue
 from waystate.bus.connection import connect
+from waystate.core.runs import RunEntry
 from waystate.journal import events_of
 from waystate.journal.jetstream import StreamJournal
 from waystate.running.launch import execute
 from waystate.running.progress import Progress
 from waystate.running.remote import _WIND_DOWN_SECONDS
+from waystate.running.stages import StreamStage
 from waystate.spec import Spec
 from waystate.spec.presets import PRESETS
+from waystate.v1.trajectory_pb2 import Started
 from waystate_runner.runner import _CHECK_SECONDS, _within
 
 EVERYTHING = ("proposer", "realizer", "validator", "replanner", "prober", "runner")
@@ -102,6 +107,25 @@ async def test_an_episode_that_cannot_be_replayed_says_so(cluster, gate, env, re
     await asyncio.to_thread(cluster.serve, "runner")
     await following
     assert [(e.stop_reason, e.success) for e in watcher.run.episodes] == [(reason, None)]
+
+
+async def test_a_rollouts_timeout_does_not_count_its_time_in_the_queue(cluster, gate):
+    """The runner's one slot is held for longer than the second rollout's timeout."""
+    cluster.serve("realizer", "runner", flags=["--concurrency=1"])
+    stuck = Spec.of({"env": "counter", "agent": "random", "env_options": {"gate": str(gate)}})
+    async with connect(cluster.url, "test") as bus, (stage := StreamStage(bus)).run(RunEntry()) as run_id:
+
+        def rollout(index, spec, timeout):
+            started = Started(run_id=run_id, index=index, spec=spec.model_dump_json(), timeout=timeout)
+            started.policy.model = "trained"
+            return asyncio.create_task(stage.play(started))
+
+        first = rollout(0, stuck, 3)
+        await eventually(functools.partial(queue.has_slot, bus, run_id))
+        second = rollout(1, Spec(agent="expert", horizon=1), 2)
+        with pytest.raises(TimeoutError):
+            await first
+        assert (await second).success is not None
 
 
 async def test_an_episode_that_swallows_its_cancellation_is_cancelled_again_while_the_client_waits():

@@ -197,19 +197,21 @@ async def test_two_ranks_train_the_weights_of_one(home, settings):
 
 
 async def test_a_group_that_never_returns_closes_at_its_deadline(home, settings, monkeypatch):
-    """The first group hangs. Its deadline is brought forward once the second has finished, however late."""
-    timeout, play, deadlines, finished = asyncio.timeout, LocalStage.play, [], []
+    """The first group hangs. Its deadlines are brought forward once the second has finished, however late."""
+    timeout, play, deadlines, finished = asyncio.timeout, LocalStage.play, {}, []
 
     def noted_timeout(seconds):
         deadline = timeout(seconds)
         if seconds == changes["train.group_timeout"]:
-            deadlines.append(deadline)
+            deadlines[asyncio.current_task()] = deadline
         return deadline
 
     async def noted_play(self, started):
         finished.append(episode := await play(self, started))
+        del deadlines[asyncio.current_task()]
         if len(finished) == 4:
-            deadlines[0].reschedule(0)
+            for deadline in deadlines.values():
+                deadline.reschedule(0)
         return episode
 
     monkeypatch.setattr(asyncio, "timeout", noted_timeout)

@@ -32,7 +32,8 @@ class Stage(Protocol):
     def run(self, entry: RunEntry) -> contextlib.AbstractAsyncContextManager[str]:
         """A new run's id. Leaving ends whatever of it is still playing."""
 
-    async def play(self, started: Started) -> Episode: ...
+    async def play(self, started: Started) -> Episode:
+        """Raises `TimeoutError` if it is given up for its `timeout`, which counts from when it gets a slot."""
 
 
 class FileStage:
@@ -50,8 +51,9 @@ class FileStage:
     async def play(self, started: Started) -> Episode:
         driver = Driver(started, self.journal.create(started), self._operators, self._hosts, self.journal)
         try:
-            return await driver.run()
-        except asyncio.CancelledError:
+            async with asyncio.timeout(started.timeout or None):
+                return await driver.run()
+        except (asyncio.CancelledError, TimeoutError):
             with contextlib.suppress(asyncio.CancelledError):
                 await driver.abandon(STOP_REASON_CANCELLED)
             raise
@@ -74,12 +76,20 @@ class StreamStage:
                 await asyncio.wait_for(queue.cancel(self._bus, run_id), _CANCEL_SECONDS)
 
     async def play(self, started: Started) -> Episode:
-        self._playing[key := (started.run_id, started.index)] = asyncio.Future()
+        played = self._playing[key := (started.run_id, started.index)] = asyncio.Future[Episode]()
         try:
             await queue.enqueue(self._bus, started)
-            return await self._playing[key]
+            # Its runner keeps the time. Here it is given up only if it has left the queue without a summary.
+            queued = True
+            while not (await asyncio.wait([played], timeout=started.timeout or None))[0]:
+                if not queued:
+                    raise TimeoutError
+                queued = await queue.is_queued(self._bus, *key)
         finally:
             del self._playing[key]
+        if started.timeout and played.result().stop_reason == "cancelled":
+            raise TimeoutError
+        return played.result()
 
     async def _collect(self, run_id: str) -> None:
         seen = 0
