@@ -7,14 +7,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import jsonschema
 import kubernetes_validate
 import pytest
 import typer
 import yaml
 
 import waystate
-from benchmark_data import sample
 from kube import CHART, ROOT, output
 from support import need
 from waystate.bus import layout
@@ -129,11 +127,9 @@ def variables(manifests, name):
     return {each["name"]: each.get("value") for each in container["env"]}
 
 
+@pytest.mark.slow
 def test_keda_is_given_what_its_schema_asks_for_and_counts_running_and_waiting_episodes():
-    def closed(schema):
-        """Kubernetes drops the keys that a schema does not list."""
-        inner = {key: closed(value) if isinstance(value, dict) else value for key, value in schema.items()}
-        return inner | ({"additionalProperties": False} if "properties" in schema else {})
+    from cloudcoil.models.keda.v1alpha1 import ScaledObject  # Generated from KEDA's own definition.
 
     manifests = rendered(
         f"--values={ROOT}/deploy/values-multi-gpu.yaml", "--set-string=runner.args={--concurrency,48}"
@@ -145,12 +141,12 @@ def test_keda_is_given_what_its_schema_asks_for_and_counts_running_and_waiting_e
         " + ".join(each["name"] for each in triggers),
         "48",
     )
-    assert [each["metadata"]["stream"] for each in triggers] == [layout.QUEUE, "WAYSTATE_BACKLOG"]
+    assert [(each["metadata"]["stream"], each["metadata"]["consumer"]) for each in triggers] == [
+        (layout.QUEUE, layout.WORKERS),
+        (layout.BACKLOG, layout.WAITING),
+    ]
     assert "8222" in str(named(manifests, "NetworkPolicy", "ws")) and "HorizontalPod" not in str(manifests)
-    (version,) = yaml.safe_load((sample("keda") / "scaledobjects.yaml").read_text())["spec"]["versions"]
-    jsonschema.validate(scaled, closed(version["schema"]["openAPIV3Schema"]))
-    known = set((sample("keda") / "nats-jetstream.txt").read_text().split())
-    assert all(each["metadata"].keys() <= known for each in triggers)
+    ScaledObject.model_validate_json(json.dumps(scaled), strict=True, extra="forbid", by_name=False)
 
 
 def test_the_store_is_limited_by_its_volume_and_a_gpu_that_is_asked_for_is_required():
