@@ -27,6 +27,8 @@ class Vandal:
         self.blows = Counter()
         self.deaths, self.departures = {}, {}
         """When each runner was killed, or ended after SIGTERM, by its pid."""
+        self.struck = set()
+        """The pids of the services that it has ended."""
         self.link = relay(cluster, [urlsplit(url).port for url in cluster.url.split(",")])
         behind_link = ",".join(f"nats://127.0.0.1:{port}" for port in self.link.ports)
         wanted = [(name, flags) for name in (*ROLES, "prober", "realizer", "validator")]
@@ -57,12 +59,14 @@ class Vandal:
     async def kill_runner(self, chance):
         index = self.pick(chance, runner=True)
         (process := self.replicas[index][2]).kill()
+        self.struck.add(process.pid)
         self.deaths[process.pid] = time.time()
         await asyncio.gather(self.replace(index), asyncio.sleep(FREEZE_SECONDS))
 
     async def scale_down_runner(self, chance):
         index = self.pick(chance, runner=True)
         (process := self.replicas[index][2]).terminate()
+        self.struck.add(process.pid)
         self.departures[process.pid] = time.time()
         assert await asyncio.to_thread(process.wait, 60) == 0
         await asyncio.gather(self.replace(index), asyncio.sleep(FREEZE_SECONDS))
@@ -142,7 +146,8 @@ class Vandal:
         return groups
 
     async def replace(self, index):
-        name, flags, _ = self.replicas[index]
+        name, flags, process = self.replicas[index]
+        self.struck.add(process.pid)
         self.replicas[index] = (name, flags, await to_its_end(self.revive, name, flags))
 
     def revive(self, name, flags):
@@ -152,6 +157,10 @@ class Vandal:
         raise AssertionError(f"the {name} does not start")
 
     def pick(self, chance, runner):
+        for name, _, process in self.replicas:
+            assert process.poll() is None or process.pid in self.struck, (
+                f"a {name} crashed; see {process.log}"
+            )
         return chance.choice(
             [n for n, (name, _, _) in enumerate(self.replicas) if (name == "runner") == runner]
         )

@@ -9,6 +9,7 @@ from prometheus_client import Gauge
 
 from waystate.bus import discovery, ending, layout, queue, roster, storage
 from waystate.bus.calls import Caller
+from waystate.bus.chores import keep_doing
 from waystate.bus.connection import connect
 from waystate.bus.election import in_one_replica
 from waystate.bus.leases import Leases
@@ -54,8 +55,8 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
         await bus.nats.subscribe(queue.SCHEDULING_SUBJECT, "runner", say_yes)
         bus.waits_for_room = True
         runner = Runner(bus, router, hosts, store)
-        scheduling = in_one_replica(bus, "scheduler", Scheduler(bus, store).run)
-        chores = [tasks.create_task(job) for job in (runner.watch_runs(), store.keep_checking(), scheduling)]
+        chores = [tasks.create_task(keep_doing(job)) for job in (runner.watch_runs, store.keep_checking)]
+        chores.append(tasks.create_task(in_one_replica(bus, "scheduler", Scheduler(bus, store).run)))
         async with (
             Leases.open(bus, layout.QUEUE, runner.work, settings.concurrency, settings.drain) as leases,
             discovery.announced(bus, lambda: discovery.Replica(service="runner", busy=len(leases))),

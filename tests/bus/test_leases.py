@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from nats.js import JetStreamContext
 
 from support import eventually, on_each_nats
 from waystate.bus import layout, leases, recovery
@@ -83,3 +84,21 @@ async def test_the_last_releases_lease_is_shortened_and_an_administrators_is_kep
         await set_lease(bus, was)
         await layout.shorten_leases(bus.js)
         assert (await bus.js.consumer_info(QUEUE, WORKERS)).config.ack_wait == now
+
+
+async def test_an_answer_that_nobody_foresaw_costs_neither_the_service_nor_a_slot(cluster, monkeypatch):
+    monkeypatch.setattr("waystate.bus.chores._REST_SECONDS", 0)
+    fetch, faults, done = JetStreamContext.PullSubscription.fetch, [KeyError("Description")], asyncio.Event()
+
+    async def faulty_fetch(*arguments, **options):
+        if faults:
+            raise faults.pop()
+        return await fetch(*arguments, **options)
+
+    async def work(message):
+        done.set()
+
+    monkeypatch.setattr(JetStreamContext.PullSubscription, "fetch", faulty_fetch)
+    async with connect(cluster.url, "test") as bus, Leases.open(bus, QUEUE, work, 1, 0):
+        await bus.append("waystate.queue.run.0", b"")
+        await asyncio.wait_for(done.wait(), 60)

@@ -34,6 +34,8 @@ _IN_FLIGHT = (10158, 10164)
 """From 2.11 on: a cluster has not yet agreed on a write that has the same id, or the same subject."""
 _FULL, _NOT_STORED = (10002, 10023, 10047), 10077
 _TRY_LATER = (429, 503)
+_LEADERLESS = (10009, 10118, 10119)
+"""The node has just ceased to lead, or the stream's or the consumer's nodes are out of its reach."""
 _CUT_OFF_SECONDS = 12
 """Longer than an election, during which no node can use JetStream."""
 
@@ -77,7 +79,7 @@ class Bus:
                 if _is_full(error):
                     await self._await_room(error, give_up)
                     continue
-                if not lost_store and error.code not in _TRY_LATER:
+                if not (lost_store or error.code in _TRY_LATER or error.err_code in _LEADERLESS):
                     raise
             except (nats.errors.Error, TimeoutError) as error:
                 lost_store = isinstance(error, NoStreamResponseError | BucketNotFoundError)

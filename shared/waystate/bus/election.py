@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable
 import nats.errors
 from nats.aio.msg import Msg
 
+from waystate.bus.chores import keep_doing
 from waystate.bus.connection import Bus
 from waystate.bus.ending import unless
 
@@ -38,7 +39,7 @@ async def in_one_replica(bus: Bus, name: str, job: Callable[[], Awaitable[None]]
 
     await bus.nats.subscribe(subject, cb=hear)
     while True:
-        await unless(elder.wait(), unless(beat(), job()))
+        await unless(elder.wait(), unless(keep_doing(beat), keep_doing(job)))
         with contextlib.suppress(TimeoutError):
             while True:
                 elder.clear()

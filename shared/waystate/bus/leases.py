@@ -11,6 +11,7 @@ from nats.aio.msg import Msg
 from prometheus_client import Counter, Gauge
 
 from waystate.bus import recovery
+from waystate.bus.chores import keep_doing
 from waystate.bus.connection import Bus
 from waystate.bus.election import in_one_replica
 from waystate.bus.ending import end, unless
@@ -62,8 +63,8 @@ class Leases:
         await bus.nats.subscribe(f"waystate.held.{stream}", cb=self._say_if_held)
         recovering = functools.partial(recovery.keep_recovering, bus, stream)
         async with asyncio.TaskGroup() as tasks:
-            takers = [tasks.create_task(self._take()) for _ in range(min(limit, _TAKERS))]
-            chores = [tasks.create_task(self._renew()), tasks.create_task(self._count())]
+            takers = [tasks.create_task(keep_doing(self._take)) for _ in range(min(limit, _TAKERS))]
+            chores = [tasks.create_task(keep_doing(job)) for job in (self._renew, self._count)]
             chores.append(tasks.create_task(in_one_replica(bus, f"recovery.{stream}", recovering)))
             yield self
             self._taking = False
@@ -81,8 +82,10 @@ class Leases:
                 await self._room.acquire()
                 try:
                     (message,) = await subscription.fetch(1, timeout=_PULL_SECONDS)
-                except (nats.errors.Error, TimeoutError):
+                except Exception as error:
                     self._room.release()
+                    if not isinstance(error, nats.errors.Error | TimeoutError):
+                        raise
                     await asyncio.sleep(0.05)
                     continue
                 if lease := self._held.get(message.subject):  # Its lease ran out while NATS was away.
