@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import instant  # noqa: F401 (it makes the plug-ins of the tests findable)
+from instant import ROLES, SPEC
 
 from support import Cluster
 from waystate.bus import queue
@@ -18,8 +18,7 @@ from waystate.journal.jetstream import StreamJournal
 from waystate.spec.files import spec_from
 
 SLOTS, SECONDS, SINGLES, EQUAL_EPISODES = 8, 4, 20, 40
-SLOW = {"env": "clock", "agent": "react", "horizon": 1, "realizer.implementation": "dice"}
-SLOW |= {"realizer.options.pause": SECONDS}
+SLOW = SPEC | {"horizon": 1, "realizer.implementation": "dice", "realizer.options.pause": SECONDS}
 
 
 async def submit(bus, **settings):
@@ -67,6 +66,6 @@ async def measure(url):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Cluster(Path(folder))) as cluster:
-        cluster.serve("realizer")
+        cluster.serve(*ROLES)
         cluster.serve("runner", flags=[f"--concurrency={SLOTS}"])
         print(json.dumps(asyncio.run(measure(cluster.url))))
