@@ -19,5 +19,5 @@ train:
   reward:
     judgment: 0      # A model of this size cannot judge.
     free_length: 1   # Nor can it finish a thought in 12 tokens.
-  learner: {learning_rate: 0.0003}
+  learner: {learning_rate: 0.0003, exploration: 0}
   evaluation: {split: dev, episodes: 160, every: 20}

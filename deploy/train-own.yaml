@@ -1,13 +1,13 @@
-# A first few updates on a task of your own, with a model that a laptop can train.
+# Training on a task of your own, with a model that a laptop can train.
 env: own_environment.py  # Beside this file.
 agent: react
-concurrency: 8
+concurrency: 16
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
 train:
-  updates: 6
-  tasks: 4
+  updates: 24
+  tasks: 8
   strategies: 1
   rollouts: 8
   staleness: 0
-  learner: {learning_rate: 0.0003}
-  evaluation: {episodes: 20}
+  learner: {learning_rate: 0.0002, kl: 0}
+  evaluation: {episodes: 40, every: 8}

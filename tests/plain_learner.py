@@ -47,8 +47,12 @@ def responses(count=24):
     return found
 
 
+def is_stuck(advantage, weight):
+    return advantage == 0 and weight == 1
+
+
 def rows():
-    return [row_of(*response) for response in responses()]
+    return [row_of(*response)._replace(stuck=is_stuck(*response[4:])) for response in responses()]
 
 
 def plain_backward(model, responses, settings):
@@ -80,9 +84,11 @@ def plain_backward(model, responses, settings):
                 ratio = torch.exp(new - old)
                 bounded = torch.clamp(ratio, 1 - settings.clip_low, 1 + settings.clip_high)
                 kl = torch.exp(reference - new) - (reference - new) - 1
+                even = line.log_softmax(0).mean() if options and is_stuck(advantage, weight) else 0
                 terms.append(
                     settings.kl * kl
                     - settings.entropy * entropy
+                    - settings.exploration * even
                     - torch.min(ratio * advantage, bounded * advantage)
                 )
         loss = weight * sum(terms) / len(terms) / len(counted)

@@ -27,6 +27,7 @@ class Row(NamedTuple):
     advantage: float = 0
     weight: float = 1
     """Of its targets' mean loss."""
+    stuck: bool = False
 
 
 @dataclass

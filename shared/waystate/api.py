@@ -27,6 +27,7 @@ from waystate.running.progress import Progress
 from waystate.spec import Spec
 from waystate.spec.files import layered, read_file, settings_of, spec_from
 from waystate.training import launch as training
+from waystate.training.tracking import Tracking
 from waystate.v1.trajectory_pb2 import Event
 
 T = TypeVar("T")
@@ -158,7 +159,8 @@ def train(
         raise BadInput("a checkpoint holds its spec; give resume alone, and change keys with keywords")
     layers, folder = _layers(spec, settings, classes := Classes(server)), Path(resume) if resume else None
     checkpoint, checkpoints = _wait(training.prepare(*layers, resume=folder, server=server))
-    _wait(training.execute(checkpoint, checkpoints, Progress(), server, resume=bool(resume)), classes)
+    with contextlib.closing(Tracking(checkpoint.training, checkpoints.folder)) as tracking:
+        _wait(training.execute(checkpoint, checkpoints, tracking, server, resume=bool(resume)), classes)
     return training.Trained.of(checkpoint, checkpoints)
 
 

@@ -47,7 +47,9 @@ def test_a_shared_prefix_is_packed_once_and_nothing_after_the_last_fork_at_all()
     assert pack.nodes == [2, 2, 3, 4]
 
 
-@pytest.mark.parametrize("changes", [{}, {"batch_tokens": 12}, {"kl": 0}, {"kl": 0, "entropy": 0.3}])
+@pytest.mark.parametrize(
+    "changes", [{}, {"batch_tokens": 12}, {"kl": 0}, {"kl": 0, "entropy": 0.3}, {"kl": 0, "exploration": 0.3}]
+)
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_loss_and_gradients_equal_the_plain_implementations(changes, checkpointing):
     settings = dataclasses.replace(SETTINGS, **changes)

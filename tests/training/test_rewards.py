@@ -87,6 +87,14 @@ def test_actions_are_compared_under_their_own_strategy_and_strategies_by_their_b
     assert "bold" not in advantages(bold, steady, strategy_weight=0)
 
 
+@pytest.mark.parametrize(
+    ("scores", "stuck"), [((0, 0), True), ((0.5, 0.5), True), ((1, 1), False), ((0, 0.5), False)]
+)
+def test_a_group_is_stuck_if_its_episodes_all_fall_short_by_as_much(scores, stuck):
+    group = [[episode(score, "a") for score in scores]]
+    assert [sample.stuck for sample in samples.of_group(group, Training.of({}), Counter())] == [stuck] * 2
+
+
 def test_an_empty_strategy_is_malformed():
     found = advantages(*([episode(1, "a", strategy=text)] for text in (" ", "some")))
     assert found == pytest.approx({" ": -1, "some": 1})

@@ -15,7 +15,7 @@ import transformers
 from safetensors.torch import load_file
 
 import waystate
-from support import COMMAND, SMALL_MODEL, cli_json, journal_of, of_kind, until
+from support import COMMAND, SMALL_MODEL, cli, cli_json, journal_of, of_kind, until
 from waystate.errors import ModelFailure
 from waystate.journal.files import FileJournal
 from waystate.model.client import ModelClient
@@ -74,6 +74,14 @@ async def test_reward_rises_within_the_staleness_bound_and_the_adapter_loads_in_
     with torch.no_grad():
         logits = model(ids).logits[0, -1]
     assert logits[green] > logits[red] + 1
+
+    assert cli("merge", home / "run/final", home / "merged").returncode == 0
+    with torch.no_grad():
+        merged = transformers.AutoModelForCausalLM.from_pretrained(home / "merged")(ids).logits[0, -1]
+    torch.testing.assert_close(merged, logits, atol=1e-3, rtol=0)
+    assert transformers.AutoTokenizer.from_pretrained(home / "merged").chat_template
+    assert "exists already" in cli("merge", home / "run/final", home / "merged").stderr
+    assert "not the folder of an adapter" in cli("merge", home / "merged", home / "other").stderr
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
-"""`waystate train` and `distill`."""
+"""`waystate train`, `distill` and `merge`."""
 
 import asyncio
 import contextlib
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -120,8 +120,8 @@ def distill(
         {"train": {"distill": sizes}},
     ]
     earlier = rounds.stored(resume) if resume else None
-    values = earlier.training.values if earlier else files.read_file(spec_file) if spec_file else {}
-    values = files.layered(values, *layers)
+    given = earlier.training.values if earlier else files.read_file(spec_file) if spec_file else {}
+    values = files.layered(given, *layers)
     if not runs and "env" not in values:
         raise BadInput("name the runs to learn from, or give --spec with the `env` in which to play rounds")
     training = Training.of(values)
@@ -147,3 +147,27 @@ def distill(
         json.dumps({"adapter": str(adapter), "calls": calls, "losses": losses}) if as_json else adapter,
         stdout,
     )
+
+
+def merge(
+    adapter: Annotated[Path, Argument(help="The folder that `train` or `distill` printed.")],
+    folder: Annotated[Path, Argument(help="A new folder for the model.")],
+    dtype: Annotated[
+        Literal["float32", "bfloat16"],
+        Option(case_sensitive=False, help="bfloat16 is half the size, and rounds away small changes."),
+    ] = "float32",
+) -> None:
+    """Write an adapter and its base model as one model, in the Hugging Face format."""
+    from waystate import plugins
+    from waystate.errors import BadInput
+    from waystate.model import hub
+
+    if not (base := hub.base_of(str(adapter))):
+        raise BadInput(f"{adapter} is not the folder of an adapter, since it has no adapter_config.json")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise BadInput(f"{folder} exists already; name a new folder")
+    hub.check_model(base)
+    with plugins.needs_extra("train"):
+        write = plugins.installed("training")["merge"].load()
+    write(base, adapter, folder.resolve(), dtype)
+    typer.echo(folder)

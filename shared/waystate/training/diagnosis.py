@@ -66,8 +66,8 @@ def _of_updates(checkpoint: Checkpoint) -> Iterator[Problem]:
             yield Problem(
                 "collapsed",
                 f"{flat}, because the policy has collapsed onto one reply (its entropy is {mean('entropy'):.3f}). "
-                f"Raise train.learner.entropy from {learner.entropy:g} to {max(0.1, 2 * learner.entropy):g}, "
-                f"or {slower}.",
+                f"Raise train.learner.exploration from {learner.exploration:g} if the actions are listed, or else "
+                f"train.learner.entropy from {learner.entropy:g}; or {slower}.",
             )
         elif not mean("score"):
             yield Problem(

@@ -1,8 +1,7 @@
-"""A training run as it happens: a progress bar, TensorBoard's log, and a picture of the learning curve."""
+"""A training run as it happens: a progress bar, warnings, and a picture of the learning curve."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from rich import progress as bars
 from rich.console import Console
@@ -10,11 +9,10 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from waystate import plugins
-from waystate.running.progress import Progress
 from waystate.system.terminal import printable
 from waystate.training import diagnosis
 from waystate.training.checkpoints import Checkpoint
+from waystate.training.tracking import Tracking
 
 _SHOWN = {
     "success": "success {:.0%}",
@@ -26,17 +24,12 @@ _SHOWN = {
 }
 
 
-class Curves(Progress):
+class Curves(Tracking):
     def __init__(self, console: Console, checkpoint: Checkpoint, folder: Path) -> None:
-        super().__init__()
-        with plugins.needs_extra("train"):
-            from tensorboardX import SummaryWriter
+        super().__init__(checkpoint.training, folder)
         self.live = Live(Spinner("dots"), console=console, transient=True, redirect_stdout=False)
         self._console = console
         self._checkpoint = checkpoint
-        self._folder = folder
-        self._open_board = SummaryWriter
-        self._board: Any = None
         self._causes: set[str] = set()
         self._bar = bars.Progress(
             bars.BarColumn(), bars.MofNCompleteColumn(), "{task.description}", bars.TimeRemainingColumn()
@@ -52,13 +45,12 @@ class Curves(Progress):
         self._console.print(Text(f"warning: {printable(text)}", "yellow"))
 
     def began(self) -> None:
-        self._board = self._open_board(str(self._folder / "tensorboard"), flush_secs=10)
+        super().began()
         self.waiting(f"checkpoints and TensorBoard's log are in {self._folder}")
         self.live.update(self._bar)
 
     def learned(self, version: int, figures: Mapping[str, float]) -> None:
-        for name, value in figures.items():
-            self._board.add_scalar(name.replace(" ", "_").replace(":", ""), value, version)
+        super().learned(version, figures)
         if "success" in figures:
             said = ", ".join(form.format(figures[name]) for name, form in _SHOWN.items() if name in figures)
             self._bar.update(self._task, completed=version, description=said)
@@ -76,8 +68,8 @@ class Curves(Progress):
         self._causes = {problem.cause for problem in problems}
 
     def close(self) -> None:
-        if self._board:
-            self._board.close()
+        super().close()
+        if self._logs:
             self._draw()
 
     def _draw(self) -> None:

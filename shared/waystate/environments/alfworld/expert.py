@@ -73,7 +73,7 @@ class Expert:
         goal, held = self._goal, self._view.held
         thing, place, lamp = (kind.removesuffix("type") for kind in goal[:3])
         done = len(self._done_in(self._place))
-        plan = []
+        plan: list[str] = []
         for one in [f"the {thing}", f"another {thing}"][done : goal.copies]:
             holding = not plan and held in self._things
             if not holding:
@@ -106,8 +106,10 @@ class Expert:
         return self._reach(place) or f"examine {place}"
 
     def _put_down(self, thing: str) -> str:
+        """Some things can be taken and then fit nowhere, which loses the game."""
         view = self._view
-        fitting = [place for place in view.receptacles if view.fits(thing, place)]
+        if not (fitting := [place for place in view.receptacles if view.fits(thing, place)]):
+            return ""
         place = min(fitting, key=lambda place: (place not in view.here, view.is_closed(place)))
         return self._reach(place) or f"move {thing} to {place}"
 

@@ -52,6 +52,7 @@ class Student:
 
     async def lessons(self, state: State, asking: Asking, *replies: ModelCall) -> list[ModelCall]:
         """One for each reply. None if the operator would have needed no model, as with a single action."""
-        self._echo.replies, self._echo.lessons = list(replies), (made := [])
+        made: list[ModelCall] = []
+        self._echo.replies, self._echo.lessons = list(replies), made
         await self._operators.call(asking(under(self.spec, state)))
         return made[: len(replies)]

@@ -5,6 +5,7 @@ import contextlib
 import random
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from waystate.errors import BadInput
 from waystate.journal.stores import Stores
@@ -57,7 +58,7 @@ def teacher_of(training: Training) -> Spec | None:
     """The student's agent with the teacher's model, and with the ordinary prompts, which need no training."""
     if (model := training.train.distill.teacher) is None:
         return None
-    values = training.spec.model_dump() | {"model": model.model_dump(), "compact": False}
+    values: dict[str, Any] = training.spec.model_dump() | {"model": model.model_dump(), "compact": False}
     for role in _ROLES:
         values[role] = {key: value for key, value in values[role].items() if key not in ("prompts", "model")}
     return Spec.of(values)

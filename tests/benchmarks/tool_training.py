@@ -1,0 +1,81 @@
+"""Whether the 135M model learns a tool task: held-out success before, after `distill`, and after `train`.
+
+    python tests/benchmarks/tool_training.py FOLDER
+
+The tools are those of deploy/desk.py. The tasks are made up here, and no order id is in both splits.
+"""
+
+import json
+import random
+import subprocess
+import sys
+from pathlib import Path
+
+DESK = Path(__file__).resolve().parents[2] / "deploy" / "desk.py"
+ITEMS = "kettle, yoga mat, desk lamp, rain jacket, tent, toaster, backpack, clock, pillow, drill".split(", ")
+QUESTIONS = {
+    "status": ["What is the status of order {}?", "Where does order {} stand?"],
+    "price": ["How much did order {} cost?", "What was the price of order {}?"],
+    "item": ["What is in order {}?", "Which item did I buy in order {}?"],
+    "cancel": ["Please cancel order {}.", "I no longer want order {}."],
+}
+SPEC = {
+    "env": str(DESK),
+    "data": "tasks.jsonl",
+    "split": "train",
+    "agent": "react",
+    "reasoning": False,
+    "horizon": 3,
+    "concurrency": 16,
+    "model": {"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "max_tokens": 48},
+    "train": {
+        "distill": {"rounds": 1, "episodes": 24, "batch": 4},
+        "updates": 6,
+        "tasks": 4,
+        "strategies": 1,
+        "rollouts": 6,
+        "staleness": 0,
+        "shuffle": True,
+        "learner": {"kl": 0},
+        "evaluation": {"split": "test", "episodes": 40},
+    },
+}
+
+
+def task(number, split, chance):
+    id, kind = f"A{number}", chance.choice(list(QUESTIONS))
+    status = "paid" if kind == "cancel" else chance.choice(["paid", "shipped", "delivered"])
+    order = {
+        "customer": "Maya Chen",
+        "item": chance.choice(ITEMS),
+        "price": chance.randint(11, 99),
+        "status": status,
+    }
+    says = "cancelled" if kind == "cancel" else str(order[kind])
+    call = {"name": "cancel_order" if kind == "cancel" else "find_order", "arguments": {"id": id}}
+    row = {"id": id, "split": split, "type": kind, "goal": chance.choice(QUESTIONS[kind]).format(id)}
+    answer = f"The order is {says}." if kind == "cancel" else f"The {kind} is {says}."
+    return row | {
+        "orders": {id: order},
+        "says": says,
+        "cancels": [id] * (kind == "cancel"),
+        "expert": [call, answer],
+    }
+
+
+def waystate(*arguments):
+    command = [sys.executable, "-m", "waystate", *map(str, arguments), "--json"]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
+if __name__ == "__main__":
+    (folder := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
+    chance = random.Random(0)
+    numbers = enumerate(chance.sample(range(100, 1000), 200))
+    rows = [task(number, "test" if index < 40 else "train", chance) for index, number in numbers]
+    (folder / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (spec := folder / "train.yaml").write_text(json.dumps(SPEC))
+    (agent := folder / "agent.yaml").write_text(json.dumps({k: v for k, v in SPEC.items() if k != "train"}))
+    before = waystate("run", agent, "--split=test")["success_rate"]
+    trained = waystate("train", spec, "--model", waystate("distill", "--spec", spec)["adapter"])
+    print(json.dumps({"before": before, "distilled": trained["before"], "trained": trained["after"]}))
