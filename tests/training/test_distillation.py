@@ -94,9 +94,9 @@ async def test_an_expert_teaches_the_strategist_and_each_role_of_a_planning_agen
     lessons = await lessons_of(run, agent="full", compact=True)
     replies = [lesson.reply for lesson in lessons]
     assert replies[:2] == ["SECRET: head east.", "You are at 1.\nYou are at 2."]
-    assert replies[2:] == ["east", "No", "east", "No", "Yes", "east", "Yes"]
+    assert replies[2:] == ["east", "No", "east", "No", "east", "Yes", "east", "Yes"]
     assert lessons[5].messages[-1].content.endswith("At 0.\nDoes the text state this: You are at 1.")
-    assert lessons[7].messages[-1].content == "place: 1\nTarget: You are at 2."
+    assert lessons[8].messages[-1].content == "place: 1\nTarget: You are at 2."
 
 
 async def test_a_larger_model_labels_the_students_states_from_its_own_prompts(model):
