@@ -21,7 +21,6 @@ QUESTIONS = {
 }
 SPEC = {
     "env": str(DESK),
-    "data": "tasks.jsonl",
     "split": "train",
     "agent": "react",
     "reasoning": False,
@@ -73,7 +72,8 @@ if __name__ == "__main__":
     chance = random.Random(0)
     numbers = enumerate(chance.sample(range(100, 1000), 200))
     rows = [task(number, "test" if index < 40 else "train", chance) for index, number in numbers]
-    (folder / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    (data := folder.absolute() / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    SPEC["data"] = str(data)
     (spec := folder / "train.yaml").write_text(json.dumps(SPEC))
     (agent := folder / "agent.yaml").write_text(json.dumps({k: v for k, v in SPEC.items() if k != "train"}))
     before = waystate("run", agent, "--split=test")["success_rate"]

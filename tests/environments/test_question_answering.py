@@ -44,6 +44,19 @@ def test_a_repeated_search_changes_no_belief_and_so_can_fail_as_an_attempt(folde
     assert first.facts == again.facts and view(again)["searched"] == "mill"
 
 
+def test_gold_judges_claims_about_named_pages_and_no_others(folder):
+    environment = HotpotQA(Setup(data=str(folder)))
+    play(environment, "search[Harrow Mill]", "read[Harrow Mill]")
+    truths = {
+        "You search for Harrow Mill.": True,
+        "You read a page on Harrow Mill.": True,
+        "You read a page on Edda Voss.": False,
+        "You read a page on its builder.": None,
+        "You sing.": None,
+    }
+    assert {claim: environment.holds(claim) for claim in truths} == truths
+
+
 @pytest.mark.parametrize(("kind", "name"), [(HotpotQA, "hotpotqa"), (MuSiQue, "musique")])
 def test_the_expert_earns_every_metric_on_the_whole_sample(kind, name):
     environment = kind(Setup(data=str(sample(name))))

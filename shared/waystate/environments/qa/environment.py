@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from pydantic import BaseModel, Field
 
+from waystate.core.answers import gist
 from waystate.environments import wording
 from waystate.environments.datasets import cache, index
 from waystate.environments.datasets.records import records
@@ -23,6 +24,7 @@ _NOTES = 4
 _SEARCHES_NOTED = 4
 _PREVIEW_CHARS = 100
 _PAGE_CHARS = 16_000
+_CLAIM = re.compile(r"You (search for|read a page on) (.+)")
 _CITATION = re.compile(r"(.*?)(?: ?\| ?([\d, ]{1,200}))?", re.DOTALL)
 
 
@@ -86,6 +88,7 @@ class QuestionAnswering(Environment):
         self._library = self._corpus or passages.own(question.passages())
         self._names: dict[Passage, str] = {}
         """Of the passages that the agent has been shown. Titles repeat, and names do not."""
+        self._answered = False
         self._searches: list[str] = []
         self._results: list[Passage] = []
         self._notes: dict[Passage, str] = {}
@@ -129,6 +132,19 @@ class QuestionAnswering(Environment):
                 return f"cite[{self._names[found]} | {', '.join(map(str, self._question.supporting(found)))}]"
         return f"answer[{self._question.answer}]"
 
+    def holds(self, predicate: str) -> bool | None:
+        """A subject with no capital letter, such as "its builder", may be any page, so gold cannot tell."""
+        if predicate.startswith(aids.goal("").strip()):
+            return self._answered
+        if not (claim := _CLAIM.fullmatch(predicate.strip())):
+            return None
+        done = self._searches if claim[1] == "search for" else [self._names[p] for p in self._notes]
+        wanted, words = set(gist(claim[2]).split()), [set(gist(text).split()) for text in done]
+        if any(wanted <= some or (some and some <= wanted) for some in words):
+            return True
+        is_name = claim[2] != claim[2].lower()
+        return False if not done or (is_name and not any(wanted & some for some in words)) else None
+
     def _store(self, paths: list[Path], folder: Path) -> None:
         types = []
 
@@ -170,6 +186,7 @@ class QuestionAnswering(Environment):
         return self._observation(f"You cite {self._names[passage]}.")
 
     def _answer(self, answer: str) -> Observation:
+        self._answered = True
         metrics = self._question.metrics(answer, set().union(*self._cited.values()))
         observation = self._observation(f"You answer the question: {self._question.question}\n{answer}")
         observation.metrics.update(metrics)
