@@ -19,7 +19,7 @@ from waystate.journal import events_of
 from waystate.journal.jetstream import StreamJournal
 from waystate.running.launch import execute
 from waystate.running.progress import Progress
-from waystate.running.remote import _WIND_DOWN_SECONDS
+from waystate.running.remote import _WIND_DOWN_SECONDS, _Follower
 from waystate.running.stages import StreamStage
 from waystate.spec import Spec
 from waystate.spec.presets import PRESETS
@@ -107,6 +107,22 @@ async def test_an_episode_that_cannot_be_replayed_says_so(cluster, gate, env, re
     await asyncio.to_thread(cluster.serve, "runner")
     await following
     assert [(e.stop_reason, e.success) for e in watcher.run.episodes] == [(reason, None)]
+
+
+async def test_a_cancellation_that_the_nats_client_swallows_still_ends_the_run(cluster, gate, monkeypatch):
+    cluster.serve("realizer", "runner")
+    watcher, following = await under_way(cluster, gate)
+    catch_up = _Follower._catch_up
+
+    async def deaf_once(self):
+        monkeypatch.setattr(_Follower, "_catch_up", catch_up)
+        following.cancel()
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.sleep(1)
+
+    monkeypatch.setattr(_Follower, "_catch_up", deaf_once)
+    await asyncio.wait([following], timeout=60)
+    assert following.cancelled() and watcher.entry.cancelled
 
 
 async def test_a_rollouts_timeout_does_not_count_its_time_in_the_queue(cluster, gate):

@@ -234,6 +234,8 @@ class _Follower:
         checked, began = 0.0, time.monotonic()
         runner_seen = began
         while not await self._catch_up():
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise asyncio.CancelledError  # nats-py swallows one that comes together with an answer.
             if self._trouble:
                 raise _Trouble(self._trouble)
             if (now := time.monotonic()) - checked < _CHECK_SECONDS and not self._failed:
