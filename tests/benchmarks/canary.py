@@ -23,7 +23,7 @@ from waystate.running.progress import Progress
 from waystate.spec.files import spec_from
 
 TRIALS, SIMULATED_TRIALS = 20, 1000
-LAPSES = {"worse": 0.5, "subtle": 0.1, "equal": 0}
+LAPSES = {"worse": 0.5, "equal": 0, "subtle": 0.1}
 """How often each variant passes a step that failed."""
 
 

@@ -31,6 +31,7 @@ items:
           image: PROMETHEUS_IMAGE
           command: [prometheus, --config.file=/config/prometheus.yml, --storage.tsdb.path=/store]
           securityContext: &container {allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
+          resources: {requests: {cpu: 20m}} # Or a busy node starves it.
           volumeMounts: [{name: config, mountPath: /config}, {name: store, mountPath: /store}]
       volumes: [{name: config, configMap: {name: prometheus}}, {name: store, emptyDir: {}}]
   - apiVersion: v1
@@ -49,6 +50,7 @@ items:
         - name: collector
           image: SLIM_IMAGE
           securityContext: *container
+          resources: {requests: {cpu: 20m}} # Or a busy node starves it.
           command:
             - python
             - -c

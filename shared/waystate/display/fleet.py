@@ -62,7 +62,7 @@ def advice(found: Status) -> list[str]:
                 f"{each.service} is missing; start it, or if it is gone for good, run `waystate forget {each.service}`"
             )
     lines += [
-        f"run {share.run} has {share.running:,} episodes running and {share.waiting:,} waiting: {share.reason}"
+        f"run {share.run} has {share.running:,} of its episodes running and {share.waiting:,} waiting: {share.reason}"
         for share in found.shares
         if share.waiting
     ]
