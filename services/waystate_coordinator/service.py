@@ -7,6 +7,7 @@ import secrets
 from collections.abc import AsyncIterator
 
 from nats.aio.msg import Msg
+from pydantic import ValidationError
 
 from waystate.bus import discovery, leases
 from waystate.bus.calls import Caller
@@ -45,7 +46,13 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
 async def _work(bus: Bus, caller: Caller, router: Router, message: Msg) -> None:
     *_, training_id, turn = message.subject.split(".")
     run_store, me = TrainingStore(bus, training_id), secrets.token_hex(8)
-    entry = await run_store.edit(lambda entry: {"owner": me} if entry.turn == int(turn) else {})
+    try:
+        entry = await run_store.edit(lambda entry: {"owner": me} if entry.turn == int(turn) else {})
+    except ValidationError as error:
+        key = ".".join(map(str, error.errors()[0]["loc"][1:]))
+        said = f"the coordinator cannot read {key}; upgrade it, and then run `waystate train --resume`"
+        await run_store.refuse(int(turn), said)
+        return
     if entry.owner != me:
         return
     weights = BusWeights(bus, caller, run_store, entry)

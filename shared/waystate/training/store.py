@@ -9,6 +9,7 @@ import asyncio
 import base64
 import contextlib
 import functools
+import json
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -76,6 +77,16 @@ class TrainingStore:
     async def end(self, turn: int, **outcome: str) -> None:
         """Unless it has ended already, or been resumed since."""
         await self.edit(lambda entry: outcome if (entry.state, entry.turn) == ("running", turn) else {})
+
+    async def refuse(self, turn: int, error: str) -> None:
+        """As `end`, for an entry that this release cannot parse."""
+
+        def failed(stored: bytes | None) -> bytes:
+            if (entry := json.loads(stored or "{}")).get("state") == "running" and entry["turn"] == turn:
+                entry |= {"state": "failed", "error": error}
+            return json.dumps(entry).encode()
+
+        await self._bus.change(TRAINING_STATES, f"{self.id}.entry", failed)
 
     async def version(self, number: int) -> Version | None:
         stored = await self._bus.get(TRAINING_STATES, f"{self.id}.log.{number}.version")
