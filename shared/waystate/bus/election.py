@@ -15,7 +15,7 @@ from nats.aio.msg import Msg
 
 from waystate.bus.chores import keep_doing
 from waystate.bus.connection import Bus
-from waystate.bus.ending import unless
+from waystate.bus.ending import end
 
 _BEAT_SECONDS = 0.5
 _SILENCE_SECONDS = 3 * _BEAT_SECONDS
@@ -39,7 +39,11 @@ async def in_one_replica(bus: Bus, name: str, job: Callable[[], Awaitable[None]]
 
     await bus.nats.subscribe(subject, cb=hear)
     while True:
-        await unless(elder.wait(), unless(keep_doing(beat), keep_doing(job)))
+        leading = [asyncio.create_task(keep_doing(each)) for each in (beat, job)]
+        try:
+            await elder.wait()
+        finally:
+            await end(leading)  # The job must have stopped before this replica can begin it again.
         with contextlib.suppress(TimeoutError):
             while True:
                 elder.clear()
