@@ -43,8 +43,9 @@ async def current(bus: Bus, store: Store, *, runners: bool) -> list[Share]:
     for run_id in waiting | running:
         entry = await bus.last(BACKLOG, f"waystate.backlog.{run_id}.*")
         spec = settings(entry or await bus.last(QUEUE, f"waystate.queue.{run_id}.*"))
-        counts = {"running": running[run_id], "waiting": waiting[run_id]}
-        found.append(Share(run=run_id, priority=spec.priority, cap=spec.concurrency, **counts))
+        share = Share(run=run_id, priority=spec.priority, cap=spec.concurrency)
+        share.running, share.waiting = running[run_id], waiting[run_id]
+        found.append(share)
     found.sort(key=lambda share: (share.rank, share.run))
     for share in found:
         share.reason = _reason(share, found, store, runners)
