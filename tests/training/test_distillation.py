@@ -1,6 +1,7 @@
 """Labels, lessons and compact prompts. Only the last test needs a learner."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -142,5 +143,6 @@ def test_rounds_teach_a_student_and_are_resumed(tiny_model):
         "distill", "--resume", folder, "--set=train.distill.rounds=2", "--set=train.distill.rescue=0"
     )
     assert (first["calls"], both["calls"]) == (4, 8) and both["losses"][0] == first["losses"][0]
+    assert any(Path(folder, "tensorboard").iterdir())
     student = waystate.load("last")
     assert student.success_rate == 1 and student.episodes[0].seed == 4 and student.episodes[0].prompt_tokens

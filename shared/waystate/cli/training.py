@@ -127,7 +127,7 @@ def distill(
     training = Training.of(values)
     checkpoint = Checkpoint(training=training, curves=earlier.curves if earlier else {})
     folder = resume.absolute() if resume else home() / "training" / journal.new_run_id()
-    watcher = Rounds(Console(stderr=True), training.train.distill.rounds)
+    watcher = Rounds(Console(stderr=True), training, folder)
 
     async def learn() -> tuple[int, list[float]]:
         async with open_stores(server if runs else None) as stores:
@@ -136,7 +136,8 @@ def distill(
             return await rounds.teach(stores, checkpoint, folder, watcher)
 
     try:
-        calls, losses = asyncio.run(learn())
+        with contextlib.closing(watcher):
+            calls, losses = asyncio.run(learn())
     except KeyboardInterrupt:
         again = f"; go on with: waystate distill --resume {folder}" * (folder / "final").exists()
         typer.echo(f"interrupted{again}", err=True)

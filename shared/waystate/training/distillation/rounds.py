@@ -70,6 +70,7 @@ async def _go_on(
         watcher.waiting(str(learner.setup))
         if done:
             learner.restore(folder / "final")
+        watcher.began()
         for number in range(done, settings.rounds):
             player, spec = _player(training, number, folder)
             with watcher.playing(number + 1, player) as progress:
