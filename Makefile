@@ -29,7 +29,7 @@ demo-alfworld: .venv/alfworld
 	@$(BIN)/python deploy/demo_alfworld.py "$(DATA)" $(SET)
 
 test: install
-	-@for program in nats-server java helm promtool chromium; do deploy/get-program.sh $$program; done
+	-@for program in nats-server nats-server-newest java helm promtool chromium; do deploy/get-program.sh $$program; done
 	-@$(BIN)/pip download --quiet --no-deps --dest .tools/data/bfcl bfcl-eval==2026.3.23
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 

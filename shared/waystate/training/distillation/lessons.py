@@ -46,12 +46,12 @@ async def of_advice(
 ) -> AsyncIterator[ModelCall]:
     """The expert's answer for every role that it can fill, in each state that somebody else has reached.
 
-    Always given the expert's strategy, a student would trust its own too far, and never given it, would ignore any.
-    So in half of the episodes it has the one that it played with, or else one that is `borrowed` from another task.
+    The expert's strategy is always right, so a student that saw no other would go on following a wrong one. It keeps
+    the one that it played with. Without one, half of the episodes have a strategy `borrowed` from another task.
     """
     spec, strategy, last = student.spec, None, State()
     own = next((event.strategized.strategy for event in events if event.HasField("strategized")), "")
-    is_told = random.Random(events[0].started.seed).random() < 0.5
+    is_told = not own and random.Random(events[0].started.seed).random() < 0.5
     for before, event, after in moments(events):
         found: list[ModelCall] = []
         if spec.plans and spec.sdp.check and (event.HasField("advised") or event.acted.observation.success):

@@ -103,6 +103,7 @@ def _player(training: Training, number: int, folder: Path) -> tuple[str, Spec]:
         changes["model"] = {
             "name": str((folder / "final").resolve()) if number else training.model,
             "base_url": None,
+            "temperature": 1,  # Decoding greedily, it would spend the episode in its first loop.
         }
         changes["expert"] = {"labels": not teacher, "share": 0 if teacher else settings.rescue}
     elif teacher:
