@@ -111,3 +111,7 @@ def test_the_manual_lists_every_key():
     pages = "".join((ROOT / "docs" / name).read_text() for name in ("training.md", "distilling.md"))
     named = {re.sub(r"^distill\.(\w+).*", r"\1", key) for key in keys(TrainSpec)}
     assert named <= set(re.findall(r"`([\w.]+)`", pages))
+
+
+def test_the_readme_shows_the_desk_as_it_is():
+    assert (ROOT / "deploy" / "desk.py").read_text() in (ROOT / "README.md").read_text()
