@@ -66,7 +66,7 @@ class Adapters:
         self._active = adapter
         for name in adapter.layers.keys() - self._hooked if adapter else ():
             layer = self._linears[name]
-            layer.forward = functools.partial(self._adapted, name, layer.forward)  # type: ignore[method-assign]
+            layer.forward = functools.partial(self._adapted, name, layer.forward)
             self._hooked.add(name)
 
     def _adapted(self, name: str, plain: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
