@@ -139,10 +139,10 @@ def test_rounds_teach_a_student_and_are_resumed(tiny_model):
         "distill", "--model", tiny_model[0], "--epochs=8", "--set=train.distill.rounds=1", *flags
     )
     folder = first["adapter"].removesuffix("/final")
-    both = cli_json(
-        "distill", "--resume", folder, "--set=train.distill.rounds=2", "--set=train.distill.rescue=0"
-    )
+    both = cli_json("distill", "--resume", folder, "--set=train.distill.rounds=2")
     assert (first["calls"], both["calls"]) == (4, 8) and both["losses"][0] == first["losses"][0]
     assert any(Path(folder, "tensorboard").iterdir())
     student = waystate.load("last")
-    assert student.success_rate == 1 and student.episodes[0].seed == 4 and student.episodes[0].prompt_tokens
+    assert student.episodes[0].seed == 4 and student.episodes[0].prompt_tokens
+    greedy = waystate.run(env="levers:red", agent="react", compact=True, model=both["adapter"], episodes=2)
+    assert greedy.success_rate == 1 and both["losses"][1] < both["losses"][0]
