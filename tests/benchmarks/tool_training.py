@@ -28,8 +28,8 @@ SPEC = {
     "concurrency": 16,
     "model": {"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "max_tokens": 48},
     "train": {
-        "distill": {"rounds": 1, "episodes": 24, "batch": 4},
-        "updates": 6,
+        "distill": {"rounds": 1, "episodes": 80, "batch": 6, "learning_rate": 0.002},
+        "updates": 4,
         "tasks": 4,
         "strategies": 1,
         "rollouts": 6,
