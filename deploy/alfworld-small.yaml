@@ -9,3 +9,4 @@ compact: true
 history: 0
 mask: false   # The model chooses among all the admissible actions.
 strategy: {max_tokens: 12}
+model: {temperature: 1}   # Decoding greedily, it never leaves a loop.

@@ -10,7 +10,7 @@ mask: false
 strategy: {max_tokens: 12}
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct}
 train:
-  distill: {rounds: 12, episodes: 60, wandering_rounds: 6, wander: 0.3, batch: 12, learning_rate: 0.0012}
+  distill: {rounds: 10, episodes: 50, wandering_rounds: 4, wander: 0.3, batch: 12, learning_rate: 0.0012}
   updates: 3
   tasks: 4
   strategies: 2
@@ -23,4 +23,4 @@ train:
     judgment: 0      # A model of this size cannot judge.
     free_length: 1
   learner: {learning_rate: 0.00005, kl: 0}
-  evaluation: {episodes: 30, every: 3}
+  evaluation: {episodes: 30, every: 3, temperature: 1}
