@@ -19,7 +19,7 @@ from waystate.bus.routing import Routed, Router
 from waystate.core.state import episode_id
 from waystate.environments.hosting.hosts import Hosts
 from waystate.errors import BadInput, Fenced, WaystateError, one_line
-from waystate.journal.jetstream import StreamJournal, StreamWriter
+from waystate.journal.jetstream import NOTHING, StreamJournal, StreamWriter, Written
 from waystate.journal.summary import Episode
 from waystate.running.episode import Driver
 from waystate.spec import stored_spec
@@ -110,10 +110,8 @@ class Runner:
 
     async def _play(self, started: Started, resumes: int, *, again: bool) -> tuple[Episode, bool]:
         """Also whether it was taken up again, which its journal may show though the queue does not."""
-        fruitless = (
-            await self._journal.fruitless_claims(episode_id(started.run_id, started.index)) if again else 0
-        )
-        if fruitless >= _POISONOUS_CLAIMS:
+        known = await self._journal.written(episode_id(started.run_id, started.index)) if again else NOTHING
+        if (fruitless := known.fruitless_claims) >= _POISONOUS_CLAIMS:
             detail = f"{fruitless} runners in turn were lost before they took another step of it"
             return await self._abandon(started, resumes, STOP_REASON_INTERRUPTED, detail), True
         cancelled = self._cancellations.setdefault((started.run_id, resumes), asyncio.Event())
@@ -122,7 +120,7 @@ class Runner:
             # take their next step one at a time, and only the guilty one goes on losing claims.
             if suspect := fruitless >= _SUSPECT_CLAIMS:
                 await stack.enter_async_context(self._quarantine)
-            writer, driver = await self._claim(started, resumes)
+            writer, driver = await self._claim(started, resumes, known)
             deadline = time.time() + started.timeout - writer.seconds if started.timeout else started.deadline
             playing = asyncio.ensure_future(_within(driver, cancelled, deadline))
             try:
@@ -141,8 +139,12 @@ class Runner:
         _, driver = await self._claim(started, resumes)
         return await driver.abandon(reason, detail)
 
-    async def _claim(self, started: Started, resumes: int) -> tuple[StreamWriter, Driver]:
-        writer = await self._journal.claim(episode_id(started.run_id, started.index), self._name, resumes)
+    async def _claim(
+        self, started: Started, resumes: int, known: Written = NOTHING
+    ) -> tuple[StreamWriter, Driver]:
+        writer = await self._journal.claim(
+            episode_id(started.run_id, started.index), self._name, resumes, known
+        )
         if writer.earlier and not writer.past.inherited:
             started.pins.CopyFrom(writer.earlier[0].started.pins)
         return writer, Driver(started, writer, Routed(self._router, started), self._hosts, self._journal)

@@ -78,6 +78,32 @@ async def test_work_stays_with_a_holder_that_is_well_though_its_lease_ran_out(cl
             assert len(taken) == 1
 
 
+async def test_what_a_dead_holder_left_is_taken_in_batches_and_within_the_limit(cluster, monkeypatch):
+    fetch, sizes, taken, done = JetStreamContext.PullSubscription.fetch, [], [], asyncio.Event()
+
+    async def noting_fetch(*arguments, **options):
+        sizes.append(len(found := await fetch(*arguments, **options)))
+        return found
+
+    async def work(message):
+        taken.append(message.subject)
+        await done.wait()
+
+    async with connect(cluster.url, "test") as bus:
+        for index in range(60):
+            await bus.append(f"waystate.queue.run.{index}", b"")
+        for message in await (await bus.js.pull_subscribe_bind(WORKERS, QUEUE)).fetch(60):
+            await message.nak()
+        await bus.nats.flush()
+        monkeypatch.setattr(JetStreamContext.PullSubscription, "fetch", noting_fetch)
+        async with Leases.open(bus, QUEUE, work, 40, 0) as held:
+            await eventually(lambda: len(taken) >= 40)
+            await asyncio.sleep(0.5)
+            assert len(held) == len(taken) == 40 and max(sizes) > 1
+            done.set()
+            await eventually(lambda: len(set(taken)) == 60)
+
+
 @pytest.mark.parametrize(("was", "now"), [(5, 2), (30, 30)])
 async def test_the_last_releases_lease_is_shortened_and_an_administrators_is_kept(cluster, was, now):
     async with connect(cluster.url, "test") as bus:

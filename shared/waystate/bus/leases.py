@@ -29,6 +29,9 @@ _DEMAND = Gauge("waystate_queue_demand", "Queued work, whether a service has tak
 _RENEWALS = 5
 """In the time of one lease."""
 _PULL_SECONDS = 1
+_BATCH, _BATCH_SECONDS = 16, 0.1
+_CANCEL_SECONDS = 0.1
+"""A taker that has missed its cancellation would hold up the handover until its pull ran out."""
 _ASK_SECONDS = 0.2
 _COUNT_SECONDS = 5
 _TAKERS = 16
@@ -68,34 +71,52 @@ class Leases:
             chores.append(tasks.create_task(in_one_replica(bus, f"recovery.{stream}", recovering)))
             yield self
             self._taking = False
-            await end(takers)
+            await end(takers, _CANCEL_SECONDS)
             if held := [lease.task for lease in self._held.values()]:
                 await asyncio.wait(held, timeout=drain)
                 await end(held)
             await end(chores)
 
     async def _take(self) -> None:
-        """One at a time, so that a new replica gets its share at once."""
+        """One at a time, so that a new replica gets its share at once. What a dead one held is taken in batches."""
         subscription = await self._bus.js.pull_subscribe_bind(WORKERS, self._stream)
+        wanted = 1
         try:
             while self._taking:
-                await self._room.acquire()
+                places = await self._reserve(wanted)
+                wanted = 1
                 try:
-                    (message,) = await subscription.fetch(1, timeout=_PULL_SECONDS)
-                except Exception as error:
-                    self._room.release()
-                    if not isinstance(error, nats.errors.Error | TimeoutError):
-                        raise
+                    patience = _PULL_SECONDS if places == 1 else _BATCH_SECONDS
+                    for message in await subscription.fetch(places, timeout=patience):
+                        wanted = _BATCH if is_again(message) else 1
+                        if places:
+                            places -= self._keep(message)
+                        else:  # nats-py adds those that came too late for the last fetch.
+                            await message.nak()
+                except (nats.errors.Error, TimeoutError):
                     await asyncio.sleep(0.05)
-                    continue
-                if lease := self._held.get(message.subject):  # Its lease ran out while NATS was away.
-                    lease.message = message
-                    self._room.release()
-                else:
-                    self._held[message.subject] = _Lease(message, asyncio.create_task(self._hold(message)))
+                finally:
+                    for _ in range(places):
+                        self._room.release()
         finally:
             with contextlib.suppress(nats.errors.Error):  # Or what we hand back would be sent to us again.
                 await subscription.unsubscribe()
+
+    async def _reserve(self, wanted: int) -> int:
+        """It waits for one place, and takes the others only if they are free."""
+        places = 0
+        while not places or (places < wanted and not self._room.locked()):
+            await self._room.acquire()
+            places += 1
+        return places
+
+    def _keep(self, message: Msg) -> bool:
+        """Whether it takes up a place."""
+        if lease := self._held.get(message.subject):  # Its lease ran out while NATS was away.
+            lease.message = message
+        else:
+            self._held[message.subject] = _Lease(message, asyncio.create_task(self._hold(message)))
+        return not lease
 
     async def _renew(self) -> None:
         while True:

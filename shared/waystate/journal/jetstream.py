@@ -13,7 +13,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 from nats.js.api import RawStreamMsg
 from nats.js.errors import APIError
@@ -35,6 +35,25 @@ _CLAIM_TRIES = 5
 _SMALL_RUN = 1000
 _DESERTED_SECONDS = 3
 """It takes a second to find that no runner answers, and a list of runs should not wait so long for each."""
+
+
+class Written(NamedTuple):
+    """An episode's journal, as it stood when it was read."""
+
+    records: list[Record] | None
+    """None if they are damaged."""
+    last: int
+    """The sequence number."""
+
+    @property
+    def fruitless_claims(self) -> int:
+        """Those at the end of an episode that has not stopped."""
+        if has_stopped(records := attempts(self.records or ())[-1]):
+            return 0
+        return sum(1 for _ in itertools.takewhile(lambda r: not r.events and not r.retry, reversed(records)))
+
+
+NOTHING = Written([], 0)
 
 
 class StreamWriter:
@@ -92,29 +111,24 @@ class StreamJournal:
         self._bus = bus
         self._deserted_until = 0.0
 
-    async def claim(self, episode_id: str, runner: str, resumes: int = 0) -> StreamWriter:
+    async def claim(
+        self, episode_id: str, runner: str, resumes: int = 0, known: Written = NOTHING
+    ) -> StreamWriter:
         """Take an episode over from whoever had it. If its journal is damaged, it begins again."""
-        before: list[Record] | None = []
-        last = 0
         for _ in range(_CLAIM_TRIES):
+            before, last = known
+            before = before if not before or journal.is_sound(before, episode_id) else None
             writer = StreamWriter(self._bus, episode_id, runner, before or (), last, resumes)
             try:
                 await writer.append((), RETRY_AFRESH if before is None else RETRY_UNSPECIFIED)
             except Fenced:
-                before, last = await self._read(episode_id)
-                before = before if before is not None and journal.is_sound(before, episode_id) else None
+                known = await self.written(episode_id)
             else:
                 if before is None:
                     telemetry.log.warning("a damaged episode begins again", episode=episode_id)
                     writer.past = writer.past._replace(damaged=True)
                 return writer
         raise Fenced(f"another runner is still writing {episode_id}")
-
-    async def fruitless_claims(self, episode_id: str) -> int:
-        """Those at the end of an episode that has not stopped."""
-        if has_stopped(records := attempts((await self._read(episode_id))[0] or ())[-1]):
-            return 0
-        return sum(1 for _ in itertools.takewhile(lambda r: not r.events and not r.retry, reversed(records)))
 
     async def tail(self, episode_id: str, after: int = 0) -> AsyncIterator[tuple[int, Record]]:
         async for message in self._bus.scan(JOURNAL, subject_of(episode_id), after):
@@ -188,7 +202,7 @@ class StreamJournal:
         return attempts(await self.history(episode_id))[-1]
 
     async def history(self, episode_id: str) -> list[Record]:
-        if (records := (await self._read(episode_id))[0]) is None:
+        if (records := (await self.written(episode_id)).records) is None:
             raise journal.Damaged(f"the journal of {episode_id} is damaged")
         if not records:
             raise not_found(f"episode {episode_id}", self._bus.address)
@@ -213,11 +227,8 @@ class StreamJournal:
         *_, run_id, index, _ = key.split(".")
         return await journal.rebuilt(self, run_id, int(index))
 
-    async def _read(self, episode_id: str) -> tuple[list[Record] | None, int]:
-        """The records, or None if they are damaged, and the last sequence number.
-
-        Damage is left in the stream. The journal begins again at the first fresh attempt after it.
-        """
+    async def written(self, episode_id: str) -> Written:
+        """Damage is left in the stream. The journal begins again at the first fresh attempt after it."""
         records: list[Record] | None = []
         last = 0
         for message in _chain([each async for each in self._bus.scan(JOURNAL, subject_of(episode_id))]):
@@ -231,7 +242,7 @@ class StreamJournal:
                 records, record.retry = [], RETRY_UNSPECIFIED
             if records is not None:
                 records.append(record)
-        return records, last
+        return Written(records, last)
 
     async def _record(self, episode_id: str, body: bytes | None, headers: dict[str, str] | None) -> Record:
         return journal.parse_record(
