@@ -4,7 +4,7 @@ import pytest
 
 from waystate.analysis.comparison import compare, paired_bootstrap
 from waystate.display import report
-from waystate.journal import summary
+from waystate.journal import intervals
 from waystate.journal.summary import Episode, Run
 from waystate.spec import Spec
 
@@ -51,7 +51,7 @@ def test_pass_at_k_leaves_out_a_task_that_has_an_unscored_repeat():
 def test_repeats_that_always_agree_narrow_neither_an_interval_nor_a_difference():
     results = ([True] * 8 + [False] * 2, [True, False] * 5)
     once, often = ([repeated("a", [(won,) * k for won in each]) for each in results] for k in (1, 20))
-    assert often[0].success_interval == pytest.approx(summary.wilson_interval(8, 10))
+    assert often[0].success_interval == pytest.approx(intervals.wilson_interval(8, 10))
     rows = [compare([(Spec(), run) for run in runs]).environments["a|b"] for runs in (once, often)]
     assert rows[0][1].differences == rows[1][1].differences
 
@@ -62,8 +62,8 @@ def test_the_clustered_interval_covers_the_true_rate_about_19_times_in_20(spread
     for _ in range(300):
         rates = [chance.betavariate(spread, spread) for _ in range(30)]
         wins = [float(chance.random() < rates[task]) for task in tasks]
-        size = summary.effective_size(tasks, wins)
-        low, high = summary.wilson_interval(sum(wins) / len(wins) * size, size)
+        size = intervals.effective_size(tasks, wins)
+        low, high = intervals.wilson_interval(sum(wins) / len(wins) * size, size)
         covered += low <= 0.5 <= high
     assert 0.92 <= covered / 300 <= 0.99
 

@@ -4,7 +4,7 @@ import pytest
 
 from guided_episode import GuidedEpisode
 from waystate.core import commands, next_command
-from waystate.journal.summary import summarize
+from waystate.journal.summarizing import summarize
 from waystate.v1 import operators_pb2 as messages
 from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.world_pb2 import Fact, Observation

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections import Counter
 
 from support import eventually, on_each_nats
@@ -136,3 +137,28 @@ async def test_the_oldest_replica_does_the_job_and_the_next_takes_it_over(cluste
         await ending.end(replicas[:1])
         await eventually(lambda: doing == {"b"})
         await ending.end(replicas)
+
+
+async def test_a_job_that_misses_its_cancellation_is_not_begun_beside_itself(cluster, monkeypatch):
+    monkeypatch.setattr("waystate.bus.election._SILENCE_SECONDS", 0.05)
+    monkeypatch.setattr("waystate.bus.election.end", functools.partial(ending.end, grace=0.5))
+    going, at_each_start = [], []
+
+    async def job():
+        at_each_start.append(len(going))
+        going.append(job)
+        try:
+            if len(at_each_start) == 1:
+                with contextlib.suppress(asyncio.CancelledError):  # As nats-py may.
+                    await asyncio.Event().wait()
+            await asyncio.Event().wait()
+        finally:
+            going.pop()
+
+    async with connect(cluster.url, "test") as bus:
+        replica = asyncio.create_task(in_one_replica(bus, "job", job))
+        await eventually(lambda: going)
+        await bus.nats.publish("waystate.leader.job", b"0")  # An elder, who is heard only once.
+        await eventually(lambda: len(at_each_start) == 2)
+        assert at_each_start == [0, 0]
+        await ending.end([replica])

@@ -8,7 +8,8 @@ from pydantic import BaseModel, Field
 from waystate.analysis.audit import Audit, Confusion, claims
 from waystate.analysis.credit import Credit, CreditCounter
 from waystate.core import State, moments
-from waystate.journal.summary import Episode, Outcome, summarize
+from waystate.journal.summarizing import summarize
+from waystate.journal.summary import Episode, Outcome
 from waystate.v1.trajectory_pb2 import Event
 
 

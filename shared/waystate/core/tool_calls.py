@@ -30,3 +30,8 @@ def calls_in(action: str) -> list[ToolCall]:
 def same_action(one: str, other: str) -> bool:
     """The same calls can be written in many ways."""
     return (calls_in(one) or one) == (calls_in(other) or other)
+
+
+def storable(text: str) -> str:
+    """JSON can spell half of a surrogate pair, and no message can hold one."""
+    return text.encode(errors="replace").decode()

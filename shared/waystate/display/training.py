@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from waystate.core.runs import TrainingPart
-from waystate.journal.summary import wilson_interval
+from waystate.journal.intervals import wilson_interval
 from waystate.training.checkpoints import Checkpoint
 
 

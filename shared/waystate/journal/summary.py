@@ -1,20 +1,15 @@
 """An episode in numbers, and a run as the list of them."""
 
-import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, computed_field, model_validator
 
-from waystate.core import State
-from waystate.core.methods import DEFAULT_VARIANT
 from waystate.core.runs import RunEntry, Start
 from waystate.errors import BadInput
-from waystate.journal.spending import call_figures, costs_by_operator, total_cost
-from waystate.v1 import trajectory_pb2 as events
-from waystate.v1.origin_pb2 import Origin
-from waystate.v1.world_pb2 import Category, Observation, Task
+from waystate.journal.intervals import effective_size, wilson_interval
+from waystate.journal.spending import costs_by_operator, total_cost
 
 if TYPE_CHECKING:
     import pandas
@@ -22,8 +17,6 @@ if TYPE_CHECKING:
 Outcome = Literal["won", "lost", "unscored", "running"]
 
 _OUTCOMES: dict[bool | None, Outcome] = {True: "won", False: "lost", None: "unscored"}
-_COLLAPSED_BELOW = 0.6
-_RECOVERY_STEPS = 3
 _LABELS = frozenset({"seed", "repeat", "ends_run", "forked_at"})
 """Numbers that measure nothing."""
 
@@ -285,81 +278,6 @@ class Tally(BaseModel):
         return self.won + self.lost + self.unscored
 
 
-def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> Episode:
-    """`state` is the fold of `journal`."""
-    reason = state.stopped.reason if state.stopped else events.STOP_REASON_UNSPECIFIED
-    scored = 0 < reason < events.STOP_REASON_CANCELLED
-    lost = scored and not state.observation.success
-    origins = [event.origin for event in journal if event.HasField("origin")]
-    calls = [call for origin in origins for call in origin.calls]
-    task, measured = state.task or Task(), _last_measured(journal) if scored else Observation()
-    return Episode(
-        id=state.id,
-        task=state.task.name if state.task else state.spec.env,
-        seed=state.started.seed,
-        success=state.observation.success if scored else None,
-        score=state.observation.score if scored else None,
-        steps=state.steps,
-        probes=state.probes,
-        certified=len(state.standing),
-        revoked=len(state.revoked) - state.false_claims,
-        false_claims=state.false_claims,
-        replans=state.replans,
-        goal_certified=state.plan == () or state.false_claims > 0,
-        progress=state.progress,
-        failed_at=state.first_failed if lost and state.plan is not None else "",
-        stop_reason=stop_reason_name(reason),
-        detail=state.stopped.detail if state.stopped else "",
-        hints=bool(calls and state.spec.shows_hints and state.task and state.task.aids.ByteSize()),
-        expert=state.spec.expert.share > 0,
-        dtypes=sorted({call.dtype for call in calls if call.dtype}),
-        prompt_tokens=sum(call.prompt_tokens for call in calls),
-        cached_tokens=sum(call.cached_tokens for call in calls),
-        completion_tokens=sum(call.completion_tokens for call in calls),
-        seconds=round(seconds, 3),
-        valid_action_rate=ratio(sum(not attempt.invalid for attempt in state.trajectory), state.actions),
-        probe_budget_used=ratio(state.probes, state.probe_budget),
-        useful_probe_rate=ratio(state.useful_probes, state.probes),
-        variants={name: used for name, used in variants_of(origins).items() if used != [DEFAULT_VARIANT]},
-        fallbacks=sum(origin.HasField("fallback") for origin in origins),
-        split=task.split,
-        task_type=task.type,
-        instance=task.instance,
-        metrics=dict(sorted(measured.metrics.items())),
-        metric_weights=dict(sorted(measured.metric_weights.items())),
-        repeat=state.started.rollout if state.spec.repeats > 1 else 0,
-        ends_run=bool(state.stopped and state.stopped.ends_run),
-        actions_cut=sum(bool(event.realized.actions_cut) for event in journal),
-        beliefs_dropped=state.forgotten,
-        parent=state.started.fork.parent,
-        forked_at=state.started.fork.step if state.started.HasField("fork") else None,
-        **call_figures(origins),
-        **_belief_figures([event.scored for event in journal if event.HasField("scored")]),
-    )
-
-
-def _last_measured(journal: Sequence[events.Event]) -> Observation:
-    observations = ((e.reset if e.HasField("reset") else e.acted).observation for e in reversed(journal))
-    return next((observation for observation in observations if observation.metrics), Observation())
-
-
-def variants_of(origins: Iterable[Origin]) -> dict[str, list[str]]:
-    found: dict[str, list[str]] = {}
-    for operator, variant in dict.fromkeys((origin.operator, origin.variant) for origin in origins):
-        if variant:
-            found.setdefault(operator, []).append(variant)
-    return found
-
-
-def stop_reason_name(reason: events.StopReason) -> str:
-    if not reason:
-        return "running"
-    known = reason in events.StopReason.values()
-    return (
-        events.StopReason.Name(reason).removeprefix("STOP_REASON_").lower() if known else f"reason_{reason}"
-    )
-
-
 def ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
@@ -400,68 +318,3 @@ def _interval(
     if any(episode.repeat for episode in episodes):
         size = effective_size([episode.seed for episode in episodes], values)
     return wilson_interval(mean * size, size)
-
-
-def effective_size(tasks: Sequence[int], values: Sequence[float]) -> float:
-    """How many independent episodes would tell as much as these, some of which share a task.
-
-    It is their variance over the cluster-robust variance of their mean, kept between the number of tasks and the
-    number of episodes.
-    """
-    mean, residuals = statistics.fmean(values), dict.fromkeys(tasks, 0.0)
-    for task, value in zip(tasks, values, strict=True):
-        residuals[task] += value - mean
-    clusters, variance = len(residuals), statistics.pvariance(values, mean)
-    if clusters == 1 or not variance:
-        return clusters
-    of_mean = clusters / (clusters - 1) * sum(r * r for r in residuals.values()) / len(values) ** 2
-    return min(max(variance / of_mean, clusters), len(values)) if of_mean else len(values)
-
-
-def wilson_interval(wins: float, total: float) -> tuple[float, float]:
-    """The 95% interval of a success rate."""
-    z = statistics.NormalDist().inv_cdf(0.975)
-    centre = (wins + z**2 / 2) / (total + z**2)
-    half = z * math.sqrt(wins * max(total - wins, 0) / total + z**2 / 4) / (total + z**2)
-    return max(0.0, centre - half), min(1.0, centre + half)
-
-
-def collapse_onset(accuracy: Sequence[float]) -> int | None:
-    """The first of two steps in a row under 0.6. A table that is still being filled has not collapsed."""
-    filled = next((t for t, share in enumerate(accuracy) if share >= _COLLAPSED_BELOW), len(accuracy))
-    pairs = range(filled, len(accuracy) - 1)
-    return next((t for t in pairs if max(accuracy[t], accuracy[t + 1]) < _COLLAPSED_BELOW), None)
-
-
-def recovery_rate(accuracy: Sequence[float]) -> float | None:
-    """The share of falls under 0.6 that are made good within three steps."""
-    dips = [t for t in range(1, len(accuracy)) if accuracy[t] < _COLLAPSED_BELOW <= accuracy[t - 1]]
-    return ratio(sum(max(accuracy[t : t + 1 + _RECOVERY_STEPS]) >= _COLLAPSED_BELOW for t in dips), len(dips))
-
-
-def _accuracy(tallies: Iterable[events.Scored.Tally]) -> float:
-    right = total = 0
-    for tally in tallies:
-        right, total = right + tally.right, total + tally.total
-    return right / total
-
-
-def _belief_figures(scores: Sequence[events.Scored]) -> dict[str, Any]:
-    if not (scores := [score for score in scores if score.tallies]):
-        return {}
-    accuracy = [_accuracy(score.tallies) for score in scores]
-    types: dict[str, list[events.Scored.Tally]] = {}
-    for tally in scores[-1].tallies:
-        category = Category.Name(tally.category).removeprefix("CATEGORY_").lower() if tally.category else ""
-        for name in {category, tally.kind} - {""}:
-            types.setdefault(name, []).append(tally)
-    return {
-        "belief_accuracy": accuracy[-1],
-        "belief_accuracy_by_type": {name: _accuracy(types[name]) for name in sorted(types)},
-        "mean_belief_accuracy": statistics.fmean(accuracy),
-        "collapse_onset": collapse_onset(accuracy),
-        "recovery_rate": recovery_rate(accuracy),
-        "confident_wrong_rate": ratio(
-            sum(s.confident_wrong for s in scores), sum(s.confident for s in scores)
-        ),
-    }

@@ -129,7 +129,7 @@ def _json_calls(text: str) -> Iterator[tuple[int, list[ToolCall]]]:
 def _call(item: dict[str, Any]) -> ToolCall:
     arguments = item.get("arguments", item.get("parameters"))
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return ToolCall(name=_storable(str(item.get("name"))), arguments=_storable(text))
+    return ToolCall(name=tool_calls.storable(str(item.get("name"))), arguments=tool_calls.storable(text))
 
 
 def _parameters(tool: Tool) -> dict[str, Any]:
@@ -139,8 +139,8 @@ def _parameters(tool: Tool) -> dict[str, Any]:
 
 def _whole(arguments: str) -> str:
     """JSON can spell half of a surrogate pair, and no message can hold one."""
-    return _storable(json.dumps(json.loads(arguments), ensure_ascii=False)) if arguments.strip() else ""
-
-
-def _storable(text: str) -> str:
-    return text.encode(errors="replace").decode()
+    return (
+        tool_calls.storable(json.dumps(json.loads(arguments), ensure_ascii=False))
+        if arguments.strip()
+        else ""
+    )

@@ -26,7 +26,8 @@ from waystate.errors import (
 from waystate.journal import Reader, Writer, outline_of
 from waystate.journal.attempts import Past, Spent
 from waystate.journal.prompts import Trimmer
-from waystate.journal.summary import Episode, summarize
+from waystate.journal.summarizing import summarize
+from waystate.journal.summary import Episode
 from waystate.operators.dispatch import Operators
 from waystate.running import episode_metrics
 from waystate.running.limits import EpisodeLimits, out_of_time

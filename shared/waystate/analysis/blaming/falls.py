@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from waystate.journal.summary import wilson_interval
+from waystate.journal.intervals import wilson_interval
 
 ROUND = 4
 """Forks that are played at once. It is fixed, so that a search repeats."""

@@ -14,8 +14,9 @@ from waystate.analysis.forms import Forms
 from waystate.core import State, forks, moments
 from waystate.core.tool_calls import calls_in
 from waystate.errors import Missing, one_line
+from waystate.journal.intervals import wilson_interval
 from waystate.journal.stores import Stores
-from waystate.journal.summary import Episode, Estimate, wilson_interval
+from waystate.journal.summary import Episode, Estimate
 from waystate.running.forking import Parent
 from waystate.spec import Spec
 from waystate.spec.checking import differing

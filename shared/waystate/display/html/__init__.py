@@ -14,7 +14,7 @@ from waystate.display import report as report_view
 from waystate.display import training as training_view
 from waystate.display.html import charts, timeline
 from waystate.display.sheets import counts, money, percent
-from waystate.journal.summary import wilson_interval
+from waystate.journal.intervals import wilson_interval
 from waystate.system.terminal import printable
 from waystate.v1.operators_pb2 import ReplanCause
 

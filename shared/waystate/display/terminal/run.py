@@ -8,16 +8,9 @@ from rich.text import Text
 
 from waystate.display.sheets import counts, money, percent
 from waystate.display.terminal.tables import cells, plain_table
+from waystate.journal.intervals import wilson_interval
 from waystate.journal.overview import Overview
-from waystate.journal.summary import (
-    Breakdown,
-    Episode,
-    Estimate,
-    Run,
-    mean_accuracy_by_type,
-    mean_figures,
-    wilson_interval,
-)
+from waystate.journal.summary import Breakdown, Episode, Estimate, Run, mean_accuracy_by_type, mean_figures
 from waystate.system.terminal import printable
 
 _LISTED = 100

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Protocol
 import pydantic
 from pydantic import Field, TypeAdapter
 
-from waystate.core.tool_calls import ToolCall, calls_in
+from waystate.core.tool_calls import ToolCall, calls_in, storable
 from waystate.environments.datasets.records import valid
 from waystate.environments.interface import Environment, Setup
 from waystate.environments.tools import probes, results, scorers, tasks
@@ -134,7 +134,7 @@ class ToolEnvironment(Environment):
             type=row.label("type"),
             instance=row.id,
         )
-        text = results.storable(opening) if isinstance(opening, str) else ""
+        text = storable(opening) if isinstance(opening, str) else ""
         return task, Observation(text=text, tools=[each.tool for each in episode.offered.values()])
 
     async def step(self, action: str) -> Observation:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from waystate.core.tool_calls import ToolCall
+from waystate.core.tool_calls import ToolCall, storable
 from waystate.errors import one_line
 from waystate.v1.world_pb2 import Observation
 
@@ -53,11 +53,6 @@ def text_of(result: Mapping[str, Any]) -> str:
         parts.append(f"[Content of the type {block.get('type')} is left out.]" if text is None else str(text))
     data = result.get("structuredContent") or result.get("structured_content")
     return "\n".join(parts) or (json.dumps(data, ensure_ascii=False) if data else "Done.")
-
-
-def storable(text: str) -> str:
-    """JSON can spell half of a surrogate pair, and no message can hold one."""
-    return text.encode(errors="replace").decode()
 
 
 def _cut(text: str, limit: int) -> str:
