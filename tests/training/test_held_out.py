@@ -7,13 +7,17 @@ import math
 
 import pytest
 
+from waystate.core.runs import RunEntry
 from waystate.environments.hosting.hosts import Hosts
 from waystate.environments.hosting.survey import survey
 from waystate.errors import BadInput
+from waystate.journal.summary import Episode
 from waystate.spec.files import layered
 from waystate.training.checkpoints import Checkpoint, Checkpoints, frozen_model
 from waystate.training.settings import Training
 from waystate.training.tasks import Tasks
+from waystate.v1.operators_pb2 import Policy
+from waystate_coordinator.rollouts import Rollouts
 
 DESK = {"env": "deploy/desk.py", "data": "deploy/desk.jsonl"}
 
@@ -98,3 +102,20 @@ def test_the_frozen_model_is_the_last_ancestor_that_no_reward_shaped(tmp_path):
     assert [frozen_model(name) for name in ("base", taught, again)] == ["base", taught, taught]
     assert frozen_model(adapter("second", adapter("first", "base", 1), 1)) == "base"
     assert frozen_model(adapter("orphan", str(tmp_path / "gone"), 1)) == "base"
+
+
+@pytest.mark.parametrize(("given", "used"), [({}, 0), ({"train.evaluation.temperature": 0.7}, 0.7)])
+async def test_held_out_episodes_are_greedy_unless_they_are_given_a_temperature(given, used):
+    settings, temperatures = training({"env": "levers", "train.evaluation.episodes": 2}, given), []
+
+    class Stage:
+        def run(self, entry):
+            return contextlib.nullcontext("run")
+
+        async def play(self, started):
+            temperatures.append(json.loads(started.spec)["model"]["temperature"])
+            figures = {"steps": 1, "probes": 0, "certified": 0, "success": True, "score": 1}
+            return Episode(id=f"run-{started.index}", task="", seed=0, stop_reason="horizon", **figures)
+
+    await Rollouts(settings, Tasks(settings), "model", Stage(), "run").evaluate(Policy(), RunEntry())
+    assert temperatures == [used, used]
