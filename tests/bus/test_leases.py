@@ -78,30 +78,36 @@ async def test_work_stays_with_a_holder_that_is_well_though_its_lease_ran_out(cl
             assert len(taken) == 1
 
 
-async def test_what_a_dead_holder_left_is_taken_in_batches_and_within_the_limit(cluster, monkeypatch):
-    fetch, sizes, taken, done = JetStreamContext.PullSubscription.fetch, [], [], asyncio.Event()
-
-    async def noting_fetch(*arguments, **options):
-        sizes.append(len(found := await fetch(*arguments, **options)))
-        return found
+async def test_what_a_dead_holder_left_is_pulled_for_every_free_place_at_once(cluster):
+    taken, done = [], asyncio.Event()
 
     async def work(message):
         taken.append(message.subject)
         await done.wait()
 
+    async def pulls():
+        return (await bus.js.consumer_info(QUEUE, WORKERS)).num_waiting
+
+    async def every_place_pulls():
+        await left.pop().nak()
+        await asyncio.sleep(0.1)
+        return await pulls() > 16
+
     async with connect(cluster.url, "test") as bus:
-        for index in range(60):
+        await set_lease(bus, 600)
+        for index in range(120):
             await bus.append(f"waystate.queue.run.{index}", b"")
-        for message in await (await bus.js.pull_subscribe_bind(WORKERS, QUEUE)).fetch(60):
-            await message.nak()
-        await bus.nats.flush()
-        monkeypatch.setattr(JetStreamContext.PullSubscription, "fetch", noting_fetch)
-        async with Leases.open(bus, QUEUE, work, 40, 0) as held:
-            await eventually(lambda: len(taken) >= 40)
+        left = await (await bus.js.pull_subscribe_bind(WORKERS, QUEUE)).fetch(120)
+        async with Leases.open(bus, QUEUE, work, 100, 0) as held:
+            assert await eventually(pulls) <= 16
+            await eventually(every_place_pulls)
+            for message in left:
+                await message.nak()
+            await eventually(lambda: len(taken) >= 100)
             await asyncio.sleep(0.5)
-            assert len(held) == len(taken) == 40 and max(sizes) > 1
+            assert len(held) == len(taken) == 100
             done.set()
-            await eventually(lambda: len(set(taken)) == 60)
+            await eventually(lambda: len(set(taken)) == 120)
 
 
 @pytest.mark.parametrize(("was", "now"), [(5, 2), (30, 30)])

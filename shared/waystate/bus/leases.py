@@ -29,12 +29,12 @@ _DEMAND = Gauge("waystate_queue_demand", "Queued work, whether a service has tak
 _RENEWALS = 5
 """In the time of one lease."""
 _PULL_SECONDS = 1
-_BATCH, _BATCH_SECONDS = 16, 0.1
-_CANCEL_SECONDS = 0.1
-"""A taker that has missed its cancellation would hold up the handover until its pull ran out."""
 _ASK_SECONDS = 0.2
 _COUNT_SECONDS = 5
-_TAKERS = 16
+_TAKERS, _MOST_TAKERS = 16, 256
+"""The rest stand by, since on a busy replica each round of pulls is slow, and a dead one may have held hundreds."""
+_CANCEL_SECONDS = 0.1
+"""A taker that has missed its cancellation would hold up the handover until its pull ran out."""
 
 
 @dataclass
@@ -52,6 +52,8 @@ class Leases:
         self._room = asyncio.Semaphore(limit)
         self._held: dict[str, _Lease] = {}
         self._taking = True
+        self._orphaned = asyncio.Event()
+        """It wakes the takers that stand by, for one pull each."""
 
     def __len__(self) -> int:
         return len(self._held)
@@ -66,7 +68,10 @@ class Leases:
         await bus.nats.subscribe(f"waystate.held.{stream}", cb=self._say_if_held)
         recovering = functools.partial(recovery.keep_recovering, bus, stream)
         async with asyncio.TaskGroup() as tasks:
-            takers = [tasks.create_task(keep_doing(self._take)) for _ in range(min(limit, _TAKERS))]
+            takers = [
+                tasks.create_task(keep_doing(functools.partial(self._take, stands_by=number >= _TAKERS)))
+                for number in range(min(limit, _MOST_TAKERS))
+            ]
             chores = [tasks.create_task(keep_doing(job)) for job in (self._renew, self._count)]
             chores.append(tasks.create_task(in_one_replica(bus, f"recovery.{stream}", recovering)))
             yield self
@@ -77,46 +82,33 @@ class Leases:
                 await end(held)
             await end(chores)
 
-    async def _take(self) -> None:
-        """One at a time, so that a new replica gets its share at once. What a dead one held is taken in batches."""
+    async def _take(self, *, stands_by: bool) -> None:
+        """One at a time, so that a new replica gets its share at once."""
         subscription = await self._bus.js.pull_subscribe_bind(WORKERS, self._stream)
-        wanted = 1
         try:
             while self._taking:
-                places = await self._reserve(wanted)
-                wanted = 1
+                if stands_by and not subscription.pending_msgs:
+                    await self._orphaned.wait()
+                await self._room.acquire()
                 try:
-                    patience = _PULL_SECONDS if places == 1 else _BATCH_SECONDS
-                    for message in await subscription.fetch(places, timeout=patience):
-                        wanted = _BATCH if is_again(message) else 1
-                        if places:
-                            places -= self._keep(message)
-                        else:  # nats-py adds those that came too late for the last fetch.
-                            await message.nak()
-                except (nats.errors.Error, TimeoutError):
+                    (message,) = await subscription.fetch(1, timeout=_PULL_SECONDS)
+                except Exception as error:
+                    self._room.release()
+                    if not isinstance(error, nats.errors.Error | TimeoutError):
+                        raise
                     await asyncio.sleep(0.05)
-                finally:
-                    for _ in range(places):
-                        self._room.release()
+                    continue
+                if is_again(message):
+                    self._orphaned.set()
+                    self._orphaned.clear()
+                if lease := self._held.get(message.subject):  # Its lease ran out while NATS was away.
+                    lease.message = message
+                    self._room.release()
+                else:
+                    self._held[message.subject] = _Lease(message, asyncio.create_task(self._hold(message)))
         finally:
             with contextlib.suppress(nats.errors.Error):  # Or what we hand back would be sent to us again.
                 await subscription.unsubscribe()
-
-    async def _reserve(self, wanted: int) -> int:
-        """It waits for one place, and takes the others only if they are free."""
-        places = 0
-        while not places or (places < wanted and not self._room.locked()):
-            await self._room.acquire()
-            places += 1
-        return places
-
-    def _keep(self, message: Msg) -> bool:
-        """Whether it takes up a place."""
-        if lease := self._held.get(message.subject):  # Its lease ran out while NATS was away.
-            lease.message = message
-        else:
-            self._held[message.subject] = _Lease(message, asyncio.create_task(self._hold(message)))
-        return not lease
 
     async def _renew(self) -> None:
         while True:
