@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
-from nats.aio.msg import Msg
 from prometheus_client import Gauge
 
 from waystate.bus import discovery, ending, layout, queue, roster, storage
@@ -38,9 +37,6 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
             return await survey(hosts, stored_spec(request.spec))
         return PreviewResponse(reset=await preview(hosts, request.started))
 
-    async def say_yes(question: Msg) -> None:
-        await question.respond(b"")
-
     async with (
         connect(settings.bus, "runner", SERVICE_PATIENCE) as bus,
         Caller.open(bus) as caller,
@@ -52,7 +48,7 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
     ):
         await bus.persist(lambda: layout.shorten_leases(bus.js))
         await (store := StoreWatch(bus)).start()
-        await bus.nats.subscribe(queue.SCHEDULING_SUBJECT, "runner", say_yes)
+        await queue.announce_scheduling(bus)
         bus.waits_for_room = True
         runner = Runner(bus, router, hosts, store)
         chores = [tasks.create_task(keep_doing(job)) for job in (runner.watch_runs, store.keep_checking)]
