@@ -41,9 +41,11 @@ e2e: install
 	@deploy/get-program.sh helm
 	$(BIN)/pytest -m cluster --exitfirst --verbose tests/cluster
 
+# On one server, and then on a cluster of three while a model is trained.
 chaos: install
-	@deploy/get-program.sh nats-server
+	@for program in nats-server nats-server-newest; do deploy/get-program.sh $$program; done
 	@$(BIN)/python tests/chaos.py
+	@WAYSTATE_TEST_NATS=nats-server-newest $(BIN)/python tests/chaos.py 10000 --nodes 3 --horizon 2 --updates 5
 
 bench-runtime: install
 	@deploy/get-program.sh nats-server

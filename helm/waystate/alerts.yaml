@@ -11,11 +11,16 @@ groups:
           action: Find its pods in `waystate status`, and read their logs; if it is gone for good, run `waystate forget`.
 
       # For those that the bus does not know by name, and for when no service is left to report the others.
+      # A service that the others no longer list has been forgotten on purpose.
       - alert: WaystateServiceGone
         expr: |
           max by (namespace, component) (max_over_time(waystate_ready{namespace=~".*"}[6h])) == 1
           unless on (namespace, component) waystate_ready{namespace=~".*"} == 1
           unless on (namespace, component) waystate_expected_replicas{namespace=~".*"}
+          unless on (namespace, component) (
+            max_over_time(waystate_ready{namespace=~".*", component!~"model|console"}[6h])
+            and on (namespace) waystate_expected_replicas{namespace=~".*"}
+          )
         for: 2m
         labels: {severity: critical}
         annotations:

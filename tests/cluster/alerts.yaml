@@ -12,6 +12,19 @@ tests:
         eval_time: 10m
         exp_samples: [{labels: '{alertname="WaystateServiceGone", namespace="bad"}', value: 1}]
 
+  - name: a service that was forgotten is not gone, and the model is though the others report
+    interval: 1m
+    input_series:
+      - {series: 'waystate_ready{namespace="good", component="judge", pod="a"}', values: 1x5 stale}
+      - {series: 'waystate_expected_replicas{namespace="good", component="judge"}', values: 1x5 stale}
+      - {series: 'waystate_expected_replicas{namespace="good", component="runner"}', values: 1x15}
+      - {series: 'waystate_ready{namespace="bad", component="model", pod="a"}', values: 1x5 stale}
+      - {series: 'waystate_expected_replicas{namespace="bad", component="runner"}', values: 1x15}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="WaystateServiceGone", namespace="bad"}', value: 1}]
+
   - name: a routed variant is missing while another is ready, or a service has been for a day
     interval: 10m
     input_series:

@@ -32,18 +32,22 @@ class Roster(NamedTuple):
         return sorted(self.expected - discovery.healthy(self.replicas))
 
 
-async def take(bus: Bus) -> Roster:
-    """Expected are the variants that a route names, and the other services that have been up and not forgotten."""
+async def expected(bus: Bus) -> set[Name]:
+    """The variants that a route names, and the other services that have been up and not forgotten."""
     routed = {name: route for name, route in (await routes.current(bus)).routes.items() if route != Route()}
-    expected = {(name, DEFAULT_VARIANT) for name in await discovery.remembered(bus) if name not in routed}
-    expected |= {(operator, variant) for operator, route in routed.items() for variant in route.variants}
-    found = Roster(await discovery.replicas(bus, _GLANCE_SECONDS), expected)
+    plain = {(name, DEFAULT_VARIANT) for name in await discovery.remembered(bus) if name not in routed}
+    return plain | {(operator, variant) for operator, route in routed.items() for variant in route.variants}
+
+
+async def take(bus: Bus) -> Roster:
+    wanted = await expected(bus)
+    found = Roster(await discovery.replicas(bus, _GLANCE_SECONDS), wanted)
     if not (missing := set(found.missing)):
         return found
     # A busy replica may only have been slow to answer.
     late = await discovery.replicas(bus, _SECOND_LOOK_SECONDS, missing)
     replicas = {replica.key: replica for replica in (*found.replicas, *late)}
-    return Roster([replicas[key] for key in sorted(replicas)], expected)
+    return Roster([replicas[key] for key in sorted(replicas)], wanted)
 
 
 class Watch:

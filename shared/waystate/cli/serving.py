@@ -97,13 +97,21 @@ def forget(
 ) -> None:
     """Stop expecting a service that is gone for good. It is expected again once it starts."""
     from waystate import plugins
-    from waystate.bus import discovery
+    from waystate.bus import discovery, roster
     from waystate.local.stores import on_bus
 
     if service not in (known := on_bus(server, discovery.remembered)):
         raise plugins.unknown("expected service", service, known)
     on_bus(server, lambda bus: discovery.forget(bus, service))
-    typer.echo(f"{service} is no longer expected")
+    is_routed = any(name == service for name, _ in on_bus(server, roster.expected))
+    typer.echo(
+        f"{service} is "
+        + (
+            "still expected, since a route names it; see `waystate route`"
+            if is_routed
+            else "no longer expected"
+        )
+    )
 
 
 def up(
