@@ -40,6 +40,7 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
         ) as held,
         discovery.announced(bus, lambda: discovery.Replica(service="coordinator", busy=len(held))),
     ):
+        bus.waits_for_room = True
         yield bus.address
 
 

@@ -38,6 +38,7 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
 
         devices.best(torch)
     async with connect(settings.bus, "learner", SERVICE_PATIENCE) as bus:
+        bus.waits_for_room = True
         with contextlib.closing(_Service(bus, settings)) as service:
             servicer = Servicer("learner", service.answer, settings.concurrency)
             async with (

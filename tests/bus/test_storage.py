@@ -11,7 +11,7 @@ import waystate
 from support import Cluster, cli, eventually, on_each_nats
 from waystate.bus import queue, storage
 from waystate.bus.connection import StoreFull, connect
-from waystate.bus.layout import JOURNAL, SHADOWS
+from waystate.bus.layout import JOURNAL, SHADOWS, WEIGHTS
 from waystate.bus.storage import Store
 from waystate.errors import BadInput
 from waystate.journal import retention
@@ -19,6 +19,10 @@ from waystate.journal.jetstream import StreamJournal
 from waystate.running.launch import execute
 from waystate.running.progress import Progress
 from waystate.spec import Spec
+from waystate.training import client
+from waystate.training.checkpoints import Checkpoint, Checkpoints
+from waystate.training.settings import Training
+from waystate.training.store import Entry, TrainingStore, remove_weights, upload
 from waystate.v1.trajectory_pb2 import Event, Strategized
 
 MIB = 2**20
@@ -122,3 +126,34 @@ def test_the_limit_for_a_folder_is_never_below_what_it_holds(tmp_path, monkeypat
     (tmp_path / "block").write_bytes(bytes(2 * MIB))
     monkeypatch.setattr("shutil.disk_usage", lambda _: type("Usage", (), {"free": 1000}))
     assert storage.limit_for(tmp_path) == 2 * MIB + 900
+
+
+async def test_only_the_weights_of_training_runs_that_ended_long_enough_ago_are_pruned(cluster, tmp_path):
+    async def stored(name, state):
+        await TrainingStore(bus, name).begin(Entry(training=Training.of({}), base="base", state=state))
+        for folder in ("start", "3/abc"):
+            await upload(bus, f"{name}/{folder}", tmp_path, ["weights"])
+
+    async def owners():
+        return {info.name.split("/")[0] for info in await (await bus.js.object_store(WEIGHTS)).list()}
+
+    (tmp_path / "weights").write_bytes(b"0" * 1000)
+    async with connect(cluster.url, "test") as bus:
+        await stored("old", "finished"), await stored("going", "running")
+        between = time.time()
+        await stored("new", "stopped")
+        assert await remove_weights(bus, between) == 1 and await owners() == {"going", "new"}
+        prune = ["prune", "--days=0", f"--server={cluster.url}"]
+        assert cli(*prune).returncode == 0 and await owners() == {"going", "new"}
+        assert "the weights of 1 training" in cli(*prune, "--weights").stdout and await owners() == {"going"}
+
+
+async def test_training_is_refused_on_a_full_store(cluster, tmp_path, monkeypatch):
+    async def full(bus):
+        return Store(used=95, limit=100)
+
+    monkeypatch.setattr(Store, "read", full)
+    monkeypatch.setattr("waystate.running.remote.require", lambda *_: asyncio.sleep(0))
+    checkpoint, folder = Checkpoint(training=Training.of({})), Checkpoints(tmp_path / "run")
+    with pytest.raises(StoreFull, match="95% full"):
+        await client.train(checkpoint, folder, Progress(), cluster.url, resume=False)

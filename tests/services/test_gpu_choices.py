@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from waystate import BadInput
 from waystate.training.settings import LearnerSpec
 from waystate_learner.learner import dtype_for
 from waystate_model import attention, weights
@@ -30,3 +31,10 @@ def test_masked_attention_has_as_many_query_heads_as_key_heads(monkeypatch):
     one = attention.Pass([node], attention.Store(1, torch.float32), torch.device("cpu"))
     one.attend(0, torch.ones(1, 6, 1, 8), torch.ones(1, 2, 1, 8), torch.ones(1, 2, 1, 8), {})
     assert seen == [(2, 2, torch.float32, None)]
+
+
+@pytest.mark.skipif(torch.accelerator.is_available(), reason="this machine has a GPU")
+def test_a_learner_that_was_given_a_gpu_does_not_settle_for_the_cpu(monkeypatch):
+    monkeypatch.setenv("WAYSTATE_REQUIRE_GPU", "1")
+    with pytest.raises(BadInput, match="given a GPU and cannot use it"):
+        dtype_for(LearnerSpec())

@@ -106,10 +106,19 @@ def status(server: Server = None, as_json: Json = False) -> None:
 def prune(
     days: Annotated[float, Option(min=0, help="Remove episodes that stopped longer ago than this.")],
     server: Server = None,
+    weights: Annotated[
+        bool, Option("--weights", help="Also remove the checkpoints of training runs that ended as long ago.")
+    ] = False,
 ) -> None:
     """Remove the steps of old episodes from the bus. Their summaries stay."""
     from waystate.journal import retention
     from waystate.local.stores import on_bus
 
-    removed = on_bus(server, lambda bus: retention.prune(bus, time.time() - days * 86_400))
-    typer.echo(f"removed {removed} episodes")
+    before = time.time() - days * 86_400
+    typer.echo(f"removed {on_bus(server, lambda bus: retention.prune(bus, before))} episodes")
+    if weights:
+        from waystate.training.store import remove_weights
+
+        typer.echo(
+            f"removed the weights of {on_bus(server, lambda bus: remove_weights(bus, before))} training runs"
+        )

@@ -7,7 +7,8 @@ import tempfile
 from pathlib import Path
 
 from waystate.bus import discovery
-from waystate.bus.connection import Bus, connect
+from waystate.bus.connection import Bus, StoreFull, connect
+from waystate.bus.storage import Store
 from waystate.errors import BadInput, JournalFailure, WaystateError, from_status
 from waystate.model import hub
 from waystate.running import remote
@@ -44,6 +45,10 @@ async def train(
                 bus,
                 ["coordinator", "learner", "runner", *training.spec.operators, *["judge"] * training.judged],
             )
+            if (room := await Store.read(bus)).is_full and not (entry and entry.state == "running"):
+                raise StoreFull(room.warning)
+            if room.warning:
+                progress.warn(room.warning)
             entry = await (_resume(run_store, training) if entry else _begin(bus, run_store, training))
             await bus.append(f"waystate.training.{run_store.id}.{entry.turn}", b"")
         try:

@@ -119,23 +119,47 @@ class TrainingStore:
         """Remove the files of older versions but the best, and with them whatever a lost learner left."""
         best = (await self.evaluations()).best
 
-        async def attempt() -> None:
-            bucket = await self._bus.js.object_store(WEIGHTS)
-            with contextlib.suppress(NotFoundError):
-                for name in [info.name for info in await bucket.list(ignore_deletes=True)]:
-                    owner, number, *_ = name.split("/")
-                    if owner == self.id and number.isdecimal() and below > int(number) != best:
-                        await bucket.delete(name)
-                        marker = f"$O.{WEIGHTS}.M.{base64.urlsafe_b64encode(name.encode()).decode()}"
-                        await self._bus.js.purge_stream(f"OBJ_{WEIGHTS}", subject=marker)
-
-        await self._bus.persist(lambda: asyncio.wait_for(attempt(), _TRANSFER_SECONDS))
+        await _remove(
+            self._bus,
+            lambda owner, number: owner == self.id and number.isdecimal() and below > int(number) != best,
+        )
 
     def _parse(self, stored: bytes | None) -> Entry:
         if not stored:
             raise BadInput(f"there is no training run {self.id} on {self._bus.address}")
         checkpoints.check_format(stored, f"training run {self.id}")
         return Entry.model_validate_json(stored)
+
+
+async def remove_weights(bus: Bus, before: float) -> int:
+    """Of the training runs that ended before that time. Returns how many of them had any."""
+    ended = {
+        (entry.subject or "").split(".")[-2]
+        async for entry in bus.entries(TRAINING_STATES, "*.entry")
+        if entry.time
+        and entry.time.timestamp() < before
+        and json.loads(entry.data or b"")["state"] != "running"
+    }
+    return len(await _remove(bus, lambda owner, _: owner in ended))
+
+
+async def _remove(bus: Bus, is_unwanted: Callable[[str, str], bool]) -> set[str]:
+    """It is asked about each file's training run and version. Returns the runs that lost some."""
+    owners: set[str] = set()
+
+    async def attempt() -> None:
+        bucket = await bus.js.object_store(WEIGHTS)
+        with contextlib.suppress(NotFoundError):
+            for name in [info.name for info in await bucket.list(ignore_deletes=True)]:
+                owner, version, *_ = name.split("/")
+                if is_unwanted(owner, version):
+                    owners.add(owner)
+                    await bucket.delete(name)
+                    marker = f"$O.{WEIGHTS}.M.{base64.urlsafe_b64encode(name.encode()).decode()}"
+                    await bus.js.purge_stream(f"OBJ_{WEIGHTS}", subject=marker)
+
+    await bus.persist(lambda: asyncio.wait_for(attempt(), _TRANSFER_SECONDS))
+    return owners
 
 
 async def upload(bus: Bus, folder: str, source: Path, files: Sequence[str]) -> None:
