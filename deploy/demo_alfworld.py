@@ -8,6 +8,7 @@ Everything is stored in a home of its own, so the demo finds where it stopped, a
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -46,10 +47,10 @@ def games(data: str) -> list[str]:
     return [f"--set=data={Path(data).absolute()}"] if data else []
 
 
-def train(name: str, number: int, *arguments: object) -> Any:
+def train(name: str, number: int, flags: list[str], *start: object) -> Any:
     """The warm start is the first training run in this home, and StraTA the second."""
     begun = [folder for folder in sorted(HOME.glob("training/*")) if (folder / "final").exists()]
-    return command(name, "--resume", begun[number]) if begun[number:] else command(name, *arguments)
+    return command(name, *(("--resume", begun[number]) if begun[number:] else start), *flags)
 
 
 def test(split: str, *arguments: object) -> Any:
@@ -76,11 +77,13 @@ def stage(title: str, work: Callable[[], Any]) -> Any:
 def main(data: str = "", *settings: str) -> None:
     HOME.mkdir(parents=True, exist_ok=True)
     os.environ["WAYSTATE_HOME"] = str(HOME)
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # As Ctrl-C, so that the stage's time is counted.
+        signal.signal(ending, signal.default_int_handler)
     where = games(data)
     flags = [*where, *(f"--set={setting}" for setting in settings)]
-    warm = stage("a warm start", lambda: train("distill", 0, f"--spec={TRAINING}", *flags))
-    trained = stage("StraTA", lambda: train("train", 1, TRAINING, f"--model={warm['adapter']}", *flags))
-    adapter = trained["best"]
+    warm = stage("a warm start", lambda: train("distill", 0, flags, f"--spec={TRAINING}"))
+    trained = stage("StraTA", lambda: train("train", 1, flags, TRAINING, f"--model={warm['adapter']}"))
+    adapter = trained["best"] or trained["adapter"]
     unseen = stage(
         "the unseen games", lambda: test("valid_unseen", f"--model={adapter}", *where)["success_rate"]
     )

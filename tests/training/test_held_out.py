@@ -13,6 +13,7 @@ from waystate.environments.hosting.survey import survey
 from waystate.errors import BadInput
 from waystate.journal.summary import Episode
 from waystate.spec.files import layered
+from waystate.training import launch
 from waystate.training.checkpoints import Checkpoint, Checkpoints, frozen_model
 from waystate.training.settings import Training
 from waystate.training.tasks import Tasks
@@ -102,6 +103,14 @@ def test_the_frozen_model_is_the_last_ancestor_that_no_reward_shaped(tmp_path):
     assert [frozen_model(name) for name in ("base", taught, again)] == ["base", taught, taught]
     assert frozen_model(adapter("second", adapter("first", "base", 1), 1)) == "base"
     assert frozen_model(adapter("orphan", str(tmp_path / "gone"), 1)) == "base"
+
+
+async def test_a_start_that_is_named_by_a_relative_path_is_stored_by_its_whole_one(tmp_path, monkeypatch):
+    (tmp_path / "taught").mkdir()
+    monkeypatch.chdir(tmp_path)
+    for given, stored in (("taught", str(tmp_path / "taught")), ("maker/model", "maker/model")):
+        checkpoint, _ = await launch.prepare({"model": {"name": given}}, resume=None, server=None)
+        assert checkpoint.training.model == stored
 
 
 @pytest.mark.parametrize(("given", "used"), [({}, 0), ({"train.evaluation.temperature": 0.7}, 0.7)])

@@ -242,8 +242,10 @@ async def test_a_flat_group_is_counted_and_dropped_and_another_task_is_played_in
         [1],
         [0],
     ]
-    curves = await trained(home, settings, **changes)
+    assert curves["entropy"][0] > 0
+    curves = await trained(home, settings, **changes, **{"train.learner.kl": 0})
     assert [curves[name] for name in ("episodes", "flat_groups", "responses")] == [[16], [0], [16]]
+    assert "kl" not in curves
     assert curves["clipped"][0] > 0  # In the second pass.
 
 

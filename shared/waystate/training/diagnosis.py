@@ -17,6 +17,9 @@ _MUCH_CLIPPED = 0.25
 _MUCH_KL = 2.0
 _MANY_LOST = 0.25
 _FALL = 0.15
+_DROPPED = (
+    " Neither weight acts on a group that is dropped, so also turn off train.drop_flat and train.redraws."
+)
 
 
 class Problem(NamedTuple):
@@ -30,7 +33,7 @@ def problems(checkpoint: Checkpoint) -> list[Problem]:
 
 
 def _of_updates(checkpoint: Checkpoint) -> Iterator[Problem]:
-    learner = checkpoint.training.train.learner
+    learner = (train := checkpoint.training.train).learner
     slower = f"lower train.learner.learning_rate from {learner.learning_rate:g}"
 
     def recent(name: str) -> list[float]:
@@ -67,7 +70,8 @@ def _of_updates(checkpoint: Checkpoint) -> Iterator[Problem]:
                 "collapsed",
                 f"{flat}, because the policy has collapsed onto one reply (its entropy is {mean('entropy'):.3f}). "
                 f"Raise train.learner.exploration from {learner.exploration:g} if the actions are listed, or else "
-                f"train.learner.entropy from {learner.entropy:g}; or {slower}.",
+                f"train.learner.entropy from {learner.entropy:g}; or {slower}."
+                + (_DROPPED if train.drop_flat or train.redraws else ""),
             )
         elif not mean("score"):
             yield Problem(
@@ -77,7 +81,7 @@ def _of_updates(checkpoint: Checkpoint) -> Iterator[Problem]:
             )
         else:
             yield Problem(
-                "flat", f"{flat}. Set train.redraws to play others in their place, or raise train.rollouts."
+                "flat", f"{flat}. Raise train.redraws to play others in their place, or raise train.rollouts."
             )
     if stays_above("clipped", _MUCH_CLIPPED):
         yield Problem(

@@ -48,7 +48,12 @@ async def prepare(
     folder = home() / "training" / (resume.name if resume else journal.new_run_id())
     checkpoints = Checkpoints(resume.absolute() if resume and not server else folder)
     if not resume:
-        return Checkpoint(training=Training.of(layered(values, *layers))), checkpoints
+        training = Training.of(layered(values, *layers))
+        if Path(training.model).is_dir():  # The result must find its frozen roles from any working folder.
+            training = Training.of(
+                layered(training.values, {"model.name": str(Path(training.model).absolute())})
+            )
+        return Checkpoint(training=training), checkpoints
     checkpoint = (
         Checkpoint(training=await client.stored(server, folder.name)) if server else checkpoints.newest()
     )

@@ -29,6 +29,13 @@ async def learn(
         kept, drops["flat group"] = [group for group in groups if not samples.are_flat(group)], flat
     found = [sample for group in kept for sample in group]
     figures = await asyncio.to_thread(learner.update, found)
+    if flat and not found:  # A collapse shows in the groups that were dropped. Forced tokens have exactly 0.
+        surprises = [
+            -value for group in groups for sample in group for value in sample.tokens.logprobs if value
+        ]
+        figures["entropy"] = statistics.fmean(surprises or [0])
+    if not training.train.learner.kl:  # The reference policy was not evaluated.
+        figures.pop("kl", None)
     episodes = [summarize(fold(events), events, 0) for events in journals]
     means = mean_figures(scored := [episode for episode in episodes if episode.success is not None])
     if scored:

@@ -79,7 +79,7 @@ class Curves(Tracking):
         axes = figure.add_subplot(xlabel="update", ylabel="success, %", ylim=(0, 100))
         for name, label, style in (
             ("success", "training, sampled", "-"),
-            ("held_out/success", "held out, greedy", "o-"),
+            ("held_out/success", "held out", "o-"),
         ):
             curve = self._checkpoint.curves.get(name, {})
             axes.plot(list(curve), [100 * value for value in curve.values()], style, label=label)
