@@ -68,10 +68,6 @@ async def slots(cluster, count):
         await ending.end([scheduling])
 
 
-async def answer(message):
-    await message.respond(b"")
-
-
 async def test_a_new_run_gets_the_next_free_slot_and_then_an_even_share_within_its_cap(cluster):
     async with slots(cluster, 6) as runner:
         await runner.submit("large", episodes=10_000, concurrency=300)
