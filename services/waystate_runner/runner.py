@@ -84,7 +84,13 @@ class Runner:
             self._pauses[run_id] = reason
 
     async def _see_through(self, started: Started, *, again: bool) -> None:
-        run = await queue.entry(self._bus, run_id := started.run_id)
+        reading, known = queue.entry(self._bus, run_id := started.run_id), NOTHING
+        if again:  # Side by side, since on a busy runner each round trip delays the takeover.
+            run, known = await asyncio.gather(
+                reading, self._journal.written(episode_id(run_id, started.index))
+            )
+        else:
+            run = await reading
         if run is None or run.cancelled:
             if not again:
                 return leases.drop("cancelled", run_id)
@@ -93,7 +99,7 @@ class Runner:
         if not started.HasField("pins"):
             started.pins.CopyFrom(self._router.table.pins(episode_id(run_id, started.index)))
         with self._router.trials.watching(started, self._router.table) as watched:
-            episode, again = await self._play(started, run.resumes, again=again)
+            episode, had_begun = await self._play(started, run.resumes, known)
             watched.ended, watched.success = episode.stop_reason != "cancelled", episode.success
         telemetry.log.info("episode stopped", episode=episode.id, reason=episode.stop_reason)
         if (
@@ -105,12 +111,12 @@ class Runner:
         elif reason := await self._limits.reached(run_id, run, failed=episode.success is None):
             await queue.cancel(self._bus, run_id, reason)
         else:
-            await queue.enqueue_successor(self._bus, run, started, again=again, hold=self._store.now.is_full)
+            full = self._store.now.is_full
+            await queue.enqueue_successor(self._bus, run, started, again=again or had_begun, hold=full)
         return None
 
-    async def _play(self, started: Started, resumes: int, *, again: bool) -> tuple[Episode, bool]:
-        """Also whether it was taken up again, which its journal may show though the queue does not."""
-        known = await self._journal.written(episode_id(started.run_id, started.index)) if again else NOTHING
+    async def _play(self, started: Started, resumes: int, known: Written) -> tuple[Episode, bool]:
+        """Also whether it had been begun before, which its journal may show though the queue does not."""
         if (fruitless := known.fruitless_claims) >= _POISONOUS_CLAIMS:
             detail = f"{fruitless} runners in turn were lost before they took another step of it"
             return await self._abandon(started, resumes, STOP_REASON_INTERRUPTED, detail), True
@@ -133,7 +139,7 @@ class Runner:
                 await ending.end([playing])
         # A fresh claim, because a write that was cut short may or may not have landed.
         episode = episode or await self._abandon(started, resumes, STOP_REASON_CANCELLED)
-        return episode, again or bool(writer.earlier)
+        return episode, bool(writer.earlier)
 
     async def _abandon(self, started: Started, resumes: int, reason: StopReason, detail: str = "") -> Episode:
         _, driver = await self._claim(started, resumes)
