@@ -4,6 +4,7 @@ import re
 import waystate
 from fake_model import arbitrary, completion
 from support import cli, cli_json
+from waystate_validator.calibration import THRESHOLDS
 
 
 def timid(body):
@@ -37,3 +38,13 @@ def test_a_run_without_verdicts_is_refused():
     waystate.run(env="objects:S1", agent="expert")
     result = cli("calibrate")
     assert result.returncode == 2 and "no verdict with both log-odds and gold" in result.stderr
+
+
+def test_the_validator_of_a_trained_agent_keeps_the_threshold_of_its_base_model(model, monkeypatch):
+    monkeypatch.setitem(THRESHOLDS, "base", -4)
+    cards = [{"id": "tuned", "owned_by": "waystate", "frozen": "base"}, {"id": "base"}]
+    model.gate, model.answer = lambda request: request.command == "GET" and (200, {"data": cards}), timid
+    settings = {"env": "objects:S1", "episodes": 10, "model.base_url": model.url, "sdp.max_plan": 1}
+    for frozen in (True, False):
+        run = waystate.run(settings | {"model.frozen": frozen})
+        assert any(episode.certified for episode in run.episodes) == frozen
