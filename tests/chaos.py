@@ -29,16 +29,16 @@ RESUME_SECONDS = 3
 CLEAN_SECONDS = 60
 
 
-def spec_of(episodes, pause, horizon=16):
+def spec_of(episodes, pause, horizon=16, concurrency=32):
     operators = {role: {"implementation": "dice"} for role in ROLES}
     operators["realizer"]["options"] = {"pause": pause}
     settings = {"env": "objects:S2", "agent": "sdp-probe", "probe": {"policy": "envprobe"}}
     return Spec.of(
-        settings | operators | {"episodes": episodes, "horizon": horizon, "concurrency": 512 // horizon}
+        settings | operators | {"episodes": episodes, "horizon": horizon, "concurrency": concurrency}
     )
 
 
-async def trial(cluster, episodes, seed, pause=0.05, horizon=16, training=None):
+async def trial(cluster, episodes, seed, pause=0.05, horizon=16, concurrency=32, training=None):
     await launch.execute(spec_of(episodes, 0, horizon), calm := Progress(), None)
     async with connect(cluster.url, "chaos", 180) as bus:
         vandal = await asyncio.to_thread(Vandal, cluster, bus, seed, training.flags if training else ())
@@ -47,7 +47,9 @@ async def trial(cluster, episodes, seed, pause=0.05, horizon=16, training=None):
         async with asyncio.timeout(300 + episodes), asyncio.TaskGroup() as tasks:
             harassing = tasks.create_task(vandal.harass())
             learning = tasks.create_task(training.under_blows(vandal) if training else asyncio.sleep(0, {}))
-            await launch.execute(spec_of(episodes, pause, horizon), rough := Progress(), cluster.url)
+            await launch.execute(
+                spec_of(episodes, pause, horizon, concurrency), rough := Progress(), cluster.url
+            )
             figures = await learning
             harassing.cancel()
         figures |= {"blows": vandal.blows, "seconds": round(time.monotonic() - began)}
@@ -119,7 +121,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("episodes", type=int, nargs="?", default=1000)
     parser.add_argument("seed", type=int, nargs="?", default=0)
-    parser.add_argument("--horizon", type=int, default=16, help="the shorter, the more episodes run at once")
+    parser.add_argument("--horizon", type=int, default=16)
+    parser.add_argument("--concurrency", type=int, default=32)
     parser.add_argument("--nodes", type=int, choices=(1, 3), default=1)
     parser.add_argument(
         "--updates", type=int, default=0, help="of a training run that goes on beside the episodes"
@@ -134,7 +137,14 @@ def main():
 
             training = Training(cluster, given.updates)
         found = asyncio.run(
-            trial(cluster, given.episodes, given.seed, horizon=given.horizon, training=training)
+            trial(
+                cluster,
+                given.episodes,
+                given.seed,
+                horizon=given.horizon,
+                concurrency=given.concurrency,
+                training=training,
+            )
         )
     print(json.dumps(found))
     failed = faults(found, given.episodes)
