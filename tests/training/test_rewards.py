@@ -109,6 +109,23 @@ def test_judgment_format_and_bonus_each_fall_on_their_own_response():
     assert advantages(arm, certified=0.1, min_deviation=1) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize(
+    ("anchor", "charged"), [("prompt", {"out", "back"}), ("observation", {"out", "back", "again"})]
+)
+def test_a_step_is_charged_for_circling_if_its_situation_comes_again(anchor, charged):
+    steps = []
+    for name, prompt in [("out", 1), ("back", 2), ("again", 1), ("on", 2)]:  # Every observation is the same.
+        (made := call(name)).tokens.prompt_ids.append(prompt)
+        steps += [realized(made), acted(0)]
+    group = [episode(0, then=steps), episode(0, "other")]
+    found = advantages(group, circling=0.5, anchor=anchor, min_deviation=1)
+    mean = -0.5 * len(charged) / 5
+    assert found == pytest.approx(
+        {name: -0.5 * (name in charged) - mean for name in ("out", "back", "again", "on", "other")}
+    )
+    assert set(advantages(group, anchor=anchor).values()) == {0}
+
+
 def test_an_action_that_a_probe_cancelled_gets_no_row():
     probed = [
         realized(call("dropped")),

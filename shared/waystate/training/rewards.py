@@ -3,7 +3,7 @@
 import itertools
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 _NO_VARIANCE = 1e-9
 
@@ -31,6 +31,12 @@ def capped_bonuses(certifies: Sequence[bool], bonus: float, cap: float) -> list[
         earned.append(min(bonus, cap) if certified else 0.0)
         cap -= earned[-1]
     return earned
+
+
+def recurring(situations: Sequence[Hashable]) -> list[bool]:
+    """For each step, whether a later one begins as it did. What was done in between has then led nowhere."""
+    last = {situation: number for number, situation in enumerate(situations)}
+    return [last[situation] > number for number, situation in enumerate(situations)]
 
 
 def discounted_returns(outcomes: Sequence[float], gamma: float) -> list[float]:

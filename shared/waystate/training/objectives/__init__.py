@@ -20,7 +20,7 @@ class Response(NamedTuple):
 
     tokens: TokenRecord
     own: float = 0
-    """What it earns by itself: the terms for its length, its format, the judge's flag and a certified predicate."""
+    """What it earns by itself: the terms for its length, its format, a flag, circling and a certified predicate."""
     step: int = 0
     """The number of actions that were taken before it."""
     anchor: Hashable = None
