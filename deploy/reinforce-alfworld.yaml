@@ -10,14 +10,19 @@ history: 0
 mask: false
 strategy: {max_tokens: 12}
 train:
-  updates: 14
-  tasks: 2
+  updates: 20
+  tasks: 3
   strategies: 2
-  rollouts: 4
+  rollouts: 3
   oversample: 2
   staleness: 0
   shuffle: true
   drop_flat: true
-  reward: {judgment: 0, free_length: 1, anchor: prompt}
-  learner: {learning_rate: 0.0003, kl: 0, exploration: 0}
+  reward:
+    judgment: 0     # A model of this size cannot judge,
+    circling: 0.5   # so a step is charged if the same prompt comes again.
+    anchor: prompt
+    min_deviation: 0.4
+    free_length: 1
+  learner: {learning_rate: 0.0002, minibatches: 4, kl: 0, exploration: 0}
   evaluation: {episodes: 0}
