@@ -9,12 +9,16 @@ from waystate.v1.world_pb2 import Fact, Field, Observation, Task
 
 
 class GuidedEpisode:
-    def __init__(self, reports_done=True, **settings):
+    def __init__(self, reports_done=True, tools=(), **settings):
         self.state, self.events = State(), []
         self.note(started=next(episodes_of(load_spec(None, settings), "run")))
         fields = [Field(id="room", kind="position"), Field(id="key", kind="key")]
         first = Observation(
-            text="A hall.", actions=["a", "b"], fields=fields, facts=[Fact(field="room", value="hall")]
+            text="A hall.",
+            actions=["a", "b"],
+            fields=fields,
+            facts=[Fact(field="room", value="hall")],
+            tools=tools,
         )
         features = events.Features(reports_done=reports_done, probes=True)
         self.note(reset=events.Reset(task=Task(goal="Goal."), observation=first, features=features))
@@ -41,7 +45,7 @@ class GuidedEpisode:
 
     def planned(self, *targets):
         self.answer(messages.ProposeResponse(targets=targets))
-        if self.state.spec.sdp.check:
+        if self.state.checks_plans:
             self.answer(messages.ValidateResponse(k=0))
         return self
 

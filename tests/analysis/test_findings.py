@@ -1,6 +1,7 @@
 """Each analysis, against answers that were worked out from the episode's description."""
 
 import copy
+import json
 
 import pytest
 
@@ -13,7 +14,7 @@ from waystate.analysis.forms import Forms
 from waystate.core import State
 from waystate.v1 import operators_pb2 as messages
 from waystate.v1.trajectory_pb2 import TRUTH_FAILS, TRUTH_UNSPECIFIED, Event
-from waystate.v1.world_pb2 import Aids, Belief, Task
+from waystate.v1.world_pb2 import Aids, Belief, Task, Tool
 
 CORRIDOR = {f"{role}.implementation": "corridor" for role in ("proposer", "realizer", "replanner")}
 CORRIDOR |= {"env": "corridor", "validator.implementation": "literal"}
@@ -131,6 +132,16 @@ def test_an_episode_can_be_explained_at_any_point_and_its_costs_add_up():
         assert waystate.explain(events[:length]).failure is None
     found = waystate.explain(events)
     assert sum(credit.tokens for credit in found.credit) == sum(cost.tokens for cost in found.cost.values())
+
+
+def test_the_actions_tried_with_tools_are_counted_by_tool():
+    find, cancel = ({"name": name, "arguments": {"id": "A1"}} for name in ("findOrder", "cancel"))
+    episode = GuidedEpisode(horizon=3, tools=[Tool(name="findOrder"), Tool(name="cancel")]).planned("Known.")
+    episode.act(0, action=json.dumps(find))
+    episode.act(0, action=json.dumps([find, cancel]))
+    episode.act(None, action="It is shipped.")
+    store(episode.events)
+    assert waystate.analyse().failures[0].verbs == {"findOrder": 2, "cancel": 1, "answer": 1}
 
 
 def test_a_run_adds_its_episodes_up_and_groups_like_failures():

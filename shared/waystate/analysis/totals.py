@@ -11,6 +11,7 @@ from waystate.analysis.credit import Credit
 from waystate.analysis.findings import Cost, Findings, examine
 from waystate.analysis.forms import OTHERS, Forms
 from waystate.core import State
+from waystate.core.tool_calls import calls_in
 from waystate.journal.stores import Stores
 from waystate.journal.summary import ratio
 from waystate.v1.trajectory_pb2 import Event
@@ -52,7 +53,7 @@ class FailureGroup(BaseModel):
     episodes: int = 0
     after_false_certification: int = 0
     verbs: dict[str, int] = {}
-    """The first words of the actions that were tried, commonest first."""
+    """The first words of the actions that were tried, or the tools that were called, commonest first."""
     examples: dict[str, str] = {}
     """The first few episodes, each with its predicate."""
 
@@ -123,8 +124,7 @@ class Totals:
         group.after_false_certification += bool(failure.falsely_certified)
         if len(group.examples) < _EXAMPLES:
             group.examples[found.episode] = failure.first
-        for action in failure.actions:
-            verb = word[0].lower() if (word := _VERB.search(action)) else OTHERS
+        for verb in (verb for action in failure.actions for verb in _verbs(action, state)):
             verb = verb if verb in group.verbs or len(group.verbs) < _MAX_VERBS else OTHERS
             group.verbs[verb] = group.verbs.get(verb, 0) + 1
 
@@ -152,3 +152,9 @@ async def analyse(stores: Stores, name: str, limit: int | None = None) -> Analys
     async for stored in stores.episodes(name, ("won", "lost"), limit):
         totals.add(stored.outline)
     return totals.result()
+
+
+def _verbs(action: str, state: State) -> list[str]:
+    if state.tools:
+        return [call.name[:64] for call in calls_in(action)] or ["answer"]
+    return [word[0].lower() if (word := _VERB.search(action)) else OTHERS]
