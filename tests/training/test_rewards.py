@@ -60,8 +60,8 @@ def realized(*calls, action="act"):
     return events.Event(origin=Origin(calls=calls), realized=events.Realized(action=action))
 
 
-def acted(score, **seen):
-    return events.Event(acted=events.Acted(observation=Observation(score=score, **seen)))
+def acted(score):
+    return events.Event(acted=events.Acted(observation=Observation(score=score)))
 
 
 def episode(score, *names, strategy=None, then=(), reason=events.STOP_REASON_HORIZON):
@@ -116,27 +116,14 @@ def test_a_step_is_charged_for_circling_if_its_situation_comes_again(anchor, cha
     steps = []
     for name, prompt in [("out", 1), ("back", 2), ("again", 1), ("on", 2)]:  # Every observation is the same.
         (made := call(name)).tokens.prompt_ids.append(prompt)
-        steps += [realized(made), acted(0, success=name == "on")]
-    group = [episode(0, then=steps), episode(0, then=[realized(call("other")), acted(0, text="New.")])]
+        steps += [realized(made), acted(0)]
+    group = [episode(0, then=steps), episode(0, "other")]
     found = advantages(group, circling=0.5, anchor=anchor, min_deviation=1)
     mean = -0.5 * len(charged) / 5
     assert found == pytest.approx(
         {name: -0.5 * (name in charged) - mean for name in ("out", "back", "again", "on", "other")}
     )
     assert set(advantages(group, anchor=anchor).values()) == {0}
-
-
-@pytest.mark.parametrize(("won", "charged"), [(False, {"back", "home"}), (True, set())])
-def test_only_a_loser_is_charged_for_seeing_nothing_new(won, charged):
-    steps = [events.Event(reset=events.Reset(observation=Observation(text="Hall.")))]
-    walk = {"out": "Desk.", "on": "Bed.", "back": "Desk.", "home": "Hall.", "away": "Safe."}
-    for prompt, (name, text) in enumerate(walk.items()):
-        (made := call(name)).tokens.prompt_ids.append(prompt)
-        steps += [realized(made), acted(0, text=text, success=won and name == "away")]
-    group = [episode(0, then=steps), episode(0, then=[realized(call("other")), acted(0, text="New.")])]
-    found = advantages(group, circling=0.5, anchor="prompt", min_deviation=1)
-    mean = -0.5 * len(charged) / 6
-    assert found == pytest.approx({name: -0.5 * (name in charged) - mean for name in (*walk, "other")})
 
 
 def test_an_action_that_a_probe_cancelled_gets_no_row():

@@ -39,12 +39,6 @@ def recurring(situations: Sequence[Hashable]) -> list[bool]:
     return [last[situation] > number for number, situation in enumerate(situations)]
 
 
-def seen_before(observations: Sequence[str]) -> list[bool]:
-    """For each observation but the first, whether it repeats an earlier one."""
-    first = {text: number for number, text in reversed(list(enumerate(observations)))}
-    return [first[text] < number for number, text in enumerate(observations)][1:]
-
-
 def discounted_returns(outcomes: Sequence[float], gamma: float) -> list[float]:
     """Before each step, and after the last. A step's reward is what it added to the outcome."""
     returns = [0.0]
