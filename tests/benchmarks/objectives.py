@@ -17,8 +17,10 @@ from waystate.v1.operators_pb2 import StrategizeResponse, Strategy
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
 AGENT, TRAINING = DEPLOY / "alfworld-small.yaml", DEPLOY / "reinforce-alfworld.yaml"
-AGENTS = {"start": "strata", "strata": "strata", "swapped": "strata", "grpo": "react", "gigpo": "react"}
+AGENTS = dict.fromkeys(("start", "strata", "swapped"), "strata")
+AGENTS |= dict.fromkeys(("flat-start", "grpo", "gigpo"), "react")
 """For each row."""
+BASELINES = {"strata": "start", "swapped": "strata", "grpo": "flat-start", "gigpo": "flat-start"}
 
 
 def last_training():
@@ -70,13 +72,13 @@ def measure(row, folder, start, data):
     if row == "swapped":
         own = json.loads((folder / "strata.json").read_text())
         return tested(row, own["adapter"], data, strategist=swapping(own["strategies"]))
-    return tested(row, start if row == "start" else trained(row, start, data), data)
+    return tested(row, trained(row, start, data) if row in BASELINES else start, data)
 
 
 def table(folder):
     found = {row: json.loads(path.read_text()) for row in AGENTS if (path := folder / f"{row}.json").exists()}
     for row, result in found.items():
-        won, base = result["won"], found.get("strata" if row == "swapped" else "start", result)["won"]
+        won, base = result["won"], found.get(BASELINES.get(row, "start"), result)["won"]
         change = paired_bootstrap([won[seed] - base[seed] for seed in won if seed in base])
         figures = {"games": len(won), "success": sum(won.values()) / len(won), "interval": result["interval"]}
         yield row, figures | {"change": change.model_dump()}
