@@ -37,7 +37,7 @@ async def _choose(model: Consultation, template: str, request: RealizeRequest | 
     if len(request.actions) == 1 and not (request.call.policy.model or model.spec.model.record_tokens):
         return _Decision(request.actions[0])
     aim = request.target if isinstance(request, RealizeRequest) else request.goal
-    listed = [] if model.spec.compact else listing.shortlist(request.actions, aim)
+    listed = [] if model.spec.is_focused else listing.shortlist(request.actions, aim)
     cut = len(request.actions) - len(listed) if listed else 0
     if model.spec.compact:
         template = "compact"
@@ -49,7 +49,7 @@ async def _choose(model: Consultation, template: str, request: RealizeRequest | 
             "history": [],
             "tried": [],
             "beliefs": example.beliefs if request.beliefs else [],
-            "actions": example.actions if listed else [],
+            "actions": example.actions if listed and len(example.actions) > 1 else [],
             "unlisted": 0,
             "reasoning": request.call.reasoning and bool(example.thought),
             "thought": example.thought,
@@ -119,8 +119,8 @@ async def _decide(
 
     first = _Decision()
     if think:
-        # A small model that goes straight on to an answer makes up the result of the call that it has in mind.
-        stop = ["Answer:"] if "tools" in options else []
+        # A small model that goes straight on makes up the result of the call or the action that it has in mind.
+        stop = ["Answer:"] if "tools" in options else ["\nObservation:", "\nThought:"]
         limit = max_tokens + _THOUGHT_TOKENS
         first = await model.ask(messages, first_decision, max_tokens=limit, stop=stop, **options) or first
         if first.action:

@@ -43,6 +43,51 @@ def test_a_plan_that_has_failed_is_rejected_and_at_the_cap_the_agent_keeps_actin
     assert isinstance(episode.request, messages.RealizeRequest)
 
 
+@pytest.mark.parametrize("blank", ["You meet <the owner>.", "You meet its owner."])
+def test_a_blank_is_not_validated_but_filled_in_when_its_turn_comes(blank):
+    episode = GuidedEpisode().planned("You find the mill.", blank)
+    episode.act(None, Fact(field="room", value="Edda's mill"))
+    assert episode.request.targets == ["You find the mill."]
+    episode.answer(messages.ValidateResponse(k=1))
+    assert [belief.value for belief in episode.request.beliefs] == ["Edda's mill"]
+    episode.planned("You find the mill.", "You meet Edda.", "You meet <her son>.")
+    assert episode.state.plan == ("You meet Edda.", "Goal.")
+    assert episode.state.replans == 0
+
+
+def test_a_blank_that_stays_one_is_acted_on():
+    episode = GuidedEpisode().planned("One.", "You meet <the owner>.")
+    episode.act(1)
+    episode.planned("You meet <the owner>.")
+    assert episode.request.target == "You meet <the owner>."
+
+
+def test_a_comparison_is_no_blank():
+    episode = GuidedEpisode().planned("One.", "It is < 5 and > 2 degrees.")
+    episode.act(1)
+    assert episode.request.target == "It is < 5 and > 2 degrees."
+
+
+def test_with_patience_a_target_is_dropped_however_much_was_learned_but_the_goal_is_not():
+    episode = GuidedEpisode(**{"sdp.patience": 2, "sdp.replans": 0}).planned("One.")
+    for room in "bc":
+        assert episode.request.target == "One."
+        episode.act(0, Fact(field="room", value=room))
+    episode.answer(messages.ValidateResponse(k=0))
+    for room in "def":
+        episode.act(0, Fact(field="room", value=room))
+    assert (episode.state.plan, episode.state.first_failed, episode.state.replans) == (("Goal.",), "One.", 0)
+
+
+@pytest.mark.parametrize(("actions", "target"), [([], "Goal."), (["a"], "One.")])
+def test_the_last_step_of_a_task_in_free_text_aims_at_the_goal(actions, target):
+    episode = GuidedEpisode(horizon=2).planned("One.")
+    episode.answer(messages.RealizeResponse(action="a"))
+    episode.note(acted=events.Acted(action="a", observation=Observation(text="So.", actions=actions)))
+    episode.answer(messages.ValidateResponse(k=0))
+    assert episode.request.target == target
+
+
 def test_the_mask_withholds_what_was_tried_under_the_same_beliefs():
     episode = GuidedEpisode().planned("One.")
     episode.act(0, action="a")

@@ -91,6 +91,7 @@ specs = st.fixed_dictionaries(
             {
                 "mode": st.sampled_from(["grounded", "strict"]),
                 "attempts": st.integers(1, 3),
+                "patience": st.none() | st.integers(1, 3),
                 "replans": st.integers(0, 4),
                 "max_plan": st.integers(1, 6),
                 "check": st.booleans(),

@@ -12,11 +12,11 @@ QUERY = "SELECT id\nFROM orders\nWHERE total > 5"
 
 @pytest.fixture
 async def react(model):
-    async def ask(*replies, reasoning=False, **fields):
+    async def ask(*replies, reasoning=False, spec="", **fields):
         said = iter(replies)
         model.answer = lambda _: completion(reply) if isinstance(reply := next(said), str) else reply
         return await Dispatcher(client).call(
-            ReactRequest(call=Call(reasoning=reasoning), goal="Win.", **fields)
+            ReactRequest(call=Call(reasoning=reasoning, spec=spec), goal="Win.", **fields)
         )
 
     client = ModelClient(model.url)
@@ -57,6 +57,14 @@ async def test_an_action_that_the_prompt_leaves_out_can_be_chosen_and_the_cut_is
 async def test_a_free_text_action_arrives_whole_and_without_its_thought(react, reply, action, thought):
     response = await react(reply)
     assert (response.action, response.thought) == (action, thought)
+
+
+async def test_a_focused_prompt_lists_no_action_and_the_reply_is_held_to_them(react, model):
+    response = await react("open safe", spec='{"focus": true}', actions=["open safe", "go north"])
+    (body,) = model.bodies
+    assert (response.action, response.actions_cut) == ("open safe", 0)
+    assert "go north" not in str(body["messages"]) and "Goal: Win." in str(body["messages"])
+    assert body["structured_outputs"] == {"choice": ["open safe", "go north"]}
 
 
 async def test_half_an_action_is_not_taken(react):

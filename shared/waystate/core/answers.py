@@ -90,6 +90,10 @@ def chain(targets: Iterable[str], goal: str, limit: int) -> list[str]:
 
 def _proposed(state: State, response: operators.ProposeResponse) -> events.Proposed:
     settings = state.spec.sdp
+    if state.plan:  # A blank is to be filled. The plan may not grow, or it might never reach the goal.
+        reached = {gist(certified.predicate) for certified in state.standing}
+        ahead = (target for target in response.targets if gist(target) not in reached)
+        return events.Proposed(targets=chain(ahead, state.goal, len(state.plan)), complete=True)
     if settings.mode != "strict":
         return events.Proposed(targets=chain(response.targets, state.goal, settings.max_plan), complete=True)
     plan = chain([*state.draft, *response.targets[:1]], state.goal, settings.max_plan)

@@ -90,7 +90,7 @@ def _settle(state: State) -> Command | None:
         return Note(events.Event(revoked=events.Revoked(states=resting, fields=fields)))
     if state.spec.strategy.enabled and state.strategy_for < 0:
         return Ask(requests.strategize(state))
-    if state.spec.plans and state.plan is None:
+    if (state.spec.plans and state.plan is None) or (state.unnamed and not state.observation.done):
         return Ask(requests.propose(state))
     if state.unvalidated and state.tools and not requests.to_validate(state):
         # To answer the user is to claim the goal, and the environment's score checks that claim.
@@ -134,6 +134,10 @@ def _judged(state: State, ending: Command | None) -> Command | None:
 
 
 def _replan(state: State) -> Command | None:
+    if state.plan and state.drops_head:
+        return Note(
+            events.Event(replanned=events.Replanned(cause=state.replan_cause, targets=state.plan[1:]))
+        )
     if not state.replan_cause or state.replans >= state.spec.sdp.replans:
         return None
     if state.spec.strategy.enabled and state.spec.strategy.revise and state.strategy_for <= state.replans:

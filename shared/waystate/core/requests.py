@@ -1,6 +1,7 @@
 """What each operator is shown."""
 
 import hashlib
+import itertools
 
 from waystate.core import beliefs, memory
 from waystate.core.state import State
@@ -59,11 +60,10 @@ def propose(state: State) -> operators.ProposeRequest:
 
 
 def realize(state: State) -> operators.RealizeRequest:
-    assert state.plan
     return operators.RealizeRequest(
         call=_call(state, "realizer"),
         state=state.current,
-        target=state.plan[0],
+        target=_aim(state),
         beliefs=_grounding(state),
         aids=_aids(state),
         strategy=state.strategy,
@@ -74,6 +74,13 @@ def realize(state: State) -> operators.RealizeRequest:
         if not (state.tools or state.observation.actions or _is_strict(state))
         else (),
     )
+
+
+def _aim(state: State) -> str:
+    """A task of free text ends with an answer, and the last step is the last chance to give one."""
+    assert state.plan
+    is_last = state.steps + 1 >= state.horizon and not (state.observation.actions or _is_strict(state))
+    return state.goal if is_last else state.plan[0]
 
 
 def react(state: State) -> operators.ReactRequest:
@@ -109,7 +116,8 @@ def to_validate(state: State) -> tuple[str, ...]:
     """With tools, the goal is reached by an answer, and only the environment can judge that."""
     assert state.plan
     plan = state.plan if not state.tools else () if state.answered else state.plan[:-1]
-    return plan if state.spec.sdp.cascade else plan[:1]
+    named = itertools.takewhile(lambda target: target == state.goal or not state.has_blank(target), plan[1:])
+    return (*plan[:1], *named) if state.spec.sdp.cascade else plan[:1]
 
 
 def replan(state: State) -> operators.ReplanRequest:
@@ -218,7 +226,7 @@ def _known(state: State) -> list[Belief]:
     known = beliefs.known(state.shown_beliefs)
     return (
         memory.compacted(known, " ".join([state.goal, *(state.plan or ())[:1]]))
-        if state.spec.compact
+        if state.spec.is_focused
         else known
     )
 

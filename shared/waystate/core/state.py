@@ -1,6 +1,7 @@
 """Where an episode stands. Nothing here is ever changed in place, protobuf messages included."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from waystate.core.beliefs import Table
@@ -8,11 +9,19 @@ from waystate.core.memory import Heard
 from waystate.core.tool_calls import calls_in
 from waystate.spec import Spec, stored_spec
 from waystate.v1 import trajectory_pb2 as events
-from waystate.v1.operators_pb2 import REPLAN_CAUSE_UNSPECIFIED, Attempt, CertifiedState, ReplanCause, Turn
+from waystate.v1.operators_pb2 import (
+    REPLAN_CAUSE_ATTEMPTS,
+    REPLAN_CAUSE_UNSPECIFIED,
+    Attempt,
+    CertifiedState,
+    ReplanCause,
+    Turn,
+)
 from waystate.v1.trajectory_pb2 import Started
 from waystate.v1.world_pb2 import Observation, Task, Tool
 
 _DEFAULT_HORIZON = 30
+_BLANK = re.compile(r"<[^\W\d][^<>]*>|\b(?:its|his|her|their)\b")
 
 
 class Certified(NamedTuple):
@@ -89,6 +98,8 @@ class State(NamedTuple):
     unvalidated: bool = False
     awaits_verdict: bool = False
     """Whether the validation that is due judges an action, not merely a new plan."""
+    unnamed: bool = False
+    """Whether the target that has just come to the head has a blank, which the beliefs may now fill."""
     contradicted: frozenset[str] = frozenset()
     replan_cause: ReplanCause = REPLAN_CAUSE_UNSPECIFIED
     judged: bool = False
@@ -152,6 +163,18 @@ class State(NamedTuple):
         return self.awaits_verdict and not self.learned
 
     @property
+    def out_of_patience(self) -> bool:
+        """Whether the head has had all its actions. The goal has no such limit."""
+        limit, plan = self.spec.sdp.patience, self.plan or ()
+        if not limit or len(plan) < 2:
+            return False
+        return [attempt.target for attempt in self.trajectory[-limit:]] == [plan[0]] * limit
+
+    @property
+    def drops_head(self) -> bool:
+        return self.replan_cause == REPLAN_CAUSE_ATTEMPTS and self.out_of_patience
+
+    @property
     def progress(self) -> float | None:
         """Certified, over certified and remaining in the last plan. None for an agent with no plan."""
         return None if self.plan is None else (done := len(self.standing)) / (done + len(self.plan))
@@ -167,6 +190,16 @@ class State(NamedTuple):
         if standing := self.standing:
             return CertifiedState(predicate=standing[-1].predicate, evidence=standing[-1].evidence)
         return CertifiedState(predicate=self.opening)
+
+    def has_blank(self, target: str) -> bool:
+        """Whether it stands for something that was not known when it was planned, such as "<the owner>" or "its owner".
+
+        The validator sees no history, so it cannot tell who that is.
+        """
+        return self.spec.sdp.mode != "strict" and not self.tools and bool(_BLANK.search(target))
+
+    def opens_with_blank(self, plan: Sequence[str]) -> bool:
+        return len(plan) > 1 and self.has_blank(plan[0])
 
     def step_of(self, event: events.Event) -> int:
         """The step that the next event belongs to. All that comes before the first is step 0."""

@@ -67,6 +67,7 @@ def _acted(state: State, event: events.Acted) -> State:
         strayed=state.strayed or bool(state.advice and not same_action(event.action, state.advice.action)),
         intended=None,
         decided=None,
+        unnamed=False,
         unvalidated=bool(state.plan),
         awaits_verdict=bool(state.plan),
     )
@@ -166,7 +167,7 @@ def _proposed(state: State, event: events.Proposed) -> State:
     state = state._replace(opening=state.opening or beliefs.describe(state.shown_beliefs))
     if not event.complete:
         return state._replace(draft=tuple(event.targets))
-    return state._replace(draft=(), plan=tuple(event.targets), unvalidated=state.checks_plans)
+    return state._replace(draft=(), plan=tuple(event.targets), unnamed=False, unvalidated=state.checks_plans)
 
 
 def _validated(state: State, event: events.Validated) -> State:
@@ -175,7 +176,7 @@ def _validated(state: State, event: events.Validated) -> State:
     state = state._replace(unvalidated=False, awaits_verdict=False)
     if event.k == 0:
         failed = state.failed_attempts + at_stake
-        if failed < state.spec.sdp.attempts:
+        if failed < state.spec.sdp.attempts and not state.out_of_patience:
             return state._replace(failed_attempts=failed)
         return state._replace(
             failed_attempts=0,
@@ -195,7 +196,8 @@ def _validated(state: State, event: events.Validated) -> State:
         )
         state = state._replace(trajectory=(*state.trajectory[:-1], credited))
     return state._replace(
-        plan=plan[event.k :],
+        plan=(rest := plan[event.k :]),
+        unnamed=state.opens_with_blank(rest),
         certified=(*state.certified, *fresh),
         supports=supports,
         failed_attempts=0,
@@ -222,7 +224,11 @@ def _revoked(state: State, event: events.Revoked) -> State:
 
 
 def _replanned(state: State, event: events.Replanned) -> State:
-    state = state._replace(replans=state.replans + 1, replan_cause=operators.REPLAN_CAUSE_UNSPECIFIED)
+    state = state._replace(
+        replans=state.replans + (not state.drops_head),
+        replan_cause=operators.REPLAN_CAUSE_UNSPECIFIED,
+        unnamed=state.drops_head and state.opens_with_blank(event.targets),
+    )
     if event.rejected:
         return state
     # The new head may hold already. After a revocation, though, the last observation is what misled us.

@@ -78,6 +78,8 @@ class Spec(EnvironmentSpec):
     """Show the model the environment's hint, predicate templates and examples."""
     beliefs: Annotated[Literal["view", "text", "none"], AnyCase] = "view"
     """`text` has a model read beliefs even where the environment has a structured view. `none` shows a model none."""
+    focus: bool = False
+    """Show only the beliefs that bear on the goal, and hold a reply to the actions without listing them."""
     compact: bool = False
     """Short prompts for a small model that is trained: the goal, and the beliefs that bear on it."""
     reasoning: bool | None = None
@@ -163,6 +165,10 @@ class Spec(EnvironmentSpec):
     def plans(self) -> bool:
         """Whether the agent works through certified states."""
         return self.built_in in ("sdp", "sdp-probe", "full")
+
+    @property
+    def is_focused(self) -> bool:
+        return self.focus or self.compact
 
     @property
     def shows_hints(self) -> bool:

@@ -159,6 +159,8 @@ class SdpSpec(Section):
     """`strict` gives each operator only what the paper gives it."""
     attempts: int = Field(default=3, ge=1)
     """Failed attempts at one target before a replan."""
+    patience: int | None = Field(default=None, ge=1)
+    """Actions at one target, whatever they teach, after which the plan goes on without it. Unset: no limit."""
     replans: int = Field(default=2, ge=0)
     """Replans in one episode. 0 is the ablation that never replans."""
     max_plan: int = Field(default=8, ge=1, le=MAX_PLAN)
