@@ -3,4 +3,6 @@ env: musique
 data: data/musique
 split: dev
 episodes: 2417
-sdp: {max_plan: 10}   # A search and a page for each of up to four hops.
+sdp:
+  max_plan: 5   # A page for each of up to four hops, and the answer.
+  patience: 2   # A page that the plan names may not exist.

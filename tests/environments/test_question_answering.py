@@ -44,6 +44,14 @@ def test_a_repeated_search_changes_no_belief_and_so_can_fail_as_an_attempt(folde
     assert first.facts == again.facts and view(again)["searched"] == "mill"
 
 
+def test_a_title_that_no_page_has_opens_the_best_match_that_is_unread(folder):
+    first, second, nothing = play(HotpotQA(Setup(data=str(folder))), *["read[Voss, born]"] * 2, "read[Mars]")
+    assert first.text.startswith("You read a page on Edda Voss.")
+    assert view(first)["pages to read"] == "Harrow Mill"
+    assert second.text.startswith("You read a page on Harrow Mill.")
+    assert nothing.invalid and not first.invalid
+
+
 def test_gold_judges_claims_about_named_pages_and_no_others(folder):
     environment = HotpotQA(Setup(data=str(folder)))
     play(environment, "search[Harrow Mill]", "read[Harrow Mill]")

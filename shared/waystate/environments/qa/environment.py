@@ -163,9 +163,13 @@ class QuestionAnswering(Environment):
         return self._observation("\n".join([f"You search for {words}.", *(lines or ["Nothing is found."])]))
 
     def _read(self, name: str) -> Observation:
+        """The page with that title, or else the best match that has not been read."""
         passage = self._shown(name) or next(iter(self._library.keyed(folded(name), 1)), None)
         if passage is None:
-            return self._observation("No page has that title. Search, and read a result.", invalid=True)
+            self._results = self._library.search(name, self._options.results)
+            passage = min(self._results, key=self._notes.__contains__, default=None)
+        if passage is None:
+            return self._observation("No page is about that.", invalid=True)
         name, about = self._name(passage), " ".join([self._question.question, *self._searches[-1:]])
         self._notes.pop(passage, None)
         self._notes[passage] = f"{name}: {_numbered(wording.extract(passage.text, about))}"
@@ -217,7 +221,7 @@ class QuestionAnswering(Environment):
             "searched": " | ".join(
                 one_line(words, 100) for words in wording.latest(self._searches, _SEARCHES_NOTED)
             ),
-            "pages to read": " | ".join(self._names[p] for p in self._results if p not in self._notes),
+            "pages to read": " | ".join(self._name(p) for p in self._results if p not in self._notes),
             "problem": text if invalid else "",
         }
         return Observation(text=text, invalid=invalid, facts=wording.facts(view))
