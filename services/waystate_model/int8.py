@@ -8,6 +8,7 @@ and spreads a large value over its neighbours.
 
 import functools
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -29,6 +30,8 @@ class Inputs:
     def __init__(self) -> None:
         self.zero = 128 if _adds_without_overflow() else 64
         """The byte that stands for 0."""
+        is_plain_avx2 = self.zero == 64 and torch.backends.cpu.get_cpu_capability() == "AVX2"
+        self.product = by_convolution if is_plain_avx2 else by_matrices
         self._last: tuple[Tensor, Tensor, Tensor] | None = None
 
     def rounded(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -57,16 +60,14 @@ class Int8Linear(torch.nn.Module):
         super().__init__()
         self.in_features, self.out_features = linear.in_features, linear.out_features
         rounded = rounded or rounded_weights(linear)
-        self._scale, sums = rounded["scales"].clone(), rounded["sums"]
-        self._packed = torch.ops.onednn.qlinear_prepack(rounded["weight"], [64, self.in_features])
-        self._no_offsets = torch.zeros(self.out_features, dtype=torch.long)
-        self._correction = -inputs.zero * sums * self._scale
+        scales = rounded["scales"].clone()
+        self._product = inputs.product(rounded["weight"], scales, -inputs.zero * rounded["sums"] * scales)
         self._bias = None if linear.bias is None else linear.bias.detach().float().clone()
         self._inputs = inputs
 
     def forward(self, x: Tensor) -> Tensor:
         rounded, scale = self._inputs.rounded(x)
-        y = _product(rounded, self._packed, self._scale, self._no_offsets, self._correction).mul_(scale)
+        y = self._product(rounded).mul_(scale)
         return (y if self._bias is None else y.add_(self._bias)).view(*x.shape[:-1], self.out_features)
 
 
@@ -85,16 +86,38 @@ def _hadamard(size: int) -> Tensor:
     return torch.kron(torch.tensor([[1.0, 1.0], [1.0, -1.0]]) / math.sqrt(2), _hadamard(size // 2))
 
 
-def _product(x: Tensor, packed: Tensor, scale: Tensor, offsets: Tensor, bias: Tensor | None) -> Tensor:
-    y: Tensor = torch.ops.onednn.qlinear_pointwise(
-        x, 1.0, 0, packed, scale, offsets, bias, 1.0, 0, torch.float32, "none", [], ""
+def by_matrices(weight: Tensor, scales: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
+    """From bytes [token, in] to `bytes @ weight.T * scales + bias`."""
+    packed = torch.ops.onednn.qlinear_prepack(weight, [64, weight.shape[1]])
+    offsets = torch.zeros(len(weight), dtype=torch.long)
+    return lambda x: torch.ops.onednn.qlinear_pointwise(
+        x, 1.0, 0, packed, scales, offsets, bias, 1.0, 0, torch.float32, "none", [], ""
     )
-    return y
+
+
+def by_convolution(weight: Tensor, scales: Tensor, bias: Tensor) -> Callable[[Tensor], Tensor]:
+    """The same product, with the tokens as one row of pixels.
+
+    With AVX2 alone, oneDNN lays out the weights of a matrix product again at every call, which takes three times as
+    long as multiplying a few tokens. Those of a convolution it lays out once.
+    """
+    window = [1, 1], [0, 0], [1, 1], 1  # Stride, padding, dilation and groups.
+    shape = [1, weight.shape[1], 1, 64]
+    packed = torch.ops.onednn.qconv_prepack(weight[:, :, None, None], scales, 1.0, 0, *window, shape)
+    offsets = torch.zeros(len(weight), dtype=torch.long)
+
+    def product(x: Tensor) -> Tensor:
+        pixels = x[None, None].permute(0, 3, 1, 2)
+        y: Tensor = torch.ops.onednn.qconv_pointwise(
+            pixels, 1.0, 0, packed, scales, offsets, bias, *window, 1.0, 0, torch.float32, "none", [], ""
+        )
+        return y[0, :, 0].T
+
+    return product
 
 
 def _adds_without_overflow() -> bool:
     """A CPU without VNNI adds pairs of products in 16 bits, which leaves room for only 7 bits of input."""
-    packed = torch.ops.onednn.qlinear_prepack(torch.full((64, 64), 127, dtype=torch.int8), [64, 64])
-    largest = torch.full((64, 64), 255, dtype=torch.uint8)
-    sums = _product(largest, packed, torch.ones(64), torch.zeros(64, dtype=torch.long), None)
+    product = by_matrices(torch.full((64, 64), 127, dtype=torch.int8), torch.ones(64), torch.zeros(64))
+    sums = product(torch.full((64, 64), 255, dtype=torch.uint8))
     return bool((sums == 64 * 127 * 255).all())

@@ -126,6 +126,19 @@ def test_int8_keeps_small_inputs_beside_a_huge_one_and_each_token_to_itself():
 
 
 @needs_int8
+@pytest.mark.parametrize("product", [int8.by_matrices, int8.by_convolution])
+@pytest.mark.parametrize(("tokens", "inputs", "outputs"), [(1, 64, 64), (7, 200, 1003), (256, 576, 24)])
+def test_either_integer_product_is_exact(product, tokens, inputs, outputs):
+    torch.manual_seed(0)
+    weight = torch.randint(-127, 128, (outputs, inputs), dtype=torch.int8)
+    x = torch.randint(0, 128, (tokens, inputs), dtype=torch.uint8)
+    scales, bias = 2.0 ** torch.randint(-3, 3, (outputs,)), torch.randint(-9, 9, (outputs,)).float()
+    y = product(weight, scales, bias)(x)
+    assert y.is_contiguous()
+    assert y.equal(x.float() @ weight.float().T * scales + bias)
+
+
+@needs_int8
 @pytest.mark.usefixtures("plain")
 def test_rounded_weights_are_kept_and_a_damaged_file_is_made_again(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(tmp_path))
