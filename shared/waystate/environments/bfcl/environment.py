@@ -6,6 +6,7 @@ from typing import Literal
 from waystate import plugins
 from waystate.core.tool_calls import ToolCall, action_for, calls_in
 from waystate.environments.bfcl import package
+from waystate.environments.bfcl.aids import AIDS
 from waystate.environments.bfcl.apis import Apis, restore_filler
 from waystate.environments.interface import Environment, Setup
 from waystate.environments.tools import results
@@ -49,7 +50,12 @@ class Bfcl(Environment):
         request = self._begin(0)
         horizon = (_CALLING_STEPS + 1) * len(task["question"])
         described = Task(
-            name=f"bfcl:{self._set}", goal=request, horizon=horizon, type=self._set, instance=task["id"]
+            name=f"bfcl:{self._set}",
+            goal=request,
+            horizon=horizon,
+            type=self._set,
+            instance=task["id"],
+            aids=AIDS,
         )
         return described, Observation(tools=self._tools(), metrics=self._metrics())
 
