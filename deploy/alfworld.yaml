@@ -5,3 +5,4 @@ split: valid_unseen
 agent: sdp
 episodes: 134
 horizon: 50
+focus: true

@@ -1,13 +1,16 @@
-"""What to do about more admissible actions than a prompt can list."""
+"""Which of the admissible actions a prompt lists."""
 
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from waystate.core.answers import gist
+from waystate.v1.world_pb2 import Belief
 
 _LISTED = 40
 _OF_EACH_VERB = 2
 _MAX_CHOICES = 4096
+_WORDS_OF_A_FORM = 2  # Such as "take" and "from".
 
 
 def shortlist(actions: Sequence[str], aim: str) -> list[str]:
@@ -26,6 +29,33 @@ def shortlist(actions: Sequence[str], aim: str) -> list[str]:
 
     kept = set(sorted(sorted(actions, key=relevance, reverse=True), key=is_another)[:_LISTED])
     return [action for action in actions if action in kept]
+
+
+def focused(actions: Sequence[str], beliefs: Sequence[Belief]) -> list[str]:
+    """The actions on nothing but what `beliefs` name, and then the forms of those that lead elsewhere.
+
+    An action that joins a known thing with an unknown one, such as taking a stray object from the place where the
+    agent stands, is left out: a small model that sees it listed takes it.
+    """
+    facts = [belief for belief in beliefs if not belief.field.note]
+    names = {gist(name) for fact in facts for name in (fact.field.id, *fact.value.split(", "))}
+    listed, elsewhere = [], defaultdict[str, list[str]](list)
+    for action in actions:
+        verb, _, things = gist(action).partition(" ")
+        rest = f" {things} "
+        for name in sorted(names, key=len, reverse=True):
+            rest = rest.replace(f" {name} ", " ")
+        if rest.strip() == things:
+            elsewhere[verb].append(action)
+        elif len([verb, *rest.split()]) <= _WORDS_OF_A_FORM:
+            listed.append(action)
+    starts = (_start_of(alike) for alike in elsewhere.values() if len(alike) > 1)
+    return [*listed, *(f"{start} ..." for start in starts if start)]
+
+
+def _start_of(actions: Sequence[str]) -> str:
+    columns = zip(*map(str.split, actions), strict=False)
+    return " ".join(words[0] for words in itertools.takewhile(lambda words: len(set(words)) == 1, columns))
 
 
 def choices(actions: Sequence[str]) -> Sequence[str]:

@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 from waystate.model import replies, tool_use
 from waystate.model.client import Reply
 from waystate.operators import Consultation, Operator
-from waystate.v1.operators_pb2 import ReactRequest, ReactResponse, RealizeRequest, RealizeResponse
+from waystate.spec import Spec
+from waystate.v1.operators_pb2 import ReactRequest, ReactResponse, RealizeRequest, RealizeResponse, Turn
 from waystate.v1.origin_pb2 import ChatMessage
+from waystate.v1.world_pb2 import Example
 from waystate_realizer import conversation, listing
 
 _FREE_TEXT_TOKENS = 512
@@ -37,27 +39,14 @@ async def _choose(model: Consultation, template: str, request: RealizeRequest | 
     if len(request.actions) == 1 and not (request.call.policy.model or model.spec.model.record_tokens):
         return _Decision(request.actions[0])
     aim = request.target if isinstance(request, RealizeRequest) else request.goal
-    listed = [] if model.spec.is_focused else listing.shortlist(request.actions, aim)
-    cut = len(request.actions) - len(listed) if listed else 0
     if model.spec.compact:
-        template = "compact"
-    examples = [
-        {
-            "goal": example.goal,
-            "target": example.target,
-            "state": None,
-            "history": [],
-            "tried": [],
-            "beliefs": example.beliefs if request.beliefs else [],
-            "actions": example.actions if listed and len(example.actions) > 1 else [],
-            "unlisted": 0,
-            "reasoning": request.call.reasoning and bool(example.thought),
-            "thought": example.thought,
-            "action": example.action,
-        }
-        for example in request.aids.examples
-        if example.action
-    ]
+        template, listed, cut = "compact", [], 0
+    elif model.spec.focus:
+        listed, cut = listing.focused(request.actions, request.beliefs), 0
+    else:
+        listed = listing.shortlist(request.actions, aim)
+        cut = len(request.actions) - len(listed)
+    examples = [_shown(example, request, model.spec) for example in request.aids.examples if example.action]
 
     def read(text: str, reply: Reply) -> str | None:
         if request.actions:
@@ -75,6 +64,26 @@ async def _choose(model: Consultation, template: str, request: RealizeRequest | 
         choices=listing.choices(request.actions),
     )
     return decision._replace(actions_cut=cut)
+
+
+def _shown(example: Example, request: RealizeRequest | ReactRequest, spec: Spec) -> dict[str, Any]:
+    """An example, with the same parts as the question that follows it."""
+    seen = example.observation if spec.focus else ""
+    actions = listing.focused(example.actions, example.beliefs) if spec.focus else example.actions
+    return {
+        "goal": example.goal,
+        "target": example.target,
+        "state": None,
+        "observation": seen,
+        "history": [Turn(observation=seen)] if seen else [],
+        "tried": [],
+        "beliefs": example.beliefs if request.beliefs else [],
+        "actions": actions if request.actions else [],
+        "unlisted": 0,
+        "reasoning": request.call.reasoning and bool(example.thought),
+        "thought": example.thought,
+        "action": example.action,
+    }
 
 
 async def _call(model: Consultation, request: RealizeRequest | ReactRequest) -> _Decision:

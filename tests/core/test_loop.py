@@ -88,6 +88,15 @@ def test_the_last_step_of_a_task_in_free_text_aims_at_the_goal(actions, target):
     assert episode.request.target == target
 
 
+@pytest.mark.parametrize(("focus", "shown"), [(True, "So."), (False, "")])
+def test_only_a_focused_realizer_is_shown_the_last_observation(focus, shown):
+    episode = GuidedEpisode(focus=focus).planned("One.")
+    episode.answer(messages.RealizeResponse(action="a"))
+    episode.note(acted=events.Acted(action="a", observation=Observation(text="So.", actions=["a"])))
+    episode.answer(messages.ValidateResponse(k=0))
+    assert episode.request.observation == shown
+
+
 def test_the_mask_withholds_what_was_tried_under_the_same_beliefs():
     episode = GuidedEpisode().planned("One.")
     episode.act(0, action="a")

@@ -1,9 +1,13 @@
+import json
+
 import pytest
 
 from fake_model import completion
+from waystate.environments.examples import example
 from waystate.model.client import ModelClient
 from waystate.operators.dispatch import Dispatcher
 from waystate.v1.operators_pb2 import Call, ReactRequest, Turn
+from waystate.v1.world_pb2 import Aids, Belief, Field
 from waystate_realizer.listing import shortlist
 
 CALL = '{"tool_name": "find_order", "arguments": {"id": "A-17"}}'
@@ -59,12 +63,31 @@ async def test_a_free_text_action_arrives_whole_and_without_its_thought(react, r
     assert (response.action, response.thought) == (action, thought)
 
 
-async def test_a_focused_prompt_lists_no_action_and_the_reply_is_held_to_them(react, model):
-    response = await react("open safe", spec='{"focus": true}', actions=["open safe", "go north"])
+def believed(facts, notes):
+    return [
+        Belief(field=Field(id=name, note=name in notes), value=value)
+        for name, value in (notes | facts).items()
+    ]
+
+
+async def test_a_focused_prompt_lists_what_bears_on_the_beliefs_and_the_reply_may_be_any_action(react, model):
+    known = believed({"pen 1": "desk 1", "you are at": "desk 1"}, {"not searched": "bed 1, shelf 12"})
+    actions = ["go to bed 1", "go to shelf 12", "look", "take pen 1 from desk 1", "take pen 12 from desk 1"]
+    response = await react("go to shelf 12", spec='{"focus": true}', actions=actions, beliefs=known)
     (body,) = model.bodies
-    assert (response.action, response.actions_cut) == ("open safe", 0)
-    assert "go north" not in str(body["messages"]) and "Goal: Win." in str(body["messages"])
-    assert body["structured_outputs"] == {"choice": ["open safe", "go north"]}
+    assert (response.action, response.actions_cut) == ("go to shelf 12", 0)
+    assert body["messages"][-1]["content"].endswith("Actions: take pen 1 from desk 1 | go to ...")
+    assert body["structured_outputs"] == {"choice": actions}
+
+
+@pytest.mark.parametrize("focus", [True, False])
+async def test_an_example_is_focused_when_the_question_is(react, model, focus):
+    actions = ["go east", "go west", "*open safe", "take ash from safe"]
+    aids = Aids(examples=[example("Rob.", {"safe": "shut"}, actions=actions, observation="You see a safe.")])
+    await react("wait", spec=json.dumps({"focus": focus}), actions=["wait", "look"], aids=aids)
+    shown = model.bodies[0]["messages"][1]["content"]
+    assert ("You see a safe." in shown, "take ash" in shown) == (focus, not focus)
+    assert shown.endswith("Actions: open safe | go ...") == focus
 
 
 async def test_half_an_action_is_not_taken(react):

@@ -73,6 +73,7 @@ def realize(state: State) -> operators.RealizeRequest:
         tried=sorted(_tried(state))
         if not (state.tools or state.observation.actions or _is_strict(state))
         else (),
+        observation=state.observation.text if state.spec.focus and not _is_strict(state) else "",
     )
 
 

@@ -79,7 +79,7 @@ class ProposeResponse(_message.Message):
     def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., targets: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RealizeRequest(_message.Message):
-    __slots__ = ("call", "state", "target", "beliefs", "aids", "strategy", "actions", "tools", "goal", "tried")
+    __slots__ = ("call", "state", "target", "beliefs", "aids", "strategy", "actions", "tools", "goal", "tried", "observation")
     CALL_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
@@ -90,6 +90,7 @@ class RealizeRequest(_message.Message):
     TOOLS_FIELD_NUMBER: _ClassVar[int]
     GOAL_FIELD_NUMBER: _ClassVar[int]
     TRIED_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     call: Call
     state: CertifiedState
     target: str
@@ -100,7 +101,8 @@ class RealizeRequest(_message.Message):
     tools: _containers.RepeatedCompositeFieldContainer[_world_pb2.Tool]
     goal: str
     tried: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., target: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., goal: _Optional[str] = ..., tried: _Optional[_Iterable[str]] = ...) -> None: ...
+    observation: str
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., target: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., goal: _Optional[str] = ..., tried: _Optional[_Iterable[str]] = ..., observation: _Optional[str] = ...) -> None: ...
 
 class RealizeResponse(_message.Message):
     __slots__ = ("origin", "action", "thought", "actions_cut")

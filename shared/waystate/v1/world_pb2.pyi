@@ -145,7 +145,7 @@ class Aids(_message.Message):
     def __init__(self, hint: _Optional[str] = ..., predicate_templates: _Optional[_Iterable[str]] = ..., examples: _Optional[_Iterable[_Union[Example, _Mapping]]] = ...) -> None: ...
 
 class Example(_message.Message):
-    __slots__ = ("goal", "beliefs", "plan", "target", "actions", "action", "thought")
+    __slots__ = ("goal", "beliefs", "plan", "target", "actions", "action", "thought", "observation")
     GOAL_FIELD_NUMBER: _ClassVar[int]
     BELIEFS_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
@@ -153,6 +153,7 @@ class Example(_message.Message):
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     THOUGHT_FIELD_NUMBER: _ClassVar[int]
+    OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     goal: str
     beliefs: _containers.RepeatedCompositeFieldContainer[Belief]
     plan: _containers.RepeatedScalarFieldContainer[str]
@@ -160,7 +161,8 @@ class Example(_message.Message):
     actions: _containers.RepeatedScalarFieldContainer[str]
     action: str
     thought: str
-    def __init__(self, goal: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[Belief, _Mapping]]] = ..., plan: _Optional[_Iterable[str]] = ..., target: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., action: _Optional[str] = ..., thought: _Optional[str] = ...) -> None: ...
+    observation: str
+    def __init__(self, goal: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[Belief, _Mapping]]] = ..., plan: _Optional[_Iterable[str]] = ..., target: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., action: _Optional[str] = ..., thought: _Optional[str] = ..., observation: _Optional[str] = ...) -> None: ...
 
 class Stake(_message.Message):
     __slots__ = ("field", "steps")

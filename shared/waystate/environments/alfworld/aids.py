@@ -1,16 +1,28 @@
 """What a model is told about ALFWorld. The examples use things that no game has."""
 
+from collections.abc import Callable, Iterator, Mapping
+
 from waystate.environments.alfworld.view import HELD, POSITION, UNSEARCHED
 from waystate.environments.examples import example
-from waystate.v1.world_pb2 import Aids
+from waystate.v1.world_pb2 import Aids, Example
 
 _HINT = (
-    "Go to places that are not searched, the likeliest first, and open them, until you see the object. Take it; "
-    "you can carry one thing. Clean it with a sinkbasin, heat it with a microwave or cool it with a fridge if the "
-    "task says so. Then go to its place and leave it there. To look at it under a lamp, carry it there and use "
-    "the lamp."
+    "Go to places that are not searched, the likeliest first, and open each one that is closed, until you see the "
+    "object. Take it; you can carry one thing. Clean it with a sinkbasin, heat it with a microwave or cool it with a "
+    "fridge if the task says so. Then go to its place and leave it there. For two objects, leave the first before "
+    "you take the second. To look at an object under a lamp, carry it there and use the lamp. The actions are: go to "
+    "PLACE, open PLACE, take OBJECT from PLACE, {placing}, clean OBJECT with PLACE, heat OBJECT with PLACE, cool "
+    "OBJECT with PLACE, use LAMP."
 )
 _GOAL = "Put a clean trowel in crate."
+_TAKE = "You pick up the trowel."
+_CLEAN = "You clean the trowel."
+_RIVET = "Put a hot rivet in locker."
+_HEAT = "You heat the rivet."
+_ROPES = "Put two rope in crate."
+_ANOTHER = "You pick up another rope."
+_LOOK = "Look at map under the worklamp."
+_LAMP = "You turn on the worklamp."
 
 
 def aids(placing: str) -> Aids:
@@ -20,7 +32,7 @@ def aids(placing: str) -> Aids:
         return f"You {placing.format(f'the {thing}', f'the {place}')}."
 
     return Aids(
-        hint=_HINT,
+        hint=_HINT.format(placing=placing.format("OBJECT", "PLACE")),
         predicate_templates=[
             "You pick up the <object>.",
             "You clean the <object>.",
@@ -29,52 +41,139 @@ def aids(placing: str) -> Aids:
             "You turn on the <lamp>.",
             placed("<object>", "<place>"),
         ],
-        examples=[
-            example(
-                _GOAL,
-                _seen("the middle of the room", "crate, sinkbasin, workbench 1-2"),
-                plan=["You pick up the trowel.", "You clean the trowel.", placed("trowel", "crate")],
-            ),
-            example(
-                "Put two rope in crate.",
-                _seen("the middle of the room", "crate, workbench 1-2"),
-                plan=[
-                    "You pick up the rope.",
-                    placed("rope", "crate"),
-                    "You pick up another rope.",
-                    f"You {placing.format('another rope', 'the crate')}.",
-                ],
-            ),
-            example(
-                _GOAL,
-                _seen("crate 1", "sinkbasin, workbench 1-2") | {"rope 1": "crate 1"},
-                target="You pick up the trowel.",
-                actions=[
-                    "examine crate 1",
-                    "go to sinkbasin 1",
-                    "*go to workbench 1",
-                    "take rope 1 from crate 1",
-                ],
-                thought="No trowel is here, and a rope is of no use. A workbench is likely, and not searched.",
-            ),
-            example(
-                _GOAL,
-                _seen("workbench 1", "sinkbasin, workbench 2")
-                | {"rope 1": "crate 1", "trowel 1": "workbench 1"},
-                target="You pick up the trowel.",
-                actions=["go to crate 1", "go to sinkbasin 1", "look", "*take trowel 1 from workbench 1"],
-                thought="The trowel is here, so I take it.",
-            ),
-            example(
-                _GOAL,
-                _seen("sinkbasin 1", "workbench 2", "trowel 1") | {"trowel 1 condition": "clean"},
-                target=placed("trowel", "crate"),
-                actions=["*go to crate 1", "go to workbench 1", placing.format("trowel 1", "sinkbasin 1")],
-                thought="I hold the trowel, and it is clean. It goes in the crate.",
-            ),
-        ],
+        examples=[*_plans(placed, placing), *_steps(placed, placing)],
     )
 
 
-def _seen(position: str, unsearched: str, held: str = "") -> dict[str, str]:
-    return {POSITION: position, UNSEARCHED: unsearched} | ({HELD: held} if held else {})
+def _plans(placed: Callable[[str, str], str], placing: str) -> Iterator[Example]:
+    start = _seen("the middle of the room", "crate, sinkbasin, workbench 1-2")
+
+    def twice(thing: str, place: str) -> list[str]:
+        again = f"You {placing.format(f'another {thing}', f'the {place}')}."
+        return [f"You pick up the {thing}.", placed(thing, place), f"You pick up another {thing}.", again]
+
+    for goal, plan in {
+        _GOAL: [_TAKE, _CLEAN, placed("trowel", "crate")],
+        _ROPES: twice("rope", "crate"),
+        _LOOK: ["You pick up the map.", _LAMP],
+        "Put some chisel on workbench.": ["You pick up the chisel.", placed("chisel", "workbench")],
+        _RIVET: ["You pick up the rivet.", _HEAT, placed("rivet", "locker")],
+        "Find two nail and put them in workbench.": twice("nail", "workbench"),
+    }.items():
+        yield example(goal, start, plan=plan)
+
+
+def _steps(placed: Callable[[str, str], str], placing: str) -> Iterator[Example]:
+    """Each kind of action once, and each reason for going somewhere."""
+    held, hot = {"trowel 1": "inventory"}, {"rivet 1": "inventory", "rivet 1 condition": "hot"}
+    at_microwave = ["heat rivet 1 with microwave 1", "open microwave 1"]
+    yield _step(
+        _GOAL,
+        _seen("workbench 1", "crate, locker 1-3, sinkbasin, workbench 2"),
+        "You arrive at workbench 1. On the workbench 1, you see a rope 2.",
+        _TAKE,
+        "No trowel is here. A workbench is likely, and workbench 2 is not searched.",
+        ["go to workbench 2", "take rope 2 from workbench 1"],
+    )
+    yield _step(
+        _GOAL,
+        _seen("locker 1", "crate, locker 1-3, sinkbasin", {"locker 1": "closed"}),
+        "You arrive at locker 1. The locker 1 is closed.",
+        _TAKE,
+        "This locker is closed, so I open it.",
+        ["open locker 1"],
+    )
+    yield _step(
+        _GOAL,
+        _seen("locker 1", "crate, locker 2-3, sinkbasin", {"locker 1": "open"}),
+        "You open the locker 1. The locker 1 is open. In it, you see a rivet 1.",
+        _TAKE,
+        "No trowel is here. Locker 2 is not searched.",
+        ["go to locker 2", "close locker 1", "take rivet 1 from locker 1"],
+    )
+    yield _step(
+        _GOAL,
+        _seen("crate 1", "locker 2-3, sinkbasin", {"trowel 1": "crate 1"}),
+        "You arrive at crate 1. On the crate 1, you see a map 1, and a trowel 1.",
+        _TAKE,
+        "The trowel is here, so I take it.",
+        ["take trowel 1 from crate 1", "take map 1 from crate 1"],
+    )
+    yield _step(
+        _GOAL,
+        _seen("crate 1", "locker 2-3, sinkbasin", held, "trowel 1"),
+        "You pick up the trowel 1 from the crate 1.",
+        _CLEAN,
+        "I hold the trowel, and it is not clean yet.",
+        ["go to sinkbasin 1", placing.format("trowel 1", "crate 1")],
+    )
+    yield _step(
+        _RIVET,
+        _seen("microwave 1", "crate", {"rivet 1": "inventory", "microwave 1": "closed"}, "rivet 1"),
+        "You arrive at microwave 1. The microwave 1 is closed.",
+        _HEAT,
+        "I am at the microwave with the rivet.",
+        at_microwave,
+    )
+    yield _step(
+        _RIVET,
+        _seen("microwave 1", "crate", {"microwave 1": "closed"} | hot, "rivet 1"),
+        "You heat the rivet 1 using the microwave 1.",
+        placed("rivet", "locker"),
+        "The rivet is hot. It goes in a locker.",
+        ["go to locker 1", *at_microwave],
+    )
+    yield _step(
+        _RIVET,
+        _seen("locker 1", "crate, locker 1-3", hot | {"locker 1": "closed"}, "rivet 1"),
+        "You arrive at locker 1. The locker 1 is closed.",
+        placed("rivet", "locker"),
+        "The locker must be open first.",
+        ["open locker 1"],
+    )
+    yield _step(
+        _ROPES,
+        _seen("crate 1", "locker 3", {"rope 1": "inventory"}, "rope 1"),
+        "You arrive at crate 1. On the crate 1, you see a map 1.",
+        placed("rope", "crate"),
+        "I am at the crate with a rope.",
+        [placing.format("rope 1", "crate 1")],
+    )
+    yield _step(
+        _ROPES,
+        _seen("crate 1", "workbench 2", {"rope 1": "crate 1", "rope 2": "workbench 1"}),
+        f"You {placing.format('the rope 1', 'the crate 1')}.",
+        _ANOTHER,
+        "Rope 1 is in its place. I saw rope 2 on workbench 1.",
+        ["go to workbench 1", "take rope 1 from crate 1"],
+    )
+    yield _step(
+        _LOOK,
+        _seen("workbench 2", "crate", {"worklamp 1": "workbench 2", "map 1": "inventory"}, "map 1"),
+        "You arrive at workbench 2. On the workbench 2, you see a worklamp 1.",
+        _LAMP,
+        "I hold the map, and the lamp is here.",
+        ["use worklamp 1", placing.format("map 1", "workbench 2")],
+    )
+
+
+def _step(
+    goal: str, beliefs: dict[str, str], seen: str, target: str, thought: str, actions: list[str]
+) -> Example:
+    """The first of `actions` is the right one. Those that are always possible are added."""
+    here = beliefs[POSITION]
+    ways = [f"go to {place}" for place in ("crate 1", "locker 3", "sinkbasin 1") if place != here]
+    marked = [f"*{a}" if a == actions[0] else a for a in sorted({*actions, *ways, f"examine {here}"})]
+    return example(
+        goal,
+        beliefs,
+        observation=seen,
+        target=target,
+        actions=marked,
+        thought=thought,
+        notes=[UNSEARCHED, HELD],
+    )
+
+
+def _seen(position: str, unsearched: str, things: Mapping[str, str] = {}, held: str = "") -> dict[str, str]:
+    return {UNSEARCHED: unsearched, **({HELD: held} if held else {}), **things, POSITION: position}
