@@ -145,8 +145,8 @@ def test_the_number_of_series_levels_off(fleet):
 
     few = series(range(1), 10)
     assert any('env="clock"' in line for line in few)
-    # These two appear with the first drop or retry, and their labels come from a short list.
-    by_chance = ("waystate_drops", "waystate_operator_retries")
+    # These appear with the first drop, retry or look at the roster, and their labels come from a short list.
+    by_chance = ("waystate_drops", "waystate_operator_retries", "waystate_expected_replicas")
     assert {line for line in series(range(1, 6), 100) - few if not line.startswith(by_chance)} == set()
 
 
