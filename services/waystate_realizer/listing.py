@@ -39,11 +39,12 @@ def focused(actions: Sequence[str], beliefs: Sequence[Belief]) -> list[str]:
     """
     facts = [belief for belief in beliefs if not belief.field.note]
     names = {gist(name) for fact in facts for name in (fact.field.id, *fact.value.split(", "))}
+    longest_first = sorted(names, key=len, reverse=True)
     listed, elsewhere = [], defaultdict[str, list[str]](list)
     for action in actions:
         verb, _, things = gist(action).partition(" ")
         rest = f" {things} "
-        for name in sorted(names, key=len, reverse=True):
+        for name in longest_first:
             rest = rest.replace(f" {name} ", " ")
         if rest.strip() == things:
             elsewhere[verb].append(action)
