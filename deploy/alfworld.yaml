@@ -6,3 +6,5 @@ agent: sdp
 episodes: 134
 horizon: 50
 focus: true
+sdp:
+  attempts: 8   # The kind of task settles the plan, so a slow search is no reason to plan again.

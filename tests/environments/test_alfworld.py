@@ -80,6 +80,13 @@ def test_an_old_game_shows_only_what_was_seen_and_takes_either_wording(games, si
             False,
             None,
         ]
+        assert world.holds("You heat the mug using the microwave.") is False
+        here = world.probe("you are at").split()[0]
+        assert [world.holds(f"You are at the {at}.") for at in (here, "drawer", "moon")] == [
+            True,
+            "drawer" in world.probe("you are at"),
+            None,
+        ]
         assert len(world.expert_plan()) == 1
         assert world.step(action.replace("put", "move").replace("in/on", "to")).success
 

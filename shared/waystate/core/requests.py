@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 
-from waystate.core import beliefs, memory
+from waystate.core import beliefs, memory, revisits
 from waystate.core.state import State
 from waystate.spec import TRAINED
 from waystate.v1 import operators_pb2 as operators
@@ -176,6 +176,8 @@ def probeable(state: State) -> list[Belief]:
 def offered_actions(state: State) -> list[str]:
     """The admissible actions, less those tried under the same beliefs. All of them if none would be left."""
     admissible, tried = list(state.observation.actions), _tried(state)
+    if state.spec.focus and state.spec.mask:
+        tried |= revisits.needless(state, state.plan[0] if state.plan else state.goal)
     return [action for action in admissible if action not in tried] or admissible
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from waystate.environments.alfworld.view import HELD, POSITION, UNSEARCHED
+from waystate.environments.alfworld.view import HELD, POSITION, START, UNSEARCHED
 from waystate.environments.examples import example
 from waystate.v1.world_pb2 import Aids, Example
 
@@ -16,9 +16,9 @@ _HINT = (
 )
 _GOAL = "Put a clean trowel in crate."
 _TAKE = "You pick up the trowel."
-_CLEAN = "You clean the trowel."
+_CLEAN = "You clean the trowel using the sinkbasin."
 _RIVET = "Put a hot rivet in locker."
-_HEAT = "You heat the rivet."
+_HEAT = "You heat the rivet using the microwave."
 _ROPES = "Put two rope in crate."
 _ANOTHER = "You pick up another rope."
 _LOOK = "Look at map under the worklamp."
@@ -35,29 +35,43 @@ def aids(placing: str) -> Aids:
         hint=_HINT.format(placing=placing.format("OBJECT", "PLACE")),
         predicate_templates=[
             "You pick up the <object>.",
-            "You clean the <object>.",
-            "You heat the <object>.",
-            "You cool the <object>.",
+            "You clean the <object> using the sinkbasin.",
+            "You heat the <object> using the microwave.",
+            "You cool the <object> using the fridge.",
             "You turn on the <lamp>.",
+            _at("<place>"),
             placed("<object>", "<place>"),
         ],
-        examples=[*_plans(placed, placing), *_steps(placed, placing)],
+        examples=[*_plans(placing), *_steps(placed, placing)],
     )
 
 
-def _plans(placed: Callable[[str, str], str], placing: str) -> Iterator[Example]:
-    start = _seen("the middle of the room", "crate, sinkbasin, workbench 1-2")
+def _at(place: str) -> str:
+    return f"You are at the {place}."
+
+
+def _plans(placing: str) -> Iterator[Example]:
+    start = _seen(START, "crate, sinkbasin, workbench 1-2")
+
+    def brought(thing: str, place: str, which: str = "the") -> list[str]:
+        """The way is a milestone of its own. Told only to move a thing, a small model puts it down at once."""
+        return [_at(place), f"You {placing.format(f'{which} {thing}', f'the {place}')}."]
 
     def twice(thing: str, place: str) -> list[str]:
-        again = f"You {placing.format(f'another {thing}', f'the {place}')}."
-        return [f"You pick up the {thing}.", placed(thing, place), f"You pick up another {thing}.", again]
+        again = [f"You pick up another {thing}.", *brought(thing, place, "another")]
+        return [f"You pick up the {thing}.", *brought(thing, place), *again]
 
     for goal, plan in {
-        _GOAL: [_TAKE, _CLEAN, placed("trowel", "crate")],
+        _GOAL: [_TAKE, _CLEAN, *brought("trowel", "crate")],
         _ROPES: twice("rope", "crate"),
         _LOOK: ["You pick up the map.", _LAMP],
-        "Put some chisel on workbench.": ["You pick up the chisel.", placed("chisel", "workbench")],
-        _RIVET: ["You pick up the rivet.", _HEAT, placed("rivet", "locker")],
+        "Put some chisel on workbench.": ["You pick up the chisel.", *brought("chisel", "workbench")],
+        _RIVET: ["You pick up the rivet.", _HEAT, *brought("rivet", "locker")],
+        "Cool some flask and put it in crate.": [
+            "You pick up the flask.",
+            "You cool the flask using the fridge.",
+            *brought("flask", "crate"),
+        ],
         "Find two nail and put them in workbench.": twice("nail", "workbench"),
     }.items():
         yield example(goal, start, plan=plan)
@@ -69,10 +83,18 @@ def _steps(placed: Callable[[str, str], str], placing: str) -> Iterator[Example]
     at_microwave = ["heat rivet 1 with microwave 1", "open microwave 1"]
     yield _step(
         _GOAL,
+        _seen(START, "crate, locker 1-3, sinkbasin, workbench 1-2"),
+        "You are in the middle of a room.",
+        _TAKE,
+        "A trowel is most likely to lie on a workbench.",
+        ["go to workbench 1"],
+    )
+    yield _step(
+        _GOAL,
         _seen("workbench 1", "crate, locker 1-3, sinkbasin, workbench 2"),
         "You arrive at workbench 1. On the workbench 1, you see a rope 2.",
         _TAKE,
-        "No trowel is here. A workbench is likely, and workbench 2 is not searched.",
+        "No trowel is here. Workbench 2 is not searched.",
         ["go to workbench 2", "take rope 2 from workbench 1"],
     )
     yield _step(
@@ -119,7 +141,7 @@ def _steps(placed: Callable[[str, str], str], placing: str) -> Iterator[Example]
         _RIVET,
         _seen("microwave 1", "crate", {"microwave 1": "closed"} | hot, "rivet 1"),
         "You heat the rivet 1 using the microwave 1.",
-        placed("rivet", "locker"),
+        _at("locker"),
         "The rivet is hot. It goes in a locker.",
         ["go to locker 1", *at_microwave],
     )
@@ -149,6 +171,14 @@ def _steps(placed: Callable[[str, str], str], placing: str) -> Iterator[Example]
     )
     yield _step(
         _LOOK,
+        _seen("crate 1", "locker 1-3", {"worklamp 1": "workbench 2", "map 1": "inventory"}, "map 1"),
+        "You pick up the map 1 from the crate 1.",
+        _LAMP,
+        "I hold the map. I saw the lamp on workbench 2.",
+        ["go to workbench 2", placing.format("map 1", "crate 1")],
+    )
+    yield _step(
+        _LOOK,
         _seen("workbench 2", "crate", {"worklamp 1": "workbench 2", "map 1": "inventory"}, "map 1"),
         "You arrive at workbench 2. On the workbench 2, you see a worklamp 1.",
         _LAMP,
@@ -163,7 +193,8 @@ def _step(
     """The first of `actions` is the right one. Those that are always possible are added."""
     here = beliefs[POSITION]
     ways = [f"go to {place}" for place in ("crate 1", "locker 3", "sinkbasin 1") if place != here]
-    marked = [f"*{a}" if a == actions[0] else a for a in sorted({*actions, *ways, f"examine {here}"})]
+    ways += [f"examine {here}"] if here != START else []
+    marked = [f"*{a}" if a == actions[0] else a for a in sorted({*actions, *ways})]
     return example(
         goal,
         beliefs,

@@ -14,7 +14,10 @@ from waystate.errors import BadInput, one_line
 from waystate.v1.world_pb2 import Field, Observation, Task
 
 _PLACING = re.compile(r"(?:move|put) (.+?) (?:to|in/on|in|on) (.+)")
-_CLAIM = re.compile(r"you (pick up|clean|heat|cool|turn on|move|put) the (\w+)(?: (?:to|in on) the (\w+))?")
+_CLAIM = re.compile(
+    r"you (pick up|clean|heat|cool|turn on|move|put) the (\w+)(?: (?:to|in on) the (\w+)| using the \w+)?"
+)
+_WHEREABOUTS = re.compile(r"you are at the (\w+)")
 _RESULTS = {"clean": "isclean", "heat": "ishot", "cool": "iscool", "turn on": "istoggled"}
 _HORIZON = 50
 
@@ -80,6 +83,8 @@ class AlfWorld(Environment):
         return self._view.uses(action)
 
     def holds(self, predicate: str) -> bool | None:
+        if (at := _WHEREABOUTS.fullmatch(gist(predicate))) and at[1] in map(kind_of, self._view.receptacles):
+            return at[1] in map(kind_of, self._view.here)
         if not (claim := _CLAIM.fullmatch(gist(predicate))):
             return None
         view, (verb, thing, place) = self._view, claim.groups()

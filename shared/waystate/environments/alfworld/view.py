@@ -9,6 +9,7 @@ from waystate.environments import wording
 from waystate.v1.world_pb2 import CATEGORY_PROCEDURAL, CATEGORY_SPATIAL, Fact, Field
 
 POSITION = "you are at"
+START = "the middle of the room"
 UNSEARCHED = "not searched"
 HELD = "you hold"
 
@@ -58,7 +59,7 @@ class View:
     def truth(self, name: str) -> str:
         match self.fields[name].kind:
             case "position":
-                return ", ".join(self.here) or "the middle of the room"
+                return ", ".join(self.here) or START
             case "container":
                 return "open" if self.holds("opened", name) else "closed"
             case "condition":
