@@ -117,7 +117,7 @@ class Persistence:
             return
         if self._pace.troubled:
             self._pause.set(
-                f"paused, because {self._server} {self._pace.trouble}; "
+                f"{self._server} {self._pace.trouble}; "
                 f"waiting for up to {self._settings.patience:g} s, with fewer calls at once"
             )
         else:
