@@ -4,4 +4,4 @@ data: data/bfcl
 episodes: 200    # The whole set. It is shuffled, so any 24 in a row are a fair sample.
 sdp:
   max_plan: 5   # Few requests need more than four calls.
-  patience: 1   # A milestone is one call. If that fails, the last step of the plan can still try again.
+  replans: 0    # A failed call's error says more than a new plan does.

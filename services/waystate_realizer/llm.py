@@ -22,7 +22,7 @@ class _Decision(NamedTuple):
 
 
 class LlmRealizer(Operator):
-    templates = ("realize", "react", "compact", "call", "go_on")
+    templates = ("realize", "react", "compact", "call", "milestone", "go_on")
 
     async def realize(self, request: RealizeRequest) -> RealizeResponse:
         model = self.consult(request, "realizer")

@@ -2,7 +2,7 @@ from waystate.core.answers import chain, gist
 from waystate.model import replies
 from waystate.model.client import Reply
 from waystate.operators import Operator
-from waystate.operators.examples import TOOL_PLANS
+from waystate.operators.examples import TOOL_REPLANS
 from waystate.v1.operators_pb2 import ReplanRequest, ReplanResponse
 
 _RECENT_ACTIONS = 6
@@ -25,7 +25,7 @@ class LlmReplanner(Operator):
         examples = [
             blank | {"goal": example.goal, "beliefs": example.beliefs, "plan": example.plan}
             for example in [e for e in request.aids.examples if e.plan]
-            or (TOOL_PLANS if request.tools else ())
+            or (TOOL_REPLANS if request.tools else ())
         ]
         prompt = model.prompt("replan", examples, trajectory=request.trajectory[-_RECENT_ACTIONS:])
         targets = await model.ask(prompt, read, max_tokens=16 * limit)

@@ -2,8 +2,9 @@
 
 THRESHOLDS = {"ibm-granite/granite-3.3-2b-instruct": 2.3}
 """From tests/benchmarks/validators.py."""
-CALL_THRESHOLDS = {"ibm-granite/granite-3.3-2b-instruct": -2.0}
-"""For the result of a tool call. It lies in the gap between the true and the false claims of our example tasks."""
+CALL_THRESHOLDS = {"ibm-granite/granite-3.3-2b-instruct": -3.5}
+"""For the result of a tool call. It lies below every true claim that we tried from BFCL's tuning tasks and our
+desk, since an agent that is wrongly told no makes calls that nobody asked for."""
 
 _YARD = "You are in the yard. You see the rope, the tan key. You hold the drum."
 _SHED = "You are in the shed. You see nothing. You hold the navy key, the vase."
@@ -36,13 +37,19 @@ EXAMPLES = _examples(
     ),
 )
 
-_FIND = '[{"name": "find_visit", "arguments": {"text": "dentist"}}]'
-_FOUND = '{"id": 41, "title": "Dentist", "day": "Monday"}'
-_MOVE = '[{"name": "move_visit", "arguments": {"id": 41, "day": "Friday"}}]'
+_FIND = 'find_visit(text="dentist")', '{"id": 41, "title": "Dentist", "day": "Monday"}'
+_MOVE = 'move_visit(id=41, day="Friday")'
+_FORECAST = 'get_forecast(place="Ombe")', '{"temp": 14.5, "wind": 3.2, "rain_mm": 0}'
+_NOTE = 'write_note(title="Vet", text="Bring the lead")'
 
 CALL_EXAMPLES = _examples(
-    (_FIND, _FOUND, "The dentist's appointment has been found.", "41"),
-    (_FIND, _FOUND, "The appointment has been moved to Friday.", ""),
+    (*_FIND, "The day of the dentist's appointment is known.", "Monday"),
+    (*_FIND, "The appointment has been moved to Friday.", ""),
     (_MOVE, "Error: that hour is taken.", "The appointment has been moved to Friday.", ""),
     (_MOVE, "null", "The appointment has been moved to Friday.", "null"),
+    ('get_clinic_id(name="Paws")', '{"id": 7}', "The opening hours of Paws are known.", ""),
+    ('book_visit(title="Vet")', '{"id": 42, "state": "queued"}', "A visit to the vet has been booked.", "42"),
+    (*_FORECAST, "The current temperature in Ombe is known.", "14.5"),
+    (_NOTE, "null", "The note 'Vet' says 'Bring the lead'.", "null"),
+    (*_FORECAST, "The forecast has been sent to Edda.", ""),
 )

@@ -2,7 +2,7 @@ import re
 from typing import NamedTuple
 
 from waystate.core.answers import gist, names_it
-from waystate.core.tool_calls import calls_in
+from waystate.core.tool_calls import ToolCall, call_text, calls_in
 from waystate.model import replies
 from waystate.model.client import Reply
 from waystate.operators import Consultation, Operator
@@ -22,10 +22,10 @@ class LlmValidator(Operator):
 
     async def validate(self, request: ValidateRequest) -> ValidateResponse:
         model = self.consult(request, "validator")
-        k, log_odds, of_calls = 0, [], bool(calls_in(request.action))
+        k, log_odds, calls = 0, [], calls_in(request.action)
         thought = await _consider(model) if request.call.reasoning and request.targets else ""
         for target in request.targets:
-            verdict = await _judge(model, target, thought, of_calls)
+            verdict = await _judge(model, target, thought, calls)
             if verdict is None and k == 0:
                 return ValidateResponse(origin=model.origin, thought=thought)
             if verdict and verdict.log_odds is not None:
@@ -36,7 +36,7 @@ class LlmValidator(Operator):
         evidence = [""] * k
         reached_goal = k == len(request.targets) and model.spec.sdp.cascade
         # A call's result is in the belief table already. Only the last predicate's evidence is passed on.
-        if k and not (reached_goal or of_calls) and model.spec.validator.evidence:
+        if k and not (reached_goal or calls) and model.spec.validator.evidence:
             evidence[-1] = await _quote(model, request.targets[k - 1], request.observation)
         return ValidateResponse(
             origin=model.origin, k=k, evidence=evidence, log_odds=log_odds, thought=thought
@@ -51,18 +51,21 @@ async def _consider(model: Consultation) -> str:
     return await model.ask(model.prompt("consider"), read, max_tokens=32, stop=["\n"]) or ""
 
 
-async def _judge(model: Consultation, target: str, thought: str, of_calls: bool) -> _Verdict | None:
+async def _judge(model: Consultation, target: str, thought: str, calls: list[ToolCall]) -> _Verdict | None:
     def read(reply: Reply) -> _Verdict | None:
         # Small models rank claims well and place the line between yes and no badly, so we place it.
         if (log_odds := replies.log_odds_of_yes(reply.tokens)) is not None:
             if (threshold := model.spec.validator.threshold) is None:
-                threshold = (CALL_THRESHOLDS if of_calls else THRESHOLDS).get(reply.call.model, 0)
+                threshold = (CALL_THRESHOLDS if calls else THRESHOLDS).get(reply.call.model, 0)
             return _Verdict(log_odds > threshold, log_odds)
         holds = replies.yes_or_no(reply.call.reply)
         return None if holds is None else _Verdict(holds)
 
-    template, examples = ("validate_calls", CALL_EXAMPLES) if of_calls else ("validate", EXAMPLES)
-    prompt = model.prompt(template, examples, target=target, thought=thought)
+    if calls:
+        action = "\n".join(map(call_text, calls))
+        prompt = model.prompt("validate_calls", CALL_EXAMPLES, action=action, target=target, thought=thought)
+    else:
+        prompt = model.prompt("validate", EXAMPLES, target=target, thought=thought)
     return await model.ask(prompt, read, max_tokens=16, choices=("Yes", "No"), logprobs=True)
 
 

@@ -81,21 +81,21 @@ def clerk(body):
     return respond(body, "That is all.", answer=f'Sold for "{price[1]}".\nThank you.')
 
 
-@pytest.mark.parametrize("reasoning", [None, False])
+@pytest.mark.parametrize("reasoning", [None, True, False])
 @pytest.mark.parametrize("agent", ["sdp", "sdp-probe", "full", "react", "strata"])
 def test_each_preset_wins_with_native_calls(model, tasks, agent, reasoning):
     model.answer = clerk
     run = waystate.run(env=Shop, data=tasks, agent=agent, reasoning=reasoning, base_url=model.url)
     (episode,), events = run.episodes, journal_of(run)
     assert episode.success and episode.steps - episode.probes == 4
-    assert bool(of_kind(events, "realized")[0].thought) == (reasoning is None)
+    assert bool(of_kind(events, "realized")[0].thought) == (reasoning is not False)
     assert not any("I need both" in acted.action for acted in of_kind(events, "acted"))
     calls = [event.origin.calls[0] for event in events if event.HasField("realized")]
     assert all([tool.name for tool in call.tools] == ["price", "sell"] for call in calls)
     assert [call.name for call in calls[0].tool_calls] == ["price", "price"]
     if episode.progress is not None:
         assert (episode.certified, episode.false_claims, episode.goal_certified) == (3, 0, True)
-        assert any(verdict.thought for verdict in of_kind(events, "validated")) == (reasoning is None)
+        assert any(verdict.thought for verdict in of_kind(events, "validated")) == (reasoning is True)
         assert not waystate.rejudge(run.run, base_url=model.url).disagreements
     assert "sell" in waystate.show(episode.id) and waystate.analyse(run.run)
 
@@ -110,6 +110,47 @@ def test_each_result_goes_back_in_a_tool_message(model, tasks):
         {"role": "tool", "content": c, "tool_call_id": i} for c, i in zip(("42", "17"), ids, strict=True)
     ]
     assert len(set(ids)) == 2 and all(re.fullmatch("[a-zA-Z0-9]{9}", each) for each in ids)
+
+
+def test_a_planning_agent_sees_its_notes_as_a_chat(model, tasks):
+    model.answer = clerk
+    assert waystate.run(env=Shop, data=tasks, base_url=model.url).success_rate == 1
+    first, *_, last = (body["messages"][1:] for body in model.bodies if "tools" in body and body.get("stop"))
+    assert first[0]["content"].startswith(ASKS[0]) and "The work has been done." in first[0]["content"]
+    assert " ".join(m["role"] for m in last) == "user assistant tool tool assistant user assistant tool"
+    assert [message["content"] for message in last if message["role"] == "user"] == ASKS
+    assert last[-2]["tool_calls"][0]["function"] == {"name": "sell", "arguments": '{"item": "kettle"}'}
+
+
+@pytest.mark.parametrize(
+    ("items", "told"),
+    [
+        (["kettle", "lamp"], ["milestone", "", ""]),
+        (["sofa", "kettle", "lamp"], ["milestone", "failed", "milestone", ""]),
+        (["sofa"] * 4, ["milestone", "failed", "failed", "failed", ""]),
+    ],
+)
+def test_an_agent_is_held_to_a_milestone_only_at_first_and_while_it_mends_a_failure(
+    model, tasks, items, told
+):
+    def answer(body):
+        if "tools" not in body:
+            return completion("The work has been done." if "You plan" in str(body["messages"][0]) else "No")
+        done = sum(message["role"] == "tool" for message in body["messages"])
+        return respond(body, "", [("price", {"item": item}) for item in items[done : done + 1]], "No idea.")
+
+    model.answer = answer
+    settings = {"horizon": 9, "reasoning": False, "sdp": {"replans": 0}}
+    waystate.run(env=Shop, data=tasks, base_url=model.url, **settings)
+    chats = [body["messages"] for body in model.bodies if "tools" in body][: len(told)]
+    words = {"The work has been done.": "milestone", "That call failed": "failed"}
+    assert [
+        "".join(name for text, name in words.items() if text in chat[-1]["content"]) for chat in chats
+    ] == told
+    asked = [body["messages"][-1]["content"] for body in model.bodies if "Reply Yes" in str(body["messages"])]
+    assert len(asked) >= len(items) - items.count("sofa") and not any("sofa" in text for text in asked)
+    # Mistral's models refuse a user's message straight after a tool's.
+    assert not any("tool user" in " ".join(message["role"] for message in chat) for chat in chats)
 
 
 @pytest.mark.parametrize(
@@ -184,7 +225,7 @@ def test_after_200_long_results_the_prompt_is_bounded_and_has_a_fact_from_step_3
         whole = str(body["messages"])
         if (read := max(map(int, re.findall(r"number\W+(\d+)", whole)), default=0)) < 199:
             return respond(body, "", [("page", {"number": read + 1})])
-        return respond(body, "", answer=(re.findall(r"vault code\D+(\d{4})", whole) or ["I forget."])[0])
+        return respond(body, "", answer=(re.findall(r"vault code: (\d{4})", whole) or ["I forget."])[0])
 
     model.answer = reader
     (tasks := tmp_path / "tasks.csv").write_text(

@@ -4,67 +4,22 @@ Each request, answer and tool call becomes a note, numbered by its turn. A short
 takes notes on a long one. When the table is full, the notes that have least to do with the request make room.
 """
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from waystate.core.beliefs import Table
-from waystate.core.tool_calls import calls_in
+from waystate.core.notes import GAP, USER, Heard, clipped, turn_of
 from waystate.spec.sections import MemorySpec
 from waystate.v1.operators_pb2 import Turn
 from waystate.v1.trajectory_pb2 import BeliefsRead
 from waystate.v1.world_pb2 import Belief, Fact, Field
 
 NOTHING_NOTED = "(nothing that the request needs)"
-RECHECKED = "checked again,"
 
-_USER = "the user"
-_GAP = " [...] "
-_NAME_CHARS = 300
 _PIECE = re.compile(r"(?s).{1,200}(?:\n|[.,;] |\Z)|.{1,200}")
 _RECENT_NOTES = 4
 _COMPACT_BELIEFS = 6
-
-
-class Heard(NamedTuple):
-    """Something that awaits its note."""
-
-    name: str
-    text: str
-    is_result: bool = False
-
-
-def heard(number: int, turn: Turn) -> tuple[Heard, ...]:
-    calls = calls_in(turn.action)
-    if len(calls) != len(turn.results):
-        found = [
-            Heard(f"{number}. {_clipped(turn.action, _NAME_CHARS)}", turn.observation or "(empty)", True)
-        ]
-    elif calls:
-        labels = [f"{number}.{n}" for n in range(1, len(calls) + 1)] if calls[1:] else [f"{number}."]
-        found = [
-            Heard(f"{label} {_clipped(_written(*call), _NAME_CHARS)}", result or "(empty)", True)
-            for label, call, result in zip(labels, calls, turn.results, strict=True)
-        ]
-    else:
-        found = [Heard(f"{number}. you answered", turn.action)] if turn.action else []
-        if turn.observation and turn.observation != turn.goal:
-            found.append(Heard(f"{number}. you saw", turn.observation, True))
-    return (*found, Heard(f"{number}. {_USER}", turn.goal)) if turn.goal else tuple(found)
-
-
-def repeats_a_turn(belief: Belief, first: int) -> bool:
-    """Whether it says only what the turns from `first` on say themselves."""
-    turn = _turn_of(belief)
-    return turn is not None and turn >= first and not belief.field.id.startswith(f"{turn}. {RECHECKED}")
-
-
-def _turn_of(belief: Belief) -> int | None:
-    """The turn that a note is about. None for any other belief."""
-    number = belief.field.id.partition(".")[0]
-    return int(number) if belief.field.note and number.isdecimal() else None
 
 
 def needs_reading(item: Heard, settings: MemorySpec) -> bool:
@@ -74,10 +29,10 @@ def needs_reading(item: Heard, settings: MemorySpec) -> bool:
 def noted(table: Table, notes: Iterable[tuple[str, str]], goal: str, settings: MemorySpec) -> BeliefsRead:
     """The event that adds these notes, as names and texts, and makes room for them."""
     fresh = {
-        name: excerpt(text, goal, settings.result_chars if name.endswith(_USER) else settings.note_chars)
+        name: excerpt(text, goal, settings.result_chars if name.endswith(USER) else settings.note_chars)
         for name, text in notes
     }
-    kept = {name: belief.value for name, belief in table.items() if _turn_of(belief) is not None} | fresh
+    kept = {name: belief.value for name, belief in table.items() if turn_of(belief) is not None} | fresh
     return BeliefsRead(
         fields=[Field(id=name, note=True) for name in fresh],
         facts=[Fact(field=name, value=value) for name, value in fresh.items()],
@@ -91,7 +46,7 @@ def _spare(notes: dict[str, str], goal: str, limit: int) -> list[str]:
     if size <= limit:
         return []
     names = list(notes)
-    staying = {*names[-_RECENT_NOTES:], *[name for name in names if name.endswith(_USER)][-1:]}
+    staying = {*names[-_RECENT_NOTES:], *[name for name in names if name.endswith(USER)][-1:]}
     worth = dict(zip(names, relevance([f"{name} {notes[name]}" for name in names], goal), strict=True))
     gone = []
     for name in sorted(names, key=lambda name: (notes[name] != NOTHING_NOTED, worth[name])):
@@ -140,13 +95,13 @@ def excerpt(text: str, about: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     pieces: list[str] = _PIECE.findall(text)
-    worth, kept, room = relevance(pieces, about), set[int](), limit - len(_GAP)
+    worth, kept, room = relevance(pieces, about), set[int](), limit - len(GAP)
     for at in sorted(range(len(pieces)), key=lambda at: -worth[at]):
-        if (room := room - len(pieces[at]) - len(_GAP)) < 0:
+        if (room := room - len(pieces[at]) - len(GAP)) < 0:
             break
         kept.add(at)
-    parts = (piece if at in kept else _GAP * (at == 0 or at - 1 in kept) for at, piece in enumerate(pieces))
-    return "".join(parts) if kept else _clipped(text, limit)
+    parts = (piece if at in kept else GAP * (at == 0 or at - 1 in kept) for at, piece in enumerate(pieces))
+    return "".join(parts) if kept else clipped(text, limit)
 
 
 def relevance(texts: Sequence[str], about: str) -> list[float]:
@@ -159,15 +114,3 @@ def relevance(texts: Sequence[str], about: str) -> list[float]:
 
 def _words(text: str) -> set[str]:
     return set(re.findall(r"[^\W_]+", text.casefold()))
-
-
-def _written(name: str, arguments: object) -> str:
-    if not isinstance(arguments, dict):
-        return f"{name}({arguments})"
-    return (
-        f"{name}({', '.join(f'{key}={json.dumps(v, ensure_ascii=False)}' for key, v in arguments.items())})"
-    )
-
-
-def _clipped(text: str, limit: int) -> str:
-    return text if len(text) <= limit else text[: limit - len(_GAP)] + _GAP

@@ -3,8 +3,9 @@
 import hashlib
 import itertools
 
-from waystate.core import beliefs, memory, revisits
+from waystate.core import beliefs, memory, notes, revisits
 from waystate.core.state import State
+from waystate.core.tool_calls import calls_in
 from waystate.spec import TRAINED
 from waystate.v1 import operators_pb2 as operators
 from waystate.v1.world_pb2 import Aids, Belief
@@ -70,18 +71,45 @@ def realize(state: State) -> operators.RealizeRequest:
         actions=() if _is_strict(state) else offered_actions(state),
         tools=state.tools,
         goal=state.goal if state.tools or not _is_strict(state) else "",
-        tried=sorted(_tried(state))
-        if not (state.tools or state.observation.actions or _is_strict(state))
-        else (),
+        tried=_in_vain(state),
         observation=state.observation.text if state.spec.focus and not _is_strict(state) else "",
     )
 
 
+def _in_vain(state: State) -> list[str]:
+    """What the realizer is told that it has tried, where no list of actions can be masked."""
+    if state.observation.actions or _is_strict(state):
+        return []
+    if not state.tools:
+        return sorted(_tried(state))
+    calls = _calls_at_target(state)
+    return [calls[-1].action] if calls and calls[-1].invalid and _is_mending(state) else []
+
+
 def _aim(state: State) -> str:
-    """A task of free text ends with an answer, and the last step is the last chance to give one."""
+    """The head of the plan, or the goal where the head would mislead."""
     assert state.plan
-    is_last = state.steps + 1 >= state.horizon and not (state.observation.actions or _is_strict(state))
-    return state.goal if is_last else state.plan[0]
+    if state.observation.actions or _is_strict(state):
+        return state.plan[0]
+    # A task of free text ends with an answer, and the last step is the last chance to give one.
+    is_last = state.steps + 1 >= state.horizon
+    # If a call worked and certified nothing, the plan or the verdict may be wrong. To insist brings needless calls.
+    is_in_doubt = _calls_at_target(state) and not _is_mending(state)
+    return state.goal if is_last or is_in_doubt else state.plan[0]
+
+
+def _calls_at_target(state: State) -> list[operators.Attempt]:
+    """The steps that have called tools since the head of the plan became the target."""
+    assert state.plan
+    head = state.plan[0]
+    latest = reversed(state.trajectory if state.tools else ())
+    return [*itertools.takewhile(lambda step: step.target == head and calls_in(step.action), latest)][::-1]
+
+
+def _is_mending(state: State) -> bool:
+    """Whether a call has just failed, or the one after it may have removed the cause."""
+    failed = [step.invalid for step in _calls_at_target(state)]
+    return any(failed[-2:]) and sum(failed) <= state.spec.sdp.attempts
 
 
 def react(state: State) -> operators.ReactRequest:
@@ -91,7 +119,7 @@ def react(state: State) -> operators.ReactRequest:
     first = 0 if turns is None else max(len(state.history) - turns, 0)
     if state.tools:
         first = max(first, memory.recent(state.history, state.spec.memory))
-        known = [belief for belief in known if not memory.repeats_a_turn(belief, first)]
+        known = [belief for belief in known if not notes.repeats_a_turn(belief, first)]
     return operators.ReactRequest(
         call=_call(state, "realizer"),
         history=[_shortened(state, turn, state.spec.memory.result_chars) for turn in state.history[first:]],
@@ -114,9 +142,10 @@ def validate(state: State) -> operators.ValidateRequest:
 
 
 def to_validate(state: State) -> tuple[str, ...]:
-    """With tools, the goal is reached by an answer, and only the environment can judge that."""
+    """With tools, only the environment can judge the goal, and a call that failed has reached nothing."""
     assert state.plan
-    plan = state.plan if not state.tools else () if state.answered else state.plan[:-1]
+    failed = state.observation.invalid and len(state.observation.results) == 1 and state.spec.sdp.check
+    plan = state.plan if not state.tools else () if state.answered or failed else state.plan[:-1]
     named = itertools.takewhile(lambda target: target == state.goal or not state.has_blank(target), plan[1:])
     return (*plan[:1], *named) if state.spec.sdp.cascade else plan[:1]
 
@@ -198,7 +227,7 @@ def _call(state: State, operator: str) -> operators.Call:
         seed=seed_of(state, operator),
         spec=started.spec,
         policy=started.policy if started.policy.model and operator in TRAINED else None,
-        reasoning=state.reasons,
+        reasoning=state.reasons(operator),
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from waystate.core.beliefs import Table
-from waystate.core.memory import Heard
+from waystate.core.notes import Heard
 from waystate.core.tool_calls import calls_in
 from waystate.spec import Spec, stored_spec
 from waystate.v1 import trajectory_pb2 as events
@@ -112,9 +112,10 @@ class State(NamedTuple):
     def goal(self) -> str:
         return self.request or (self.task.goal if self.task else "")
 
-    @property
-    def reasons(self) -> bool:
-        return bool(self.tools) if self.spec.reasoning is None else self.spec.reasoning
+    def reasons(self, operator: str) -> bool:
+        """A small validator's thought repeats the claim as a fact, and its verdict then follows the thought."""
+        by_default = bool(self.tools) and operator != "validator"
+        return by_default if self.spec.reasoning is None else self.spec.reasoning
 
     @property
     def shown_beliefs(self) -> Table:

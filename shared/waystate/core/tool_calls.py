@@ -27,6 +27,13 @@ def calls_in(action: str) -> list[ToolCall]:
     return []
 
 
+def call_text(call: ToolCall) -> str:
+    """As `name(key=value)`."""
+    if not isinstance(call.arguments, dict):
+        return f"{call.name}({_literal(call.arguments)})"
+    return f"{call.name}({', '.join(f'{key}={_literal(value)}' for key, value in call.arguments.items())})"
+
+
 def same_action(one: str, other: str) -> bool:
     """The same calls can be written in many ways."""
     return (calls_in(one) or one) == (calls_in(other) or other)
@@ -35,3 +42,7 @@ def same_action(one: str, other: str) -> bool:
 def storable(text: str) -> str:
     """JSON can spell half of a surrogate pair, and no message can hold one."""
     return text.encode(errors="replace").decode()
+
+
+def _literal(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

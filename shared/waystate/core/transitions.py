@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from waystate.core import beliefs, memory
+from waystate.core import beliefs, notes
 from waystate.core.answers import names_it
 from waystate.core.state import Certified, State
 from waystate.core.tool_calls import same_action
@@ -103,7 +103,7 @@ def _observe(state: State, turn: operators.Turn, observation: Observation) -> St
     state = state._replace(
         observation=observation,
         history=(*state.history, turn),
-        unnoted=memory.heard(state.actions, turn) if takes_notes else (),
+        unnoted=notes.heard(state.actions, turn) if takes_notes else (),
         unread=state.reads_text,
         unscored=state.features.gold,
     )
@@ -158,7 +158,7 @@ def _probed(state: State, event: events.Probed) -> State:
         return state
     if state.tools:
         state = state._replace(
-            unnoted=(memory.Heard(f"{state.actions}. {memory.RECHECKED} {event.field}", event.value),)
+            unnoted=(notes.Heard(f"{state.actions}. {notes.RECHECKED} {event.field}", event.value),)
         )
     return state._replace(intended=None, useful_probes=state.useful_probes + 1)
 

@@ -1,9 +1,8 @@
 """Actions, as people read them."""
 
-import json
 from collections.abc import Iterable
 
-from waystate.core.tool_calls import ToolCall, calls_in
+from waystate.core.tool_calls import call_text, calls_in
 from waystate.v1 import origin_pb2
 
 
@@ -12,16 +11,6 @@ def spelled(action: str) -> str:
     return "; ".join(map(call_text, calls_in(action))) or action
 
 
-def call_text(call: ToolCall) -> str:
-    if not isinstance(call.arguments, dict):
-        return f"{call.name}({_literal(call.arguments)})"
-    return f"{call.name}({', '.join(f'{key}={_literal(value)}' for key, value in call.arguments.items())})"
-
-
 def with_calls(text: str, calls: Iterable[origin_pb2.ToolCall]) -> str:
     """A message of a model's, with its tool calls as it wrote them."""
     return "\n".join(filter(None, [text, *(f"→ {call.name} {call.arguments}" for call in calls)]))
-
-
-def _literal(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)

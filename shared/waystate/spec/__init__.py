@@ -83,7 +83,7 @@ class Spec(EnvironmentSpec):
     compact: bool = False
     """Short prompts for a small model that is trained: the goal, and the beliefs that bear on it."""
     reasoning: bool | None = None
-    """Think before each action and verdict. Unset: only where the environment has tools."""
+    """Think before each action and verdict. Unset: only before an action, and only with tools."""
     operator_timeout: float = Field(default=900, gt=0)
     """Seconds for one call to an operator, which may hold several model calls."""
     model: ModelSpec = ModelSpec()

@@ -7,8 +7,7 @@ from typing import NamedTuple
 from waystate import journal
 from waystate.analysis.findings import examine
 from waystate.core import State, moments
-from waystate.core.tool_calls import calls_in
-from waystate.display.actions import call_text
+from waystate.core.tool_calls import call_text, calls_in
 from waystate.journal.attempts import attempts
 from waystate.v1.trajectory_pb2 import Event, Realized, Record
 from waystate.v1.world_pb2 import Belief

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from waystate import journal
 from waystate.core import State, moments
-from waystate.core.tool_calls import calls_in
-from waystate.display.actions import call_text, with_calls
+from waystate.core.tool_calls import call_text, calls_in
+from waystate.display.actions import with_calls
 from waystate.display.terminal import run
 from waystate.errors import one_line
 from waystate.journal.summary import Episode

@@ -6,7 +6,6 @@ from typing import Literal
 from waystate import plugins
 from waystate.core.tool_calls import ToolCall, action_for, calls_in
 from waystate.environments.bfcl import package
-from waystate.environments.bfcl.aids import AIDS
 from waystate.environments.bfcl.apis import Apis, restore_filler
 from waystate.environments.interface import Environment, Setup
 from waystate.environments.tools import results
@@ -55,7 +54,6 @@ class Bfcl(Environment):
             horizon=horizon,
             type=self._set,
             instance=task["id"],
-            aids=AIDS,
         )
         return described, Observation(tools=self._tools(), metrics=self._metrics())
 
