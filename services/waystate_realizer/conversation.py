@@ -20,6 +20,8 @@ def of(model: Consultation, request: RealizeRequest | ReactRequest) -> list[Chat
     # Shown its calls as a list of facts, a small model does not take them for its own, and makes them again.
     earlier, later = notes.parted(request.beliefs, _TURNS)
     turns, others = notes.as_turns(later)
+    for turn in [turn for turn in turns if turn.goal][-1:]:
+        turn.goal = request.goal  # Its note may be only an excerpt.
     messages = _chat(model, turns, request.goal, beliefs=earlier, state=None if turns else request.state)
     if reminder := model.prompt("milestone", beliefs=others)[-1].content:
         _tell(messages, reminder)

@@ -122,6 +122,14 @@ def test_a_planning_agent_sees_its_notes_as_a_chat(model, tasks):
     assert last[-2]["tool_calls"][0]["function"] == {"name": "sell", "arguments": '{"item": "kettle"}'}
 
 
+def test_a_request_that_is_too_long_for_its_note_reaches_the_realizer_whole(model, tmp_path):
+    model.answer, goal = clerk, " ".join(f"Rule {n} holds." for n in range(99))
+    (tasks := tmp_path / "tasks.jsonl").write_text(json.dumps({"id": "a", "goal": goal}))
+    waystate.run(env=Shop, data=str(tasks), memory={"result_chars": 500}, base_url=model.url)
+    asked = [body["messages"][1]["content"] for body in model.bodies if "tools" in body]
+    assert asked and all(text.startswith(goal) for text in asked)
+
+
 @pytest.mark.parametrize(
     ("items", "told"),
     [
