@@ -118,7 +118,8 @@ async def _decide(
         if reply.call.tool_calls:
             thought = thought or text
         elif asked_again and not text:  # What follows the thought's line has no label.
-            thought, _, text = thought.partition("\n")
+            thought, _, rest = thought.partition("\n")
+            text = replies.parted(rest)[1]  # It may be one more thought.
         return _Decision(read(text.strip(), reply) or "", thought.strip())
 
     def first_decision(reply: Reply) -> _Decision:
@@ -137,6 +138,8 @@ async def _decide(
         if first.thought:
             thought = ChatMessage(role="assistant", content=f"Thought: {first.thought}")
             messages = [*messages, thought, *model.prompt("go_on")]
+            if "tools" in options:  # One that thinks on after its answer makes calls that nobody asked for.
+                options["stop"] = ["\nThought:"]
     last = await model.ask(
         messages,
         lambda reply: found if (found := decision(reply, think)).action else None,

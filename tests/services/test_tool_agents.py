@@ -115,7 +115,7 @@ def test_each_result_goes_back_in_a_tool_message(model, tasks):
 def test_a_planning_agent_sees_its_notes_as_a_chat(model, tasks):
     model.answer = clerk
     assert waystate.run(env=Shop, data=tasks, base_url=model.url).success_rate == 1
-    first, *_, last = (body["messages"][1:] for body in model.bodies if "tools" in body and body.get("stop"))
+    first, *_, last = (body["messages"][1:] for body in model.bodies if body.get("stop") == ["Answer:"])
     assert first[0]["content"].startswith(ASKS[0]) and "The work has been done." in first[0]["content"]
     assert " ".join(m["role"] for m in last) == "user assistant tool tool assistant user assistant tool"
     assert [message["content"] for message in last if message["role"] == "user"] == ASKS
@@ -188,6 +188,14 @@ def test_arguments_that_are_not_json_cost_a_step_and_spoil_no_later_request(mode
     assert episode.success and episode.steps == 5
     *_, called, result = model.bodies[1]["messages"]
     assert called["tool_calls"][0]["function"]["arguments"] == "{}" and "JSON object" in result["content"]
+
+
+def test_a_thought_that_follows_a_thought_is_not_sent_as_the_answer(model, tasks):
+    rambling = completion("Thought: I will look it up.\n\nThought: Then I will sell it.")
+    model.answer = lambda body: clerk(body) if model.bodies[2:] else rambling
+    run = waystate.run(env=Shop, data=tasks, agent="react", base_url=model.url)
+    assert not any("Thought" in acted.action for acted in of_kind(journal_of(run), "acted"))
+    assert run.success_rate == 1 and model.bodies[1]["stop"] == ["\nThought:"]
 
 
 def test_without_beliefs_a_planning_agent_forgets_its_results(model, tasks):
