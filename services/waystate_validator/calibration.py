@@ -3,8 +3,8 @@
 THRESHOLDS = {"ibm-granite/granite-3.3-2b-instruct": 2.3}
 """From tests/benchmarks/validators.py."""
 CALL_THRESHOLDS = {"ibm-granite/granite-3.3-2b-instruct": -3.5}
-"""For the result of a tool call. It lies below every true claim that we tried from BFCL's tuning tasks and our
-desk, since an agent that is wrongly told no makes calls that nobody asked for."""
+"""For the result of a tool call. It lies below all the true claims in a sample of 44 from BFCL's tuning tasks
+and our desk, since an agent that is wrongly told no makes calls that nobody asked for."""
 
 _YARD = "You are in the yard. You see the rope, the tan key. You hold the drum."
 _SHED = "You are in the shed. You see nothing. You hold the navy key, the vase."
