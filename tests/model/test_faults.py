@@ -18,6 +18,7 @@ from support import cli
 from waystate.errors import CallFailure, ContextOverflow, ModelFailure, ModelOutage
 from waystate.model import pacing, refusals, retrying
 from waystate.model.client import ModelClient
+from waystate.model.pacing import Pace
 from waystate.spec.sections import ModelSpec
 from waystate.system import pauses
 from waystate.v1.origin_pb2 import ChatMessage
@@ -123,6 +124,13 @@ def test_on_the_bus_too_and_the_user_is_told(model, cluster):
     result = cli("run", f"--server={cluster.url}", f"--base-url={model.url}", *flags)
     assert [episode["success"] for episode in json.loads(result.stdout)["episodes"]] == [True] * 4
     assert " ".join(result.stderr.split()).count("is limiting the rate (HTTP 429)") == 1
+
+
+def test_a_late_answer_does_not_hide_why_calls_are_held_back():
+    pace = Pace()
+    pace.slow_down("is limiting the rate", time.monotonic(), 5, limited=True)
+    pace.answered()
+    assert pace.troubled and not pace.enter_at_once()
 
 
 async def test_a_server_that_goes_away_and_comes_back_is_waited_for(model, client):

@@ -30,7 +30,8 @@ class Pace:
 
     @property
     def troubled(self) -> bool:
-        return self._troubles > 0
+        """An answer to a call that was already on its way does not end a pause."""
+        return self._troubles > 0 or time.monotonic() < self._resumes_at
 
     def enter_at_once(self) -> bool:
         free = not self._waiting and self._has_room()
