@@ -1,5 +1,6 @@
 import json
 import random
+import sys
 
 import pytest
 
@@ -11,6 +12,14 @@ from waystate import BadInput, Setup
 from waystate.core.tool_calls import ToolCall, action_for, calls_in
 from waystate.environments.bfcl.environment import Bfcl
 from waystate.environments.bfcl.package import SETS
+
+
+@pytest.fixture(autouse=True, scope="module")
+def wheel_leaves_the_path():
+    """Later tests fork their services from one process, and forks cannot share an open archive."""
+    before = sys.path.copy()
+    yield
+    sys.path[:] = before
 
 
 def opened(name="base", **options):
