@@ -18,7 +18,6 @@ from support import cli
 from waystate.errors import CallFailure, ContextOverflow, ModelFailure, ModelOutage
 from waystate.model import pacing, refusals, retrying
 from waystate.model.client import ModelClient
-from waystate.model.pacing import Pace
 from waystate.spec.sections import ModelSpec
 from waystate.system import pauses
 from waystate.v1.origin_pb2 import ChatMessage
@@ -127,7 +126,7 @@ def test_on_the_bus_too_and_the_user_is_told(model, cluster):
 
 
 def test_a_late_answer_does_not_hide_why_calls_are_held_back():
-    pace = Pace()
+    pace = pacing.Pace()
     pace.slow_down("is limiting the rate", time.monotonic(), 5, limited=True)
     pace.answered()
     assert pace.troubled and not pace.enter_at_once()
