@@ -18,52 +18,52 @@ install: .venv/installed
 	touch $@ .venv/demos
 
 demo: .venv/demos
-	@deploy/demo.sh
+	@deploy/scripts/demo.sh
 
 demo-train: .venv/demos
-	@deploy/get-program.sh java
-	@$(BIN)/waystate train deploy/train-demo.yaml --json
+	@deploy/scripts/get-program.sh java
+	@$(BIN)/waystate train deploy/training/train-demo.yaml --json
 
 # DATA is the folder of ALFWorld's games. SET changes keys of the training, as in SET="train.updates=20".
 demo-alfworld: .venv/alfworld
-	@$(BIN)/python deploy/demo_alfworld.py "$(DATA)" $(SET)
+	@$(BIN)/python deploy/scripts/demo_alfworld.py "$(DATA)" $(SET)
 
 test: install
-	-@for program in nats-server nats-server-newest java helm promtool chromium; do deploy/get-program.sh $$program; done
+	-@for program in nats-server nats-server-newest java helm promtool chromium; do deploy/scripts/get-program.sh $$program; done
 	-@$(BIN)/pip download --quiet --no-deps --dest .tools/data/bfcl bfcl-eval==2026.3.23
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 test-quick: install
-	-@deploy/get-program.sh nats-server
+	-@deploy/scripts/get-program.sh nats-server
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow and not cluster"
 
 e2e: install
-	@deploy/get-program.sh helm
+	@deploy/scripts/get-program.sh helm
 	$(BIN)/pytest -m cluster --exitfirst --verbose tests/cluster
 
 # On one server, and then on a cluster of three while a model is trained.
 chaos: install
-	@for program in nats-server nats-server-newest; do deploy/get-program.sh $$program; done
-	@$(BIN)/python tests/chaos.py
-	@WAYSTATE_TEST_NATS=nats-server-newest $(BIN)/python tests/chaos.py 10000 --nodes 3 --horizon 2 --updates 5
+	@for program in nats-server nats-server-newest; do deploy/scripts/get-program.sh $$program; done
+	@$(BIN)/python tests/chaos/trial.py
+	@WAYSTATE_TEST_NATS=nats-server-newest $(BIN)/python tests/chaos/trial.py 10000 --nodes 3 --horizon 2 --updates 5
 
 bench-runtime: install
-	@deploy/get-program.sh nats-server
+	@deploy/scripts/get-program.sh nats-server
 	@$(BIN)/pip install --quiet langgraph==1.3.6 langgraph-checkpoint-sqlite==3.1.2
 	@$(BIN)/python tests/benchmarks/runtime.py
 
 bench-model: install
-	@deploy/get-program.sh java
+	@deploy/scripts/get-program.sh java
 	@tests/benchmarks/get-llama-cpp.sh
 	@$(BIN)/python tests/benchmarks/model.py
 
 bench-rollout: install
-	@deploy/get-program.sh java
+	@deploy/scripts/get-program.sh java
 	@tests/benchmarks/get-llama-cpp.sh
 	@$(BIN)/python tests/benchmarks/rollout.py
 
 bench-learner: install
-	@deploy/get-program.sh java
+	@deploy/scripts/get-program.sh java
 	@$(BIN)/pip install --quiet trl==1.20.0
 	@$(BIN)/python tests/benchmarks/learner.py
 

@@ -6,8 +6,8 @@ import shutil
 import hypothesis
 import pytest
 
-from fake_model import FakeModel
-from support import SMALL_MODEL, Cluster, need
+from fakes.model import FakeModel
+from harness.support import SMALL_MODEL, Cluster, need
 from waystate.system import processes
 
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # Less than the command sets, since tests run side by side.

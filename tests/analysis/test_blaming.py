@@ -7,9 +7,9 @@ import random
 import pytest
 
 import waystate
-from fake_model import completion
-from planted import WALKER, planted, search
-from support import cli, cli_json
+from fakes.model import completion
+from harness.support import cli, cli_json
+from samples.planted import WALKER, planted, search
 from waystate.analysis.blaming.falls import Trials
 
 

@@ -2,8 +2,8 @@ import math
 import re
 
 import waystate
-from fake_model import arbitrary, completion
-from support import cli, cli_json
+from fakes.model import arbitrary, completion
+from harness.support import cli, cli_json
 from waystate_validator.calibration import THRESHOLDS
 
 

@@ -9,8 +9,8 @@ import pytest
 from pyarrow import parquet
 
 import waystate
-from known_episode import HALL, HOLD, OPEN, SEE, known, store
-from support import cli, cli_json, journal_of
+from harness.support import cli, cli_json, journal_of
+from samples.known_episode import HALL, HOLD, OPEN, SEE, known, store
 from waystate.analysis.exporting import formats
 
 

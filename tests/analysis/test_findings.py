@@ -6,9 +6,9 @@ import json
 import pytest
 
 import waystate
-from guided_episode import GuidedEpisode
-from known_episode import HALL, HOLD, OPEN, SEE, UNLOCK, known, store
-from support import journal_of, of_kind
+from harness.support import journal_of, of_kind
+from samples.guided_episode import GuidedEpisode
+from samples.known_episode import HALL, HOLD, OPEN, SEE, UNLOCK, known, store
 from waystate import Setup, plugins
 from waystate.analysis.forms import Forms
 from waystate.core import State

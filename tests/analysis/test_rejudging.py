@@ -1,9 +1,9 @@
 import pytest
 
 import waystate
-from fake_model import completion
-from known_episode import HALL, OPEN, SEE, known, store
-from support import cli, cli_json
+from fakes.model import completion
+from harness.support import cli, cli_json
+from samples.known_episode import HALL, OPEN, SEE, known, store
 
 
 def differences(found):

@@ -13,8 +13,8 @@ import textworld
 from alfworld.agents.environment.alfred_tw_env import AlfredDemangler
 
 from waystate import Setup
-from waystate.environments.alfworld import games
-from waystate.environments.alfworld.environment import AlfWorld
+from waystate.benchmarks.alfworld import games
+from waystate.benchmarks.alfworld.environment import AlfWorld
 
 
 def side_by_side(data, split, seeds, wander=0.4, horizon=50):

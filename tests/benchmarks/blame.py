@@ -2,7 +2,7 @@
 
     python tests/benchmarks/blame.py [EPISODES] [SLIPS]...
 
-tests/planted.py says how the episodes are made.
+tests/samples/planted.py says how the episodes are made.
 """
 
 import itertools
@@ -17,7 +17,7 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
 import waystate
-from planted import WALKER, planted, search
+from samples.planted import WALKER, planted, search
 
 
 def measure(count, slips):

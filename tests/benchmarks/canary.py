@@ -13,8 +13,8 @@ from pathlib import Path
 import instant  # noqa: F401 (it makes the plug-ins of the tests findable)
 from testing_ladder import SPEC
 
-from canaries import simulated
-from support import Cluster, eventually
+from harness.support import Cluster, eventually
+from samples.canaries import simulated
 from waystate.bus import routes
 from waystate.bus.connection import connect
 from waystate.bus.verdicts import Rule

@@ -18,8 +18,8 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
 import waystate
-from fake_model import FakeModel
-from support import COMMAND, Cluster, chromium, console
+from fakes.model import FakeModel
+from harness.support import COMMAND, Cluster, chromium, console
 from waystate import journal
 from waystate.bus import queue
 from waystate.bus.connection import connect

@@ -13,7 +13,7 @@ TESTS = Path(__file__).parents[1]
 sys.path += [str(TESTS), str(TESTS / "plugin")]
 
 import waystate  # noqa: E402
-from support import Cluster  # noqa: E402
+from harness.support import Cluster  # noqa: E402
 
 ROLES = ("proposer", "realizer", "prober", "validator")
 SPEC = {f"{role}.implementation": "instant" for role in ROLES}

@@ -12,8 +12,8 @@ from pathlib import Path
 
 sys.path += [str(Path(__file__).parents[1]), str(Path(__file__).parents[1] / "plugin")]
 import waystate
-from fake_model import FakeModel, completion
-from support import COMMAND
+from fakes.model import FakeModel, completion
+from harness.support import COMMAND
 from waystate.spec.presets import PRESETS
 
 STEPS, MOST_GROWTH, MOST_MIB = (100, 1000), 12, 200

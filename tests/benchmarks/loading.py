@@ -16,7 +16,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
-from benchmark_data import sample
+from harness.benchmark_data import sample
 from waystate import Setup, plugins
 
 EPISODES = 100

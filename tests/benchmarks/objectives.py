@@ -16,7 +16,7 @@ from waystate.analysis.comparison import paired_bootstrap
 from waystate.v1.operators_pb2 import StrategizeResponse, Strategy
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
-AGENT, TRAINING = DEPLOY / "alfworld-small.yaml", DEPLOY / "reinforce-alfworld.yaml"
+AGENT, TRAINING = DEPLOY / "benchmarks/alfworld-small.yaml", DEPLOY / "training/reinforce-alfworld.yaml"
 AGENTS = dict.fromkeys(("start", "strata", "swapped"), "strata")
 AGENTS |= dict.fromkeys(("flat-start", "grpo", "gigpo"), "react")
 """For each row."""

@@ -21,9 +21,9 @@ from pathlib import Path
 
 sys.path += [str(Path(__file__).parents[1]), str(Path(__file__).parents[1] / "plugin")]
 import waystate
-from fake_model import FakeModel, completion
-from provider_mocks import error, sensible
-from support import COMMAND, Cluster, until
+from fakes.model import FakeModel, completion
+from fakes.providers import error, sensible
+from harness.support import COMMAND, Cluster, until
 from waystate.system import processes
 
 EPISODES, LIMITED_SECONDS, OUTAGE_SECONDS, BAD_SHARE = 2000, 300, 120, 0.01

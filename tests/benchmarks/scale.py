@@ -7,7 +7,7 @@ import instant
 import psutil
 
 import waystate
-from support import cli
+from harness.support import cli
 
 SHAPES = {  # Episodes, how many at once, and steps in each.
     "base": (128, 128, 100),

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from instant import ROLES, SPEC
 
-from support import Cluster
+from harness.support import Cluster
 from waystate.bus import queue
 from waystate.bus.connection import connect
 from waystate.core.runs import RunEntry

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import instant
 
-from support import SMALL_MODEL, Cluster, eventually
+from harness.support import SMALL_MODEL, Cluster, eventually
 from waystate.bus import routes
 from waystate.bus.connection import connect
 from waystate.journal.jetstream import StreamJournal

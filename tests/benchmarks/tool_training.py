@@ -2,7 +2,7 @@
 
     python tests/benchmarks/tool_training.py FOLDER
 
-The tools are those of deploy/desk.py. The tasks are made up here, and no order id is in both splits.
+The tools are those of deploy/examples/desk.py. The tasks are made up here, and no order id is in both splits.
 """
 
 import json
@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-DESK = Path(__file__).resolve().parents[2] / "deploy" / "desk.py"
+DESK = Path(__file__).resolve().parents[2] / "deploy/examples/desk.py"
 ITEMS = "kettle, yoga mat, desk lamp, rain jacket, tent, toaster, backpack, clock, pillow, drill".split(", ")
 QUESTIONS = {
     "status": ["What is the status of order {}?", "Where does order {} stand?"],

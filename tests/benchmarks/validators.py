@@ -14,9 +14,9 @@ import random
 import sys
 import time
 
+from waystate.benchmarks.twx.environment import TextWorldExpress
+from waystate.benchmarks.worlds.objects import Objects
 from waystate.environments.interface import Setup
-from waystate.environments.twx.environment import TextWorldExpress
-from waystate.environments.worlds.objects import Objects
 from waystate.model.client import ModelClient
 from waystate.operators.dispatch import Dispatcher
 from waystate.running.embedded import local_model

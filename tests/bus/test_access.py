@@ -11,7 +11,7 @@ import nkeys
 import pytest
 
 import waystate
-from support import Cluster, cli, need
+from harness.support import Cluster, cli, need
 
 
 @pytest.mark.slow

@@ -6,8 +6,8 @@ import pytest
 from testing_ladder import SPEC
 
 import waystate
-from canaries import simulated
-from support import cli, cli_json, until
+from harness.support import cli, cli_json, until
+from samples.canaries import simulated
 from waystate.bus import trials
 from waystate.bus.connection import connect
 from waystate.bus.routes import Route, Table

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from nats.js import JetStreamContext
 
-from support import eventually, on_each_nats
+from harness.support import eventually, on_each_nats
 from waystate.bus import layout, leases, recovery
 from waystate.bus.connection import connect
 from waystate.bus.layout import QUEUE, WORKERS

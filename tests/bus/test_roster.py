@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import cli, cli_json, fetch, metric, until
+from harness.support import cli, cli_json, fetch, metric, until
 
 
 @pytest.mark.slow

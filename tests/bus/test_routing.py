@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import waystate
-from support import cli, cli_json, eventually, journal_of, metric, of_kind, until, without_origin
+from harness.support import cli, cli_json, eventually, journal_of, metric, of_kind, until, without_origin
 from waystate.bus import routes, shadows
 from waystate.bus.connection import connect
 from waystate.journal import events_of
@@ -207,7 +207,7 @@ async def test_switching_from_llm_to_nli_and_back_under_load_fails_no_call(clust
 def test_the_example_validator_gives_the_same_verdicts_as_a_plug_in_and_behind_the_bridge(fleet):
     address, example = (
         f"127.0.0.1:{free_port('127.0.0.1', 0)}",
-        Path(__file__).parents[2] / "deploy/own_validator.py",
+        Path(__file__).parents[2] / "deploy/examples/own_validator.py",
     )
     fleet.serve("validator", flags=["--variant=words", f"--target={address}"])
     assert "no healthy replica" in cli("route", "switch", "validator", "words").stderr

@@ -8,7 +8,7 @@ import time
 import pytest
 
 import waystate
-from support import Cluster, cli, eventually, on_each_nats
+from harness.support import Cluster, cli, eventually, on_each_nats
 from waystate.bus import queue, storage
 from waystate.bus.connection import StoreFull, connect
 from waystate.bus.layout import JOURNAL, SHADOWS, WEIGHTS

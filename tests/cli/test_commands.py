@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import waystate
-from fake_model import completion
-from support import COMMAND, cli, cli_json
+from fakes.model import completion
+from harness.support import COMMAND, cli, cli_json
 from waystate.system import processes
 
 

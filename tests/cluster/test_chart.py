@@ -13,12 +13,12 @@ import typer
 import yaml
 
 import waystate
-from kube import CHART, ROOT, output
-from support import need
+from harness.kube import CHART, ROOT, output
+from harness.support import need
 from waystate.bus import layout
 from waystate.cli import app
 
-VALUES = sorted(ROOT.glob("deploy/values-*.yaml"))
+VALUES = sorted(ROOT.glob("deploy/values/values-*.yaml"))
 EXTERNAL = [
     "--set=nats.url=tls://bus:4222,nats.existingSecret=bus,model.kind=external,model.url=http://llm/v1",
     "--set=model.existingSecret=keys,volumes.data.configMap.name=tasks,images.pullSecrets={registry}",
@@ -132,7 +132,7 @@ def test_keda_is_given_what_its_schema_asks_for_and_counts_running_and_waiting_e
     from cloudcoil.models.keda.v1alpha1 import ScaledObject  # Generated from KEDA's own definition.
 
     manifests = rendered(
-        f"--values={ROOT}/deploy/values-multi-gpu.yaml", "--set-string=runner.args={--concurrency,48}"
+        f"--values={ROOT}/deploy/values/values-multi-gpu.yaml", "--set-string=runner.args={--concurrency,48}"
     )
     spec = (scaled := named(manifests, "ScaledObject", "ws-runner"))["spec"]
     assert "replicas" not in named(manifests, "Deployment", spec["scaleTargetRef"]["name"])["spec"]
@@ -150,7 +150,9 @@ def test_keda_is_given_what_its_schema_asks_for_and_counts_running_and_waiting_e
 
 
 def test_the_store_is_limited_by_its_volume_and_a_gpu_that_is_asked_for_is_required():
-    manifests = rendered(f"--values={ROOT}/deploy/values-multi-gpu.yaml", "--set=nats.storage.size=1.5Ti")
+    manifests = rendered(
+        f"--values={ROOT}/deploy/values/values-multi-gpu.yaml", "--set=nats.storage.size=1.5Ti"
+    )
     limit = str(int(0.85 * 1.5 * 2**40))
     assert f"max_file_store: {limit} " in named(manifests, "ConfigMap", "ws-nats")["data"]["nats.conf"]
     assert variables(manifests, "ws-runner")["WAYSTATE_STORE_LIMIT"] == limit
@@ -198,7 +200,7 @@ def test_each_alert_fires_and_says_what_to_do():
 def test_vllm_accepts_the_rendered_arguments(values):
     if not (python := os.environ.get("WAYSTATE_TEST_VLLM_PYTHON")):
         pytest.skip("set WAYSTATE_TEST_VLLM_PYTHON to a Python that has vLLM")
-    model = named(rendered(f"--values={ROOT}/deploy/values-{values}.yaml"), "Deployment", "ws-model")
+    model = named(rendered(f"--values={ROOT}/deploy/values/values-{values}.yaml"), "Deployment", "ws-model")
     vllm, courier = containers([model])
     assert vllm["command"] == ["vllm", "serve"] and courier["args"][:2] == ["serve", "courier"]
     script = """

@@ -9,8 +9,8 @@ import pytest
 import yaml
 from testing_ladder import SPEC
 
-from kube import CHART, EARLIER, RELEASE, Installation
-from support import SMALL_MODEL, cli_json, fetch, until
+from harness.kube import CHART, EARLIER, RELEASE, Installation
+from harness.support import SMALL_MODEL, cli_json, fetch, until
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
 
@@ -232,7 +232,7 @@ def test_an_upgrade_and_a_rollback_in_mid_run_keep_what_the_commands_changed(rel
 
 
 def test_a_trained_adapter_reaches_the_model_server(release, home):
-    spec = [CHART.parents[1] / "deploy/train-demo.yaml", f"--model={SMALL_MODEL}"]
+    spec = [CHART.parents[1] / "deploy/training/train-demo.yaml", f"--model={SMALL_MODEL}"]
     sizes = {"updates": 1, "tasks": 2, "evaluation.episodes": 8}
     release.do("train", *spec, *(f"--set=train.{key}={value}" for key, value in sizes.items()))
     (final,) = home.glob("training/*/final")

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from support import cli
+from harness.support import cli
 from waystate.serving.service import free_port
 
 

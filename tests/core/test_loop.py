@@ -2,7 +2,7 @@
 
 import pytest
 
-from guided_episode import GuidedEpisode
+from samples.guided_episode import GuidedEpisode
 from waystate.core import commands, next_command
 from waystate.journal.summarizing import summarize
 from waystate.v1 import operators_pb2 as messages

@@ -2,7 +2,7 @@
 
 import pytest
 
-from guided_episode import GuidedEpisode
+from samples.guided_episode import GuidedEpisode
 from waystate.v1 import operators_pb2 as messages
 from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.world_pb2 import Fact, Field, Observation

@@ -11,9 +11,9 @@ import pytest
 from playwright.sync_api import expect
 
 import waystate
-from fake_model import completion
-from known_episode import OPEN, known, store
-from support import chromium, cli, console, fetch
+from fakes.model import completion
+from harness.support import chromium, cli, console, fetch
+from samples.known_episode import OPEN, known, store
 from waystate.core.runs import RunEntry, TrainingPart
 from waystate.journal.files import FileJournal
 from waystate.local import stack

@@ -7,11 +7,11 @@ import sys
 import pytest
 
 import waystate
-from benchmark_data import sample
-from support import journal_of, need, of_kind
+from harness.benchmark_data import sample
+from harness.support import journal_of, need, of_kind
 from waystate import BadInput, Setup
-from waystate.environments.alfworld import games as alfworld_games
-from waystate.environments.alfworld.environment import AlfWorld
+from waystate.benchmarks.alfworld import games as alfworld_games
+from waystate.benchmarks.alfworld.environment import AlfWorld
 
 
 @pytest.fixture(scope="module")

@@ -6,12 +6,12 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from benchmark_data import sample, view
-from fake_site import HTML, QUESTION, FakeSite
+from fakes.site import HTML, QUESTION, FakeSite
+from harness.benchmark_data import sample, view
 from waystate import BadInput, Setup
-from waystate.environments.assistantbench import web
-from waystate.environments.assistantbench.environment import AssistantBench
-from waystate.environments.assistantbench.scoring import accuracy, answered
+from waystate.benchmarks.assistantbench import web
+from waystate.benchmarks.assistantbench.environment import AssistantBench
+from waystate.benchmarks.assistantbench.scoring import accuracy, answered
 from waystate.errors import EnvironmentFailure
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 import waystate
-from benchmark_data import sample
-from fake_model import arbitrary, completion
-from fake_site import FakeSite
-from support import cli, journal_of, of_kind
+from fakes.model import arbitrary, completion
+from fakes.site import FakeSite
+from harness.benchmark_data import sample
+from harness.support import cli, journal_of, of_kind
 from waystate import plugins
-from waystate.environments.webshop import scoring
+from waystate.benchmarks.webshop import scoring
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 REPLIES = {
@@ -41,7 +41,7 @@ def test_every_model_preset_runs_the_shipped_spec(name, model, monkeypatch):
         monkeypatch.setenv("WAYSTATE_SEARCH_URL", f"{site.url}/search")
         for agent in ("sdp", "sdp-probe", "strata", "full", "react"):
             asked = []
-            run = waystate.run(DEPLOY / f"{name}.yaml", agent=agent, **settings)
+            run = waystate.run(DEPLOY / f"benchmarks/{name}.yaml", agent=agent, **settings)
             acted = of_kind(journal_of(run), "acted")
             assert [(a.action, a.observation.invalid) for a in acted] == [
                 (reply, False) for reply in REPLIES[name]

@@ -5,13 +5,13 @@ import sys
 import pytest
 
 import waystate
-from benchmark_data import sample
 from benchmarks.bfcl import agrees, official
-from tool_tasks import calling
+from harness.benchmark_data import sample
+from samples.tool_tasks import calling
 from waystate import BadInput, Setup
+from waystate.benchmarks.bfcl.environment import Bfcl
+from waystate.benchmarks.bfcl.package import SETS
 from waystate.core.tool_calls import ToolCall, action_for, calls_in
-from waystate.environments.bfcl.environment import Bfcl
-from waystate.environments.bfcl.package import SETS
 
 
 @pytest.fixture(autouse=True, scope="module")

@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 
 import waystate
-from support import cli, journal_of
+from harness.support import cli, journal_of
 from waystate import BadInput
 from waystate.environments.checking import checker
 from waystate.spec import Spec
 from waystate.spec.files import read_file
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
-EXAMPLE = (DEPLOY / "own_environment.py").read_text()
+EXAMPLE = (DEPLOY / "examples/own_environment.py").read_text()
 PROBED = EXAMPLE.replace("import Fact,", "import Fact, Field,").replace(
     "facts=[", 'fields=[Field(id=self.thing, kind="thing")], facts=['
 )
@@ -27,7 +27,7 @@ def written(folder, source, name="Task.py"):
 def test_the_example_is_short_is_in_the_guide_and_passes_the_checker():
     assert len(EXAMPLE.splitlines()) < 50
     assert EXAMPLE.partition("\n\n")[2] in (DEPLOY.parent / "docs" / "environments.md").read_text()
-    result = cli("check", DEPLOY / "train-own.yaml", "--episodes=1", "--json")
+    result = cli("check", DEPLOY / "training/train-own.yaml", "--episodes=1", "--json")
     assert result.returncode == 0, result.stderr
     assert [check["ok"] for check in json.loads(result.stdout)["checks"]] == [True] * 7
 
@@ -69,7 +69,7 @@ def test_a_file_that_cannot_work_is_refused_with_the_reason(tmp_path, source, sa
 
 
 def test_a_spec_names_its_file_from_its_own_folder():
-    assert read_file(DEPLOY / "train-own.yaml")["env"] == str(DEPLOY / "own_environment.py")
+    assert read_file(DEPLOY / "training/train-own.yaml")["env"] == str(DEPLOY / "examples/own_environment.py")
 
 
 def test_a_runner_loads_no_file_even_under_its_data_root(cluster, tmp_path):

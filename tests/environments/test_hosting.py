@@ -5,9 +5,9 @@ import psutil
 import pytest
 
 import waystate
-from support import COMMAND, alive, cli, journal_of, of_kind, until
+from harness.support import COMMAND, alive, cli, journal_of, of_kind, until
 from waystate import Setup
-from waystate.environments.twx.environment import TextWorldExpress
+from waystate.benchmarks.twx.environment import TextWorldExpress
 from waystate.system import processes
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import waystate
-from support import COMMAND, alive, need, until
-from tool_tasks import calling, task_file
+from harness.support import COMMAND, alive, need, until
+from samples.tool_tasks import calling, task_file
 from waystate import BadInput, McpEnvironment, Setup, WaystateError
 from waystate.environments.hosting.hosts import Hosts
 from waystate.errors import EnvironmentTimeout
@@ -28,7 +28,7 @@ def bank(tmp_path):
     """The command of the server."""
     (tmp_path / "payments").touch()
     return shlex.join(
-        [sys.executable, str(Path(__file__).parents[1] / "mcp_server.py"), str(tmp_path / "payments")]
+        [sys.executable, str(Path(__file__).parents[1] / "fakes/mcp_server.py"), str(tmp_path / "payments")]
     )
 
 
@@ -52,9 +52,11 @@ async def begun(tmp_path, server, **options):
 def test_the_real_git_server_is_driven_and_scored_by_its_repository(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     need(shutil.which("mcp-server-git") and shutil.which("git"), "mcp-server-git and git")
-    branch = json.loads((DEPLOY / "mcp_git.jsonl").read_text().splitlines()[1])
+    branch = json.loads((DEPLOY / "examples/mcp_git.jsonl").read_text().splitlines()[1])
     data = task_file(tmp_path, branch, branch | {"id": "only says so", "expert": branch["expert"][1:]})
-    run = waystate.run(env=str(DEPLOY / "mcp_git.py"), data=data, agent="expert", episodes=2, concurrency=1)
+    run = waystate.run(
+        env=str(DEPLOY / "examples/mcp_git.py"), data=data, agent="expert", episodes=2, concurrency=1
+    )
     assert [episode.success for episode in run.episodes] == [True, False]
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import waystate
-from support import journal_of, need, of_kind
-from tool_tasks import calling
+from harness.support import journal_of, need, of_kind
+from samples.tool_tasks import calling
 from waystate import BadInput, Setup, WaystateError
 from waystate.environments.openenv.environment import OpenEnv
 from waystate.spec import confinement
@@ -25,7 +25,7 @@ NO_TELEMETRY = {
 @pytest.fixture(scope="module")
 def openenv_server():
     need(importlib.util.find_spec("openenv"), "the openenv package")
-    command = [sys.executable, Path(__file__).parents[1] / "openenv_server.py"]
+    command = [sys.executable, Path(__file__).parents[1] / "fakes/openenv_server.py"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | NO_TELEMETRY) as process:
         try:
             yield f"http://127.0.0.1:{int(process.stdout.readline())}"

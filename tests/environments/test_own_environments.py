@@ -8,7 +8,7 @@ import pyarrow.parquet
 import pytest
 
 import waystate
-from support import alive, cli, until
+from harness.support import alive, cli, until
 from waystate.system import processes
 
 OWN = """

@@ -5,12 +5,12 @@ import shutil
 
 import pytest
 
-from benchmark_data import sample, solve, view
+from harness.benchmark_data import sample, solve, view
 from waystate import BadInput, Setup
-from waystate.environments import wording
-from waystate.environments.hotpotqa.environment import HotpotQA, HotpotQuestion
-from waystate.environments.musique.environment import MuSiQue
-from waystate.environments.qa import environment as qa
+from waystate.benchmarks import wording
+from waystate.benchmarks.hotpotqa.environment import HotpotQA, HotpotQuestion
+from waystate.benchmarks.musique.environment import MuSiQue
+from waystate.benchmarks.qa import environment as qa
 
 MILL = {
     "_id": "mill",

@@ -2,7 +2,7 @@
 
 import pytest
 
-import benchmark_data
+from harness import benchmark_data
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from waystate import Setup
-from waystate.environments.scienceworld.environment import ScienceWorld, variations
+from waystate.benchmarks.scienceworld.environment import ScienceWorld, variations
 
 FIND_PLANT, PAINT = 13, 18
 """Seeds of variation 0."""

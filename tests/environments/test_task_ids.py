@@ -7,11 +7,11 @@ import sys
 
 import pytest
 
-from benchmark_data import sample
-from fake_site import FakeSite
-from support import need
+from fakes.site import FakeSite
+from harness.benchmark_data import sample
+from harness.support import need
 from waystate import Setup, plugins
-from waystate.environments.webshop import scoring
+from waystate.benchmarks.webshop import scoring
 
 pytestmark = pytest.mark.slow
 

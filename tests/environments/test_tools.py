@@ -8,9 +8,9 @@ import pydantic
 import pytest
 
 import waystate
-from fake_model import completion
-from support import journal_of, of_kind
-from tool_tasks import calling, task_file
+from fakes.model import completion
+from harness.support import journal_of, of_kind
+from samples.tool_tasks import calling, task_file
 from waystate import BadInput, Setup, ToolEnvironment, WaystateError
 from waystate.core.tool_calls import ToolCall, action_for
 from waystate.environments.checking.checker import examine
@@ -18,7 +18,7 @@ from waystate.environments.hosting.session import checked, features
 from waystate.spec import Spec
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
-DESK = {"env": str(DEPLOY / "desk.py"), "data": str(DEPLOY / "desk.jsonl")}
+DESK = {"env": str(DEPLOY / "examples/desk.py"), "data": str(DEPLOY / "examples/desk.jsonl")}
 
 
 class Parcel(pydantic.BaseModel):
@@ -241,7 +241,7 @@ def test_tasks_are_chosen_by_split_and_type(tmp_path):
 def test_mistakes_in_the_class_are_explained(tmp_path):
     with pytest.raises(BadInput, match="waystate calls close itself"):
         type("Door", (ToolEnvironment,), {"close": waystate.tool(lambda self: None)})
-    source = (DEPLOY / "desk.py").read_text()
+    source = (DEPLOY / "examples/desk.py").read_text()
     (path := tmp_path / "desk.py").write_text(source.replace('task["orders"]', 'task["order"]'))
     line = source[: source.index('task["orders"]')].count("\n") + 1
     (episode,) = waystate.run(DESK, env=str(path), agent="expert", episodes=1).episodes
@@ -263,7 +263,7 @@ async def test_the_checker_calls_tools_and_finds_one_that_is_not_read_only(tmp_p
     assert all(check.ok for check in checks.values()) and "probes agreed" in checks["probes"].detail
     counting = 'self.orders[id]["price"] += 1\n        return self.orders[id]\n'
     (path := tmp_path / "desk.py").write_text(
-        (DEPLOY / "desk.py").read_text().replace("return self.orders[id]\n", counting)
+        (DEPLOY / "examples/desk.py").read_text().replace("return self.orders[id]\n", counting)
     )
     failed = [check.name for check in await examine(Spec(**DESK | {"env": str(path)})) if not check.ok]
     assert failed == ["probes"]

@@ -5,13 +5,13 @@ import shutil
 
 import pytest
 
-from benchmark_data import sample, solve, view
+from harness.benchmark_data import sample, solve, view
 from waystate import BadInput, Setup
+from waystate.benchmarks.travelplanner.database import FLIGHTS, Database
+from waystate.benchmarks.travelplanner.environment import TravelPlanner
+from waystate.benchmarks.travelplanner.plan import Query, Wishes
+from waystate.benchmarks.travelplanner.scoring import Verdict
 from waystate.environments.datasets.records import rows
-from waystate.environments.travelplanner.database import FLIGHTS, Database
-from waystate.environments.travelplanner.environment import TravelPlanner
-from waystate.environments.travelplanner.plan import Query, Wishes
-from waystate.environments.travelplanner.scoring import Verdict
 
 ROCKFORD, TEXAS, PHOENIX = 0, 10, 25
 HOME_BY_TAXI = "Taxi, from Phoenix to Provo"

@@ -3,11 +3,11 @@ import random
 
 import pytest
 
-from benchmark_data import sample, solve, view
+from harness.benchmark_data import sample, solve, view
 from waystate import BadInput, Setup
-from waystate.environments.webshop import scoring
-from waystate.environments.webshop.catalog import Catalog, Goal, Product
-from waystate.environments.webshop.environment import WebShop
+from waystate.benchmarks.webshop import scoring
+from waystate.benchmarks.webshop.catalog import Catalog, Goal, Product
+from waystate.benchmarks.webshop.environment import WebShop
 
 KITE = Product(
     asin="B1",

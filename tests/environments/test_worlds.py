@@ -3,12 +3,12 @@ import random
 import pytest
 
 from waystate import Setup
+from waystate.benchmarks.worlds.graph import Graph
+from waystate.benchmarks.worlds.objects import Objects
+from waystate.benchmarks.worlds.tools import Tools
+from waystate.benchmarks.worlds.world import REGIMES
 from waystate.core import beliefs
 from waystate.environments.hosting.scoring import wrong_fields
-from waystate.environments.worlds.graph import Graph
-from waystate.environments.worlds.objects import Objects
-from waystate.environments.worlds.tools import Tools
-from waystate.environments.worlds.world import REGIMES
 
 worlds = pytest.mark.parametrize("kind", [Objects, Graph, Tools])
 

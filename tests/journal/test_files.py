@@ -4,7 +4,7 @@ import pytest
 from google.protobuf import proto
 
 import waystate
-from support import of_kind
+from harness.support import of_kind
 from waystate.journal import FORMAT_VERSION, new_record
 from waystate.journal.files import delimited
 from waystate.v1.trajectory_pb2 import Event, Record, Validated

@@ -7,7 +7,7 @@ import pytest
 from nats.js.api import RawStreamMsg
 from nats.js.errors import APIError
 
-from support import on_each_nats
+from harness.support import on_each_nats
 from waystate.bus.connection import EXPECTED, connect
 from waystate.bus.layout import JOURNAL
 from waystate.errors import Fenced

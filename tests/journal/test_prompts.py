@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import waystate
-from fake_model import completion
+from fakes.model import completion
 from waystate import journal
 from waystate.journal.prompts import Trimmer
 from waystate.spec.presets import PRESETS

@@ -1,5 +1,5 @@
 import waystate
-from support import cli
+from harness.support import cli
 
 
 def test_doctor_fails_only_for_what_it_was_asked_about(model):

@@ -3,7 +3,7 @@
 import pytest
 
 import waystate
-from support import SMALL_MODEL, alive, cli, cli_json, fetch, need, until
+from harness.support import SMALL_MODEL, alive, cli, cli_json, fetch, need, until
 from waystate.local import stack
 
 

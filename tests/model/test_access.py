@@ -4,8 +4,8 @@ import pytest
 from yarl import URL
 
 import waystate
-from fake_model import FakeModel, completion
-from provider_mocks import sensible
+from fakes.model import FakeModel, completion
+from fakes.providers import sensible
 from waystate.model import transport
 from waystate.model.keys import Keys
 from waystate.serving.service import free_port

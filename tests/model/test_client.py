@@ -7,8 +7,8 @@ import threading
 import pytest
 
 import waystate
-from fake_model import arbitrary, completion
-from support import cli, journal_of, of_kind
+from fakes.model import arbitrary, completion
+from harness.support import cli, journal_of, of_kind
 from waystate.errors import ModelFailure
 from waystate.serving.service import free_port
 

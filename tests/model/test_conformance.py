@@ -14,7 +14,7 @@ import torch
 import transformers
 
 import waystate
-from support import SMALL_MODEL
+from harness.support import SMALL_MODEL
 from waystate.errors import ContextOverflow
 from waystate.model import replies
 from waystate.model.client import ModelClient

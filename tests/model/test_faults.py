@@ -12,9 +12,9 @@ import time
 import pytest
 
 import waystate
-from fake_model import FakeModel, completion
-from provider_mocks import error, reply, sensible
-from support import cli
+from fakes.model import FakeModel, completion
+from fakes.providers import error, reply, sensible
+from harness.support import cli
 from waystate.errors import CallFailure, ContextOverflow, ModelFailure, ModelOutage
 from waystate.model import pacing, refusals, retrying
 from waystate.model.client import ModelClient

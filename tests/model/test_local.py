@@ -6,9 +6,9 @@ import peft
 import pytest
 from huggingface_hub import scan_cache_dir
 
-import tiny_models
 import waystate
-from support import SMALL_MODEL
+from fakes import tiny_models
+from harness.support import SMALL_MODEL
 from waystate.training.checkpoints import Checkpoint, Checkpoints
 from waystate.training.settings import Training
 

@@ -3,11 +3,11 @@
 import contextlib
 import dataclasses
 
+import provider_mocks as mocks
 import pytest
 
-import provider_mocks as mocks
 import waystate
-from support import cli, journal_of
+from harness.support import cli, journal_of
 from waystate.errors import ModelFailure
 from waystate.model import providers
 from waystate.model.client import ModelClient

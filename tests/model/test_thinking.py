@@ -7,7 +7,7 @@ import torch
 import transformers
 from aiohttp.test_utils import TestServer
 
-import tiny_models
+from fakes import tiny_models
 from waystate.errors import CallFailure
 from waystate.model.client import ModelClient
 from waystate.spec.sections import ModelSpec

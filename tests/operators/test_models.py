@@ -3,9 +3,9 @@
 import pytest
 
 import waystate
-from fake_model import completion
-from provider_mocks import reply, sensible
-from support import journal_of
+from fakes.model import completion
+from fakes.providers import reply, sensible
+from harness.support import journal_of
 from waystate.operators.variant import overridden
 from waystate.spec import stored_spec
 from waystate.spec.files import spec_from

@@ -20,7 +20,7 @@ import psutil
 from pyarrow import parquet
 from typer.testing import CliRunner
 
-from fake_model import FakeModel
+from fakes.model import FakeModel
 from waystate.cli import app
 
 

@@ -22,7 +22,7 @@ from pathlib import Path
 import nats
 
 import waystate
-from fake_model import FakeModel, arbitrary, completion
+from fakes.model import FakeModel, arbitrary, completion
 
 HERE = Path(__file__).resolve().parent
 RELEASE = Path(waystate.__file__).parents[2]

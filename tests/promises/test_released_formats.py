@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file
 
 import waystate
-from support import of_kind
+from harness.support import of_kind
 from waystate import journal
 from waystate.bus.connection import connect
 from waystate.journal.files import FileJournal

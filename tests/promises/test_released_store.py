@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import waystate
-from support import cli_json, of_kind
+from harness.support import cli_json, of_kind
 from waystate.system import processes
 
 HERE = Path(__file__).parent

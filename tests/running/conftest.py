@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from fake_model import completion
+from fakes.model import completion
 
 
 class Doorman:

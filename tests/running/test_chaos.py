@@ -3,10 +3,10 @@ import contextlib
 
 import pytest
 
-import chaos
-from partitions import ThreeNodes
-from support import NEWEST_NATS, eventually
-from vandal import ROLES
+from chaos import trial as chaos
+from chaos.partitions import ThreeNodes
+from chaos.vandal import ROLES
+from harness.support import NEWEST_NATS, eventually
 from waystate.bus.connection import connect
 from waystate.bus.layout import JOURNAL
 from waystate.journal.jetstream import StreamJournal

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import waystate
-from fake_model import arbitrary, completion
-from support import cli, cli_json, journal_of, of_kind, without_origin
+from fakes.model import arbitrary, completion
+from harness.support import cli, cli_json, journal_of, of_kind, without_origin
 from waystate.core import moments
 from waystate.core.methods import OPERATORS
 from waystate.spec.presets import PRESETS
@@ -64,7 +64,11 @@ def test_an_episode_with_tools_is_forked_with_its_notes_and_can_be_given_a_call(
         return completion(None, message={"role": "assistant", "content": "I look.", "tool_calls": [call]})
 
     model.answer = looks_up_and_answers
-    desk = {"env": str(DEPLOY / "desk.py"), "data": str(DEPLOY / "desk.jsonl"), "tasks": ["cancel"]}
+    desk = {
+        "env": str(DEPLOY / "examples/desk.py"),
+        "data": str(DEPLOY / "examples/desk.jsonl"),
+        "tasks": ["cancel"],
+    }
     run = waystate.run(desk, agent=agent, base_url=model.url)
     assert (run.success_rate, run.episodes[0].steps) == (0, 2)
     for step in range(3):

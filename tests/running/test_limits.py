@@ -5,7 +5,7 @@ import time
 import pytest
 
 import waystate
-from support import cli
+from harness.support import cli
 from waystate.core import transitions
 from waystate.environments.hosting import session
 from waystate.operators.dispatch import Dispatcher

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 import waystate
-from support import COMMAND, cli, cli_json, eventually, fetch, until
+from harness.support import COMMAND, cli, cli_json, eventually, fetch, until
 from waystate.bus import queue
 from waystate.bus.connection import connect
 from waystate.bus.layout import JOURNAL, KEPT_PAYLOADS

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import waystate
-from support import COMMAND, cli, cli_json, eventually, of_kind, until
+from harness.support import COMMAND, cli, cli_json, eventually, of_kind, until
 from waystate.bus.connection import connect
 from waystate.journal.jetstream import subject_of
 from waystate.system import processes

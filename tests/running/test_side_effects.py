@@ -5,9 +5,9 @@ import subprocess
 import pytest
 
 import waystate
-from provider_mocks import error, reply
-from support import COMMAND, cli, until
-from tool_tasks import calling, task_file
+from fakes.providers import error, reply
+from harness.support import COMMAND, cli, until
+from samples.tool_tasks import calling, task_file
 from waystate.system import processes
 
 TILL = """

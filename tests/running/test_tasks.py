@@ -6,7 +6,7 @@ import platform
 import pytest
 
 import waystate
-from support import cli, cli_json
+from harness.support import cli, cli_json
 
 ROOMS = {"env": "rooms", "agent": "random"}
 

@@ -10,9 +10,9 @@ from urllib.parse import quote, urljoin
 import pytest
 
 import waystate
-from fake_model import completion
-from known_episode import known, store
-from support import cli, console, fetch, until
+from fakes.model import completion
+from harness.support import cli, console, fetch, until
+from samples.known_episode import known, store
 from waystate.bus.connection import connect
 from waystate.display.html import charts
 from waystate.journal import new_record

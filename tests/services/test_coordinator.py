@@ -1,6 +1,6 @@
 import json
 
-from support import eventually
+from harness.support import eventually
 from waystate.bus.connection import connect
 from waystate.bus.layout import TRAINING_STATES, TRAININGS
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from fake_model import completion
+from fakes.model import completion
 from waystate.model.client import ModelClient
 from waystate.operators.dispatch import Dispatcher
 from waystate.v1.operators_pb2 import Call, Policy, RealizeRequest, ValidateRequest

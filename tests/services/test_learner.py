@@ -7,8 +7,8 @@ import pytest
 import torch
 import transformers
 
-import plain_learner
-from support import SMALL_MODEL
+from harness.support import SMALL_MODEL
+from samples import plain_learner
 from waystate.system import processes
 from waystate.v1 import origin_pb2 as origin
 from waystate_learner import objective

@@ -7,8 +7,8 @@ import pytest
 import torch
 import transformers
 
-import plain_learner
-import tiny_models
+from fakes import tiny_models
+from samples import plain_learner
 from waystate.errors import BadInput
 from waystate.training.settings import LearnerSpec
 from waystate.v1.origin_pb2 import CONSTRAINT_TOKEN_TREE, ChatMessage, ModelCall, TokenRecord

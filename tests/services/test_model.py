@@ -8,8 +8,8 @@ import torch
 import transformers
 from aiohttp.test_utils import TestClient, TestServer
 
-import tiny_models
-from support import SMALL_MODEL
+from fakes import tiny_models
+from harness.support import SMALL_MODEL
 from waystate.errors import BadInput
 from waystate.model.client import ModelClient
 from waystate.operators.dispatch import Dispatcher

@@ -8,7 +8,7 @@ import torch
 import transformers
 from aiohttp.test_utils import TestClient, TestServer
 
-import tiny_models
+from fakes import tiny_models
 from waystate.model import tool_use
 from waystate.model.chat_template import ChatTemplate
 from waystate.v1.origin_pb2 import ChatMessage, ToolCall

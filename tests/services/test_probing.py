@@ -3,9 +3,9 @@ import json
 import pytest
 
 import waystate
-from fake_model import arbitrary, completion
-from support import cli, cli_json, journal_of, of_kind
-from waystate.environments.worlds.world import World
+from fakes.model import arbitrary, completion
+from harness.support import cli, cli_json, journal_of, of_kind
+from waystate.benchmarks.worlds.world import World
 from waystate.operators.dispatch import Dispatcher
 from waystate.v1.operators_pb2 import DecideRequest
 

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from fake_model import completion
-from waystate.environments.examples import example
+from fakes.model import completion
+from waystate.benchmarks.examples import example
 from waystate.model.client import ModelClient
 from waystate.operators.dispatch import Dispatcher
 from waystate.v1.operators_pb2 import Call, ReactRequest, Turn

@@ -11,7 +11,7 @@ import pytest
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 import waystate
-from support import eventually, journal_of, metric, of_kind, until, without_origin
+from harness.support import eventually, journal_of, metric, of_kind, until, without_origin
 from waystate.bus import queue
 from waystate.bus.connection import connect
 from waystate.core.runs import RunEntry

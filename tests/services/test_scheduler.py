@@ -5,7 +5,7 @@ import contextlib
 import functools
 from collections import Counter
 
-from support import eventually, on_each_nats
+from harness.support import eventually, on_each_nats
 from waystate.bus import discovery, ending, queue, shares
 from waystate.bus.connection import connect
 from waystate.bus.election import in_one_replica

@@ -7,8 +7,8 @@ import re
 import pytest
 
 import waystate
-from fake_model import completion
-from support import journal_of, of_kind
+from fakes.model import completion
+from harness.support import journal_of, of_kind
 from waystate.core import fold
 from waystate.spec import Spec
 from waystate.training.distillation.lessons import of_success

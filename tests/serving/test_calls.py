@@ -16,7 +16,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from nats.aio.client import DEFAULT_MAX_RECONNECT_ATTEMPTS
 from prometheus_client import REGISTRY
 
-from support import eventually, metric, need
+from harness.support import eventually, metric, need
 from waystate import BadInput, WaystateError
 from waystate.bus.calls import STATUS, WORKING, Caller
 from waystate.bus.connection import connect

@@ -4,7 +4,7 @@ import asyncio
 import urllib.error
 import urllib.request
 
-from support import until
+from harness.support import until
 from waystate.serving import health
 from waystate.serving.service import free_port
 from waystate.system import processes

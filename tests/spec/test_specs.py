@@ -83,7 +83,7 @@ def test_a_stored_spec_opens_with_keys_from_a_later_release():
     assert stored_spec('{"horizon": 4, "novelty": 1, "sdp": {"other": 2}}').horizon == 4
 
 
-SPECS = sorted({*ROOT.glob("deploy/*.yaml")} - {*ROOT.glob("deploy/values-*")})
+SPECS = sorted({*ROOT.glob("deploy/*/*.yaml")} - {*ROOT.glob("deploy/values/*")})
 
 
 @pytest.mark.parametrize("path", SPECS, ids=lambda path: path.name)
@@ -114,4 +114,4 @@ def test_the_manual_lists_every_key():
 
 
 def test_the_readme_shows_the_desk_as_it_is():
-    assert (ROOT / "deploy" / "desk.py").read_text() in (ROOT / "README.md").read_text()
+    assert (ROOT / "deploy/examples/desk.py").read_text() in (ROOT / "README.md").read_text()

@@ -11,7 +11,7 @@ import pytest
 
 import waystate
 
-DEMO = Path(__file__).parents[2] / "deploy/demo_alfworld.py"
+DEMO = Path(__file__).parents[2] / "deploy/scripts/demo_alfworld.py"
 
 
 def test_a_stopped_demo_repeats_no_stage_and_resumes_training_with_the_new_settings(

@@ -1,8 +1,8 @@
 import pytest
 import transformers
 
-import tiny_models
-from tiny_models import END_OF_MESSAGE, END_OF_TEXT, END_OF_TURN
+from fakes import tiny_models
+from fakes.tiny_models import END_OF_MESSAGE, END_OF_TEXT, END_OF_TURN
 from waystate.errors import BadInput
 from waystate.model import architecture
 

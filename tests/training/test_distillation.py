@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import waystate
-from fake_model import completion
-from support import cli_json, journal_of, of_kind
+from fakes.model import completion
+from harness.support import cli_json, journal_of, of_kind
 from waystate.core import memory
 from waystate.local.stores import open_stores
 from waystate.running.progress import Progress

@@ -20,7 +20,7 @@ from waystate.training.tasks import Tasks
 from waystate.v1.operators_pb2 import Policy
 from waystate_coordinator.rollouts import Rollouts
 
-DESK = {"env": "deploy/desk.py", "data": "deploy/desk.jsonl"}
+DESK = {"env": "deploy/examples/desk.py", "data": "deploy/examples/desk.jsonl"}
 
 
 def training(*layers):

@@ -15,7 +15,7 @@ import transformers
 from safetensors.torch import load_file
 
 import waystate
-from support import COMMAND, SMALL_MODEL, cli, cli_json, journal_of, of_kind, until
+from harness.support import COMMAND, SMALL_MODEL, cli, cli_json, journal_of, of_kind, until
 from waystate.errors import ModelFailure
 from waystate.journal.files import FileJournal
 from waystate.model.client import ModelClient

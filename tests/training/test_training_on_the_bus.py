@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 import waystate
-from support import COMMAND, cli, cli_json, until
+from harness.support import COMMAND, cli, cli_json, until
 from waystate.bus.connection import connect
 from waystate.bus.layout import FEED, QUEUE, WEIGHTS
 from waystate.spec.files import layered

@@ -9,9 +9,9 @@ from importlib import metadata
 from typing import Any
 
 from waystate import plugins
+from waystate.benchmarks.java import INSTALL_JAVA
 from waystate.bus.connection import connect
 from waystate.environments.checking import Check
-from waystate.environments.java import INSTALL_JAVA
 from waystate.errors import WaystateError
 from waystate.local import stack
 from waystate.model import hub, trial

@@ -1,0 +1,16 @@
+# StraTA's published settings, adapted to LoRA. Not yet run: it needs a GPU for the learner and one for vLLM.
+#   CUDA_VISIBLE_DEVICES=0 VLLM_ALLOW_RUNTIME_LORA_UPDATING=1 vllm serve Qwen/Qwen2.5-1.5B-Instruct \
+#     --enable-lora --max-loras 3 --generation-config vllm
+#   CUDA_VISIBLE_DEVICES=1 waystate train deploy/training/train-qwen-1.5b.yaml
+env: scienceworld:find-living-thing
+split: train
+agent: strata
+horizon: 30
+concurrency: 32
+model: {name: Qwen/Qwen2.5-1.5B-Instruct, base_url: "http://127.0.0.1:8000/v1"}
+strategy: {max_tokens: 1024}
+train:
+  updates: 150
+  tasks: 16
+  learner: {learning_rate: 0.00001, exploration: 0, checkpointing: true}  # The paper has 1e-6, for full weights.
+  evaluation: {split: dev, episodes: 64, every: 10}
