@@ -12,7 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path[:1] = [str(Path(__file__).parents[1]), str(Path(__file__).parents[1] / "plugin")]
+sys.path[0] = str(Path(__file__).parents[1])  # In place of this folder.
+sys.path.append(str(Path(__file__).parents[1] / "plugin"))
 from chaos.partitions import ThreeNodes
 from chaos.vandal import ROLES, Vandal
 from harness.support import Cluster, of_kind, without_origin
