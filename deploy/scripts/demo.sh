@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # What `make demo` runs. Its stack has a home and a port of its own, so that it leaves yours alone.
 set -euo pipefail
-scripts=$(dirname "$0")
+deploy=$(dirname "$0")/..
 export WAYSTATE_HOME=${WAYSTATE_HOME:-.waystate}/demo
 unset WAYSTATE_SERVER
 

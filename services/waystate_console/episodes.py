@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from aiohttp import web
 
 from waystate import journal
+from waystate.agent import fold
 from waystate.analysis.blaming import verdicts
-from waystate.core import fold
 from waystate.display.html.timeline import Timeline, page_of
 from waystate.journal.attempts import attempts
 from waystate.journal.overview import overview

@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import Callable
 
 from waystate.bus import discovery, roster
-from waystate.core.runs import RunEntry
 from waystate.errors import WaystateError, one_line
 from waystate.journal.searching import Subject
 from waystate.journal.stores import Stores
 from waystate.local.stores import local_server, open_stores
+from waystate.spec.runs import RunEntry
 
 _PATIENCE = 5
 """Seconds for which a page waits for NATS, before it says that NATS is away."""

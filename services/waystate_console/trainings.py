@@ -7,9 +7,9 @@ from aiohttp import web
 from waystate import journal
 from waystate.bus.connection import Bus
 from waystate.bus.layout import TRAINING_STATES
-from waystate.core.runs import TrainingPart
 from waystate.display import training as view
 from waystate.errors import WaystateError, one_line
+from waystate.spec.runs import TrainingPart
 from waystate.system.home import home
 from waystate.training import diagnosis
 from waystate.training.checkpoints import Checkpoint, Checkpoints

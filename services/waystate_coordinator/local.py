@@ -14,7 +14,8 @@ from waystate.environments.hosting.survey import survey
 from waystate.errors import WaystateError
 from waystate.journal.files import FileJournal
 from waystate.model import hub
-from waystate.model.client import ADAPTER_PREFIX, ModelClient
+from waystate.model.client import ModelClient
+from waystate.model.server import ADAPTER_PREFIX
 from waystate.operators.dispatch import Dispatcher, Operators
 from waystate.running import embedded
 from waystate.running.progress import Progress

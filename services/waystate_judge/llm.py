@@ -1,7 +1,7 @@
 import re
 
 from waystate.model import replies
-from waystate.model.client import Reply
+from waystate.model.records import Reply
 from waystate.operators import Operator
 from waystate.v1.operators_pb2 import JudgeRequest, JudgeResponse
 
@@ -13,7 +13,9 @@ class LlmJudge(Operator):
 
     async def judge(self, request: JudgeRequest) -> JudgeResponse:
         model = self.consult(request, "judge")
-        flagged = await model.ask(model.prompt("judge"), _read, max_tokens=3 * len(request.history) + 4)
+        flagged = await model.ask_to_fit(
+            model.prompt("judge"), _read, max_tokens=3 * len(request.history) + 4
+        )
         return JudgeResponse(origin=model.origin, flagged=flagged)
 
 

@@ -137,8 +137,11 @@ class Api:
     async def _models(self, _: web.Request) -> web.Response:
         card = {"object": "model", "owned_by": "waystate", "max_model_len": self._engines.context}
         usual, trained = self._engines.usual.network.dtype, self._engines.trained_dtype
+        base = next((name for name, adapter in self._served.items() if not adapter), None)
         cards = [
-            card | {"id": name, "dtype": trained if adapter else usual, "frozen": self._frozen.get(name)}
+            card
+            | {"id": name, "dtype": usual, "frozen": self._frozen.get(name)}
+            | ({"dtype": trained, "parent": base} if adapter else {})
             for name, adapter in self._served.items()
         ]
         return web.json_response({"object": "list", "data": cards})
@@ -279,7 +282,7 @@ class Api:
             text = text.partition(stop)[0]
         message: dict[str, Any] = {"role": "assistant", "content": text}
         reason = generation.finish_reason
-        if request.tools and (found := tool_use.found_in(text))[1]:
+        if request.tools and self._template.calls and (found := self._template.calls.read(text))[1]:
             calls = [
                 ToolCall(id=secrets.token_hex(5)[:9], name=c.name, arguments=c.arguments) for c in found[1]
             ]

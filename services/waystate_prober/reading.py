@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterable, Sequence
 
-from waystate.core.answers import gist, names_it
 from waystate.model import replies
-from waystate.model.client import Reply
+from waystate.model.records import Reply
 from waystate.model.wire import Token
 from waystate.v1.world_pb2 import Belief, Fact
+from waystate.words import gist, names_it
 
 _WITHOUT_LOGPROBS = 0.8
 _NO_VALUE = {"", "unknown", "none", "nothing", "n a"}

@@ -1,8 +1,8 @@
 """The EnvProbe score of a belief: criticality + staleness + uncertainty + dependency."""
 
-from waystate.core.answers import names_it
 from waystate.v1.operators_pb2 import DecideRequest
 from waystate.v1.world_pb2 import Belief
+from waystate.words import names_it
 
 THRESHOLD = 1.5
 """For all four terms."""
@@ -43,11 +43,11 @@ def in_plan(belief: Belief, request: DecideRequest) -> int:
 
 
 def required_by(belief: Belief, request: DecideRequest) -> int:
-    """Predicates that name it, a stake on it, locked doors that it opens, and tools believed to take it as input."""
+    """Predicates that name it, a stake on it, and other fields that are believed to need it."""
     name = belief.field.id
     others = sum(
-        (other.value == "locked" and name in other.field.about)
-        or (other.field.kind == "inputs" and name in other.value.split(", "))
+        (other.value != "" and other.value == other.field.blocked_as and name in other.field.about)
+        or (other.field.lists_needs and name in other.value.split(", "))
         for other in request.beliefs
         if other.field.id != name
     )

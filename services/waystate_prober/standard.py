@@ -10,7 +10,7 @@ _CANDIDATES = 12
 
 
 class Prober(Operator):
-    templates = ("read", "judge")
+    templates = ("read", "ask")
 
     async def read(self, request: ReadRequest) -> ReadResponse:
         model = self.consult(request, "prober")
@@ -26,12 +26,12 @@ class Prober(Operator):
         settings = stored_spec(request.call.spec).probe
         if not request.beliefs:
             return DecideResponse()
-        if settings.policy == "judge":
-            return await self._judge(request)
+        if settings.policy == "ask":
+            return await self._ask(request)
         chosen = POLICIES[settings.policy](request, settings)
         return DecideResponse(field=chosen.field.id if chosen else "")
 
-    async def _judge(self, request: DecideRequest) -> DecideResponse:
+    async def _ask(self, request: DecideRequest) -> DecideResponse:
         doubtful = [b for b in request.beliefs if b.verified_at < request.step or b.confidence < 1]
         if not doubtful:
             return DecideResponse()
@@ -39,7 +39,7 @@ class Prober(Operator):
         options = [_ACT, *(belief.field.id for belief in shown)]
         model = self.consult(request, "prober")
         chosen = await model.ask(
-            model.prompt("judge", beliefs=shown),
+            model.prompt("ask", beliefs=shown),
             lambda reply: replies.choice(reply.call.reply, options),
             max_tokens=32,
             choices=options,

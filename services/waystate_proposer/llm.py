@@ -1,7 +1,11 @@
-from waystate.model import replies
+from typing import Any
+
+from waystate.aids.plans import TOOL_PLANS, predicate_tokens
+from waystate.model import replies, tool_use
 from waystate.operators import Operator
-from waystate.operators.examples import TOOL_PLANS
 from waystate.v1.operators_pb2 import ProposeRequest, ProposeResponse
+
+_NO_PAST: dict[str, Any] = {"beliefs": [], "history": [], "transcript": ""}
 
 
 class LlmProposer(Operator):
@@ -9,26 +13,28 @@ class LlmProposer(Operator):
 
     async def propose(self, request: ProposeRequest) -> ProposeResponse:
         model = self.consult(request, "proposer")
-        examples = [example for example in request.aids.examples if example.plan]
-        if request.tools and not examples:
-            examples = list(TOOL_PLANS)
+        plans: list[dict[str, Any]] = [
+            {"goal": e.goal, "beliefs": e.beliefs, "plan": e.plan} for e in request.aids.examples if e.plan
+        ]
+        if request.tools and model.spec.is_aided:
+            plans = plans or TOOL_PLANS
+        examples = [_NO_PAST | plan for plan in plans]
+        transcript = tool_use.transcript(request.conversation) if len(request.conversation) > 1 else ""
         if request.single:
-            links = [
-                {"goal": example.goal, "state": {"predicate": before}, "target": after}
-                for example in examples
-                for before, after in zip(
-                    ["The task has just begun.", *example.plan], [*example.plan, example.goal], strict=True
-                )
-            ]
-            prompt = model.prompt("propose_next", links)
+            template, examples = "propose_next", [link for example in examples for link in _links(example)]
         else:
-            prompt = model.prompt(
-                "propose_calls" if request.tools else "propose",
-                [{"goal": e.goal, "beliefs": e.beliefs, "plan": e.plan} for e in examples],
-            )
-        targets = await model.ask(
-            prompt,
-            lambda reply: replies.whole_lines(reply.call) or None,
-            max_tokens=16 * (2 if request.single else model.spec.sdp.max_plan),
+            template = "propose_calls" if request.tools else "propose"
+        targets = await model.ask_to_fit(
+            model.prompt(template, examples, transcript=transcript),
+            lambda reply: replies.plan(reply.call),
+            max_tokens=predicate_tokens(model.spec) * (2 if request.single else model.spec.sdp.max_plan),
         )
         return ProposeResponse(origin=model.origin, targets=targets)
+
+
+def _links(example: dict[str, Any]) -> list[dict[str, Any]]:
+    plan = example["plan"]
+    pairs = zip(["The task has just begun.", *plan], [*plan, example["goal"]], strict=True)
+    return [
+        example | {"beliefs": [], "state": {"predicate": before}, "target": after} for before, after in pairs
+    ]

@@ -1,67 +1,66 @@
-"""An episode with tools as the chat that a model expects: calls by the assistant, each followed by its result."""
+"""A step with tools: one call to the model, with the conversation as it happened."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
-from waystate.core import notes
-from waystate.model import tool_use
+from waystate.errors import ContextOverflow
+from waystate.model import shortening
+from waystate.model.records import Reply
 from waystate.operators import Consultation
-from waystate.v1.operators_pb2 import ReactRequest, RealizeRequest, Turn
+from waystate.v1.operators_pb2 import ReactRequest, RealizeRequest
 from waystate.v1.origin_pb2 import ChatMessage
 
-_BRIDGE = "Thought: Let me see what is left to do."
-_TURNS = 6
-"""At least this many of the last turns are shown as a chat. Older notes are listed, which takes far less room."""
+_SHORT_REPLY_TOKENS = 1024
+"""For a small model or one in training, which may go on repeating itself until its context is full."""
 
 
-def of(model: Consultation, request: RealizeRequest | ReactRequest) -> list[ChatMessage]:
-    if isinstance(request, ReactRequest):
-        return _chat(model, list(request.history), request.goal, beliefs=request.beliefs, state=None)
-    # Shown its calls as a list of facts, a small model does not take them for its own, and makes them again.
-    earlier, later = notes.parted(request.beliefs, _TURNS)
-    turns, others = notes.as_turns(later)
-    for turn in [turn for turn in turns if turn.goal][-1:]:
-        turn.goal = request.goal  # Its note may be only an excerpt.
-    messages = _chat(model, turns, request.goal, beliefs=earlier, state=None if turns else request.state)
-    if reminder := model.prompt("milestone", beliefs=others)[-1].content:
-        _tell(messages, reminder)
-    return messages
+async def step(model: Consultation, request: RealizeRequest | ReactRequest) -> dict[str, Any]:
+    """The fields of the response."""
+    chat, cuts = list(request.conversation), list[str]()
+    while True:
+        told = _news(model, request, chat) if isinstance(request, RealizeRequest) else ""
+        asides = [ChatMessage(role="system", content=told)] if told else []
+        try:
+            reply = await _ask(model, request, [*chat, *asides])
+        except ContextOverflow:
+            if not (shorter := shortening.conversation(chat)):
+                raise
+        else:
+            # In training, each call that a step makes is scored as a reply of its own.
+            is_cramped = reply.fills_context and not cuts and not request.call.policy.model
+            if not (is_cramped and (shorter := shortening.conversation(chat))):
+                break
+        chat, cuts = shorter[0], [*cuts, shorter[1]]
+    for cut in dict.fromkeys(cuts):
+        model.note(cut)
+    if reply.limit:
+        return {"limit": reply.limit}
+    call = reply.call
+    said = {"calls": call.tool_calls, "thought": call.reply} if call.tool_calls else {"action": call.reply}
+    return said | ({"shortened": chat} if cuts else {}) | ({"told": told} if told else {})
 
 
-def _chat(model: Consultation, turns: list[Turn], goal: str, **shown: Any) -> list[ChatMessage]:
-    opening = ""
-    if turns and not turns[0].action:  # It starts with the user's words.
-        opening, goal, turns = turns[0].observation, turns[0].goal or goal, turns[1:]
-    elif any(turn.goal for turn in turns):  # The present request is made further on.
-        goal = ""
-    messages = model.prompt("call", opening=opening, goal=goal, **shown)
-    for number, turn in enumerate(turns):
-        messages += _own_part(number, turn)
-        if messages[-1].role != "tool" and (turn.observation or not turn.goal):
-            _tell(messages, turn.observation or "(nothing)")
-        if turn.goal and (messages[-1].role != "user" or turn.goal not in turn.observation):
-            _tell(messages, turn.goal)
-    return messages
+async def _ask(model: Consultation, request: RealizeRequest | ReactRequest, chat: list[ChatMessage]) -> Reply:
+    first = chat[0].content
+    opening = "" if request.opening == first else request.opening
+    *system, question = model.prompt("call", goal=first, opening=opening, state=None)
+    messages = [*(m for m in system if m.content), chat[0] if question.content == first.strip() else question]
+    is_short = model.spec.is_aided or request.call.policy.model
+    reply = await model.ask(
+        [*messages, *chat[1:]],
+        lambda reply: reply,
+        max_tokens=_SHORT_REPLY_TOKENS if is_short else None,
+        tools=request.tools,
+    )
+    assert reply
+    return reply
 
 
-def _own_part(number: int, turn: Turn) -> Iterator[ChatMessage]:
-    thought = f"Thought: {turn.thought}" if turn.thought else ""
-    if calls := tool_use.of_action(turn.action, number):
-        yield ChatMessage(role="assistant", content=thought, tool_calls=calls)
-        results = turn.results if len(turn.results) == len(calls) else [turn.observation] * len(calls)
-        for call, result in zip(calls, results, strict=True):
-            yield ChatMessage(role="tool", content=result or "(empty)", tool_call_id=call.id)
-    elif turn.action:
-        yield ChatMessage(
-            role="assistant", content=f"{thought}\nAnswer: {turn.action}" if thought else turn.action
-        )
-
-
-def _tell(messages: list[ChatMessage], text: str) -> None:
-    """Mistral's models refuse a message from the user straight after a result, and many refuse two in a row."""
-    if messages[-1].role == "user":
-        messages[-1].content += f"\n\n{text}"
-        return
-    if messages[-1].role == "tool":
-        messages.append(ChatMessage(role="assistant", content=_BRIDGE))
-    messages.append(ChatMessage(role="user", content=text))
+def _news(model: Consultation, request: RealizeRequest, chat: Sequence[ChatMessage]) -> str:
+    """What the plan has to say, unless it was the last thing said since the user spoke."""
+    text = model.text("milestone")
+    since = itertools.takewhile(lambda message: message.role != "user", reversed(chat))
+    return (
+        "" if text == next((message.content for message in since if message.role == "system"), "") else text
+    )

@@ -3,9 +3,9 @@
 import asyncio
 from dataclasses import dataclass, field
 
-from waystate.core.runs import RunEntry
 from waystate.journal.jetstream import StreamJournal
 from waystate.running.limits import RunLimits, too_many_errors
+from waystate.spec.runs import RunEntry
 
 _REMEMBERED_RUNS = 256
 

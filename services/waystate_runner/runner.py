@@ -16,11 +16,11 @@ from waystate import journal
 from waystate.bus import ending, leases, queue
 from waystate.bus.connection import Bus
 from waystate.bus.routing import Routed, Router
-from waystate.core.state import episode_id
 from waystate.environments.hosting.hosts import Hosts
 from waystate.errors import BadInput, Fenced, WaystateError, one_line
 from waystate.journal.jetstream import NOTHING, StreamJournal, StreamWriter, Written
 from waystate.journal.summary import Episode
+from waystate.kernel import episode_id
 from waystate.running.episode import Driver
 from waystate.spec import stored_spec
 from waystate.system import pauses, telemetry

@@ -2,7 +2,7 @@ import asyncio
 
 from waystate.errors import BadInput
 from waystate.model import replies
-from waystate.model.client import Reply
+from waystate.model.records import Reply
 from waystate.operators import Operator
 from waystate.v1.operators_pb2 import StrategizeRequest, StrategizeResponse, Strategy
 from waystate_strategist import selection

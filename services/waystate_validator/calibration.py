@@ -1,8 +1,8 @@
-"""The validator's worked examples, and where each measured model puts the line between yes and no."""
+"""The validator's worked examples, and where the default model puts the line between yes and no."""
 
-THRESHOLDS = {"ibm-granite/granite-3.3-2b-instruct": 2.3}
+THRESHOLD = 2.3
 """From tests/benchmarks/validators.py."""
-CALL_THRESHOLDS = {"ibm-granite/granite-3.3-2b-instruct": -3.5}
+CALL_THRESHOLD = -3.5
 """For the result of a tool call. It lies below all the true claims in a sample of 44 from BFCL's tuning tasks
 and our desk, since an agent that is wrongly told no makes calls that nobody asked for."""
 

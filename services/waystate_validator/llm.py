@@ -1,13 +1,15 @@
 import re
 from typing import NamedTuple
 
-from waystate.core.answers import gist, names_it
-from waystate.core.tool_calls import ToolCall, call_text, calls_in
+from waystate.aids import is_default_model
+from waystate.calls import call_text
 from waystate.model import replies
-from waystate.model.client import Reply
+from waystate.model.records import Reply
 from waystate.operators import Consultation, Operator
 from waystate.v1.operators_pb2 import ValidateRequest, ValidateResponse
-from waystate_validator.calibration import CALL_EXAMPLES, CALL_THRESHOLDS, EXAMPLES, THRESHOLDS
+from waystate.v1.origin_pb2 import ToolCall
+from waystate.words import gist, names_it
+from waystate_validator.calibration import CALL_EXAMPLES, CALL_THRESHOLD, EXAMPLES, THRESHOLD
 
 
 class _Verdict(NamedTuple):
@@ -22,7 +24,7 @@ class LlmValidator(Operator):
 
     async def validate(self, request: ValidateRequest) -> ValidateResponse:
         model = self.consult(request, "validator")
-        k, log_odds, calls = 0, [], calls_in(request.action)
+        k, log_odds, calls = 0, [], list(request.calls)
         thought = await _consider(model) if request.call.reasoning and request.targets else ""
         for target in request.targets:
             verdict = await _judge(model, target, thought, calls)
@@ -35,7 +37,7 @@ class LlmValidator(Operator):
             k += 1
         evidence = [""] * k
         reached_goal = k == len(request.targets) and model.spec.sdp.cascade
-        # A call's result is in the belief table already. Only the last predicate's evidence is passed on.
+        # A call's result is in the conversation already. Only the last predicate's evidence is passed on.
         if k and not (reached_goal or calls) and model.spec.validator.evidence:
             evidence[-1] = await _quote(model, request.targets[k - 1], request.observation)
         return ValidateResponse(
@@ -48,7 +50,7 @@ async def _consider(model: Consultation) -> str:
         reply.call.thought_only = True
         return " ".join(replies.answer(reply.call.reply).split())
 
-    return await model.ask(model.prompt("consider"), read, max_tokens=32, stop=["\n"]) or ""
+    return await model.ask_to_fit(model.prompt("consider"), read, max_tokens=32, stop=["\n"]) or ""
 
 
 async def _judge(model: Consultation, target: str, thought: str, calls: list[ToolCall]) -> _Verdict | None:
@@ -56,7 +58,8 @@ async def _judge(model: Consultation, target: str, thought: str, calls: list[Too
         # Small models rank claims well and place the line between yes and no badly, so we place it.
         if (log_odds := replies.log_odds_of_yes(reply.tokens)) is not None:
             if (threshold := model.spec.validator.threshold) is None:
-                threshold = (CALL_THRESHOLDS if calls else THRESHOLDS).get(reply.call.model, 0)
+                calibrated = CALL_THRESHOLD if calls else THRESHOLD
+                threshold = calibrated if is_default_model(reply.call.model) else 0
             return _Verdict(log_odds > threshold, log_odds)
         holds = replies.yes_or_no(reply.call.reply)
         return None if holds is None else _Verdict(holds)
@@ -66,14 +69,14 @@ async def _judge(model: Consultation, target: str, thought: str, calls: list[Too
         prompt = model.prompt("validate_calls", CALL_EXAMPLES, action=action, target=target, thought=thought)
     else:
         prompt = model.prompt("validate", EXAMPLES, target=target, thought=thought)
-    return await model.ask(prompt, read, max_tokens=16, choices=("Yes", "No"), logprobs=True)
+    return await model.ask_to_fit(prompt, read, max_tokens=16, choices=("Yes", "No"), logprobs=True)
 
 
 async def _quote(model: Consultation, target: str, observation: str) -> str:
     if model.spec.sdp.mode != "strict" and (own := _own_words(target, observation)):
         return own
     prompt = model.prompt("evidence", [example for example in EXAMPLES if example["evidence"]], target=target)
-    words = await model.ask(
+    words = await model.ask_to_fit(
         prompt, lambda reply: replies.answer(reply.call.reply), max_tokens=12, stop=["\n"]
     )
     words = (words or "").strip("\"'. ")

@@ -4,7 +4,8 @@ import re
 import waystate
 from fakes.model import arbitrary, completion
 from harness.support import cli, cli_json
-from waystate_validator.calibration import THRESHOLDS
+from waystate.spec import DEFAULT_MODEL
+from waystate_validator import llm
 
 
 def timid(body):
@@ -41,8 +42,8 @@ def test_a_run_without_verdicts_is_refused():
 
 
 def test_the_validator_of_a_trained_agent_keeps_the_threshold_of_its_base_model(model, monkeypatch):
-    monkeypatch.setitem(THRESHOLDS, "base", -4)
-    cards = [{"id": "tuned", "owned_by": "waystate", "frozen": "base"}, {"id": "base"}]
+    monkeypatch.setattr(llm, "THRESHOLD", -4)
+    cards = [{"id": "tuned", "owned_by": "waystate", "frozen": DEFAULT_MODEL}, {"id": DEFAULT_MODEL}]
     model.gate, model.answer = lambda request: request.command == "GET" and (200, {"data": cards}), timid
     settings = {"env": "objects:S1", "episodes": 10, "model.base_url": model.url, "sdp.max_plan": 1}
     for frozen in (True, False):

@@ -11,7 +11,7 @@ from samples.guided_episode import GuidedEpisode
 from samples.known_episode import HALL, HOLD, OPEN, SEE, UNLOCK, known, store
 from waystate import Setup, plugins
 from waystate.analysis.forms import Forms
-from waystate.core import State
+from waystate.agent import State
 from waystate.v1 import operators_pb2 as messages
 from waystate.v1.trajectory_pb2 import TRUTH_FAILS, TRUTH_UNSPECIFIED, Event
 from waystate.v1.world_pb2 import Aids, Belief, Task, Tool

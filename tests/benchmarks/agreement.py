@@ -20,7 +20,8 @@ from waystate.model import replies
 from waystate.model.client import ModelClient
 from waystate.spec.sections import ModelSpec
 from waystate.v1.origin_pb2 import ChatMessage, ModelCall
-from waystate_validator.calibration import THRESHOLDS
+from waystate_validator.calibration import THRESHOLD
+from waystate.aids import is_default_model
 
 AT_ONCE = 6
 
@@ -62,7 +63,7 @@ def main(url, *runs):
         if case.log_odds is None:
             choices.append(case.call.reply == again[key])
         else:
-            threshold = THRESHOLDS.get(case.call.model, 0)
+            threshold = THRESHOLD if is_default_model(case.call.model) else 0
             verdicts.append((case.log_odds > threshold) == (again[key] > threshold))
             shifts.append(case.log_odds - again[key])
     figures = {

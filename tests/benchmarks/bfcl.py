@@ -14,7 +14,7 @@ import keyword
 import sys
 
 import waystate
-from waystate.core.tool_calls import calls_in
+from waystate.calls import arguments_of, calls_in, written
 from waystate.environments.tools.results import MAX_CALLS
 
 _numbers = itertools.count()
@@ -43,7 +43,7 @@ def official(instance, actions):
     for action in actions:
         if calls := calls_in(action):
             readable = [
-                call for call in calls if isinstance(call.arguments, dict) and len(calls) <= MAX_CALLS
+                call for call in calls if isinstance(arguments_of(call), dict) and len(calls) <= MAX_CALLS
             ]
             steps.append([as_python(call, tools) for call in readable])
         if not calls or len(steps) > MAXIMUM_STEP_LIMIT:
@@ -55,16 +55,15 @@ def official(instance, actions):
 
 
 def as_python(call, tools):
-    if call.name not in tools or not all(
-        k.isidentifier() and not keyword.iskeyword(k) for k in call.arguments
-    ):
+    arguments = arguments_of(call)
+    if call.name not in tools or not all(k.isidentifier() and not keyword.iskeyword(k) for k in arguments):
         return "no_such_tool()"
-    return f"{call.name}({', '.join(f'{key}={value!r}' for key, value in call.arguments.items())})"
+    return f"{call.name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())})"
 
 
 def agrees(episode):
     """An episode that we ended before its last turn must be one that the checker has failed by then."""
-    actions = [event.acted.action for event in waystate.events(episode.id) if event.HasField("acted")]
+    actions = [written(event.acted) for event in waystate.events(episode.id) if event.HasField("acted")]
     valid, whole = official(episode.instance, actions)
     return episode.success == (valid if episode.stop_reason == "environment_done" else valid and whole) and (
         whole or not episode.success

@@ -24,7 +24,7 @@ from waystate import journal
 from waystate.bus import queue
 from waystate.bus.connection import connect
 from waystate.bus.layout import SUMMARIES
-from waystate.core.runs import RunEntry
+from waystate.spec.runs import RunEntry
 from waystate.journal import files
 from waystate.journal.jetstream import subject_of
 

@@ -12,7 +12,7 @@ from instant import ROLES, SPEC
 from harness.support import Cluster
 from waystate.bus import queue
 from waystate.bus.connection import connect
-from waystate.core.runs import RunEntry
+from waystate.spec.runs import RunEntry
 from waystate.journal import new_run_id
 from waystate.journal.jetstream import StreamJournal
 from waystate.spec.files import spec_from

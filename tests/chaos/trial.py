@@ -12,8 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-sys.path[0] = str(Path(__file__).parents[1])  # In place of this folder.
-sys.path.append(str(Path(__file__).parents[1] / "plugin"))
+sys.path.pop(0)  # This folder.
+sys.path.extend([str(Path(__file__).parents[1]), str(Path(__file__).parents[1] / "plugin")])
 from chaos.partitions import ThreeNodes
 from chaos.vandal import ROLES, Vandal
 from harness.support import Cluster, of_kind, without_origin

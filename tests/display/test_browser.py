@@ -14,7 +14,7 @@ import waystate
 from fakes.model import completion
 from harness.support import chromium, cli, console, fetch
 from samples.known_episode import OPEN, known, store
-from waystate.core.runs import RunEntry, TrainingPart
+from waystate.spec.runs import RunEntry, TrainingPart
 from waystate.journal.files import FileJournal
 from waystate.local import stack
 from waystate.training.checkpoints import Checkpoint, Checkpoints

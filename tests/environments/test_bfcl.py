@@ -7,11 +7,11 @@ import pytest
 import waystate
 from benchmarks.bfcl import agrees, official
 from harness.benchmark_data import sample
-from samples.tool_tasks import calling
+from samples.tool_tasks import calling, calls
 from waystate import BadInput, Setup
 from waystate.benchmarks.bfcl.environment import Bfcl
 from waystate.benchmarks.bfcl.package import SETS
-from waystate.core.tool_calls import ToolCall, action_for, calls_in
+from waystate.calls import arguments_of, as_json, call_of, calls_in
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -26,11 +26,16 @@ def opened(name="base", **options):
     return Bfcl(Setup(name, data=str(sample("bfcl")), options=options))
 
 
+def take(bfcl, action):
+    """As an expert writes it."""
+    return bfcl.call_tools(made) if (made := calls_in(action)) else bfcl.step(action)
+
+
 def gold_actions(bfcl, seed):
     observation, actions = bfcl.reset(seed)[1], []
     while not observation.done:
         actions.append(bfcl.expert())
-        observation = bfcl.step(actions[-1])
+        observation = take(bfcl, actions[-1])
     return actions, observation.success
 
 
@@ -38,7 +43,7 @@ def played(bfcl, seed, actions):
     """The last observation, and the actions up to it."""
     bfcl.reset(seed)
     for taken, action in enumerate(actions, 1):
-        if (observation := bfcl.step(action)).done:
+        if (observation := take(bfcl, action)).done:
             return observation, actions[:taken]
     raise AssertionError("the episode did not end")
 
@@ -46,18 +51,19 @@ def played(bfcl, seed, actions):
 def spoiled(actions, dice):
     """One call is dropped, doubled or renamed, or has a wrong, missing or unknown argument."""
     at = dice.choice([n for n, action in enumerate(actions) if calls_in(action)])
-    (name, arguments), *rest = calls_in(actions[at])
+    first, *rest = calls_in(actions[at])
+    name, arguments = first.name, arguments_of(first)
     key = dice.choice(list(arguments) or ["none"])
     changed = [
         [],
-        [ToolCall(name, arguments)] * 2,
-        [ToolCall(f"{name}_x", arguments)],
-        [ToolCall(name, arguments | {key: dice.choice(["x", 7, None, [1]])})],
-        [ToolCall(name, {k: v for k, v in arguments.items() if k != key})],
-        [ToolCall(name, "{broken")],
+        [call_of(name, arguments)] * 2,
+        [call_of(f"{name}_x", arguments)],
+        [call_of(name, arguments | {key: dice.choice(["x", 7, None, [1]])})],
+        [call_of(name, {k: v for k, v in arguments.items() if k != key})],
+        [call_of(name, "{broken")],
     ]
-    calls = [*dice.choice(changed), *rest]
-    return [*actions[:at], *([action_for(calls)] if calls else []), *actions[at + 1 :]]
+    made = [*dice.choice(changed), *rest]
+    return [*actions[:at], *([as_json(made)] if made else []), *actions[at + 1 :]]
 
 
 @pytest.mark.parametrize("name", SETS)
@@ -84,7 +90,7 @@ def test_a_withheld_tool_appears_with_the_turn_that_brings_it():
     bfcl = opened("miss_func")
     first = bfcl.reset(bfcl.task_ids().index("multi_turn_miss_func_0"))[1]
     assert "sort" not in [tool.name for tool in first.tools]
-    while not (observation := bfcl.step(bfcl.expert())).tools:
+    while not (observation := take(bfcl, bfcl.expert())).tools:
         assert not observation.done
     assert [tool.name for tool in observation.tools] == ["sort"] and observation.goal
     assert json.loads(observation.tools[0].parameters)["type"] == "object"
@@ -93,12 +99,12 @@ def test_a_withheld_tool_appears_with_the_turn_that_brings_it():
 def test_no_text_of_the_agent_is_run_as_code(tmp_path):
     (bfcl := opened()).reset(bfcl.task_ids().index("multi_turn_base_0"))
     code = f"open({str(tmp_path / 'ran')!r}, 'w')"
-    calls = {
+    hostile = {
         code: {},
         "open": {"file": str(tmp_path / "ran"), "mode": "w"},
         "_load_scenario": {"scenario": {}},
     }
-    seen = bfcl.step(calling(**calls, cd={f"folder={code},x": 1}, echo={"content": code}))
+    seen = bfcl.call_tools(calls(**hostile, cd={f"folder={code},x": 1}, echo={"content": code}))
     assert [result.startswith("Error") for result in seen.results] == [True] * 4 + [False]
     assert not (tmp_path / "ran").exists()
 

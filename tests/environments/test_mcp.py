@@ -11,8 +11,9 @@ import pytest
 
 import waystate
 from harness.support import COMMAND, alive, need, until
-from samples.tool_tasks import calling, task_file
+from samples.tool_tasks import calling, calls, task_file
 from waystate import BadInput, McpEnvironment, Setup, WaystateError
+from waystate.calls import calls_in
 from waystate.environments.hosting.hosts import Hosts
 from waystate.errors import EnvironmentTimeout
 from waystate.spec import Spec
@@ -70,10 +71,10 @@ async def test_a_command_gets_our_variables_but_not_our_keys(tmp_path, bank, mon
             ("pay", False),
         ]
         assert await environment.call("variable", name="WAYSTATE_API_KEY") == "unset"
-        seen = await environment.step(calling(variable={"name": "BANK"}, chart={}, pay={}, token={}))
+        seen = await environment.call_tools(calls(variable={"name": "BANK"}, chart={}, pay={}, token={}))
         assert seen.results[:2] == ["open", "[Content of the type image is left out.]"]
         assert "Field required" in seen.results[2] and "no tool 'token'" in seen.results[3]
-        assert await environment.probe(seen.fields[0].id) == "open"
+        assert (await environment.probe(seen.fields[0].id)).value == "open"
 
 
 async def test_a_server_over_http_gets_its_own_key_and_its_death_is_noticed(tmp_path, bank, monkeypatch):
@@ -84,11 +85,11 @@ async def test_a_server_over_http_gets_its_own_key_and_its_death_is_noticed(tmp_
             url = f"http://127.0.0.1:{int(process.stdout.readline())}/mcp"
             monkeypatch.setenv("WAYSTATE_API_KEYS", f"{url}=sesame")
             async with begun(tmp_path, url, servers=url) as (environment, _):
-                assert (await environment.step(calling(token={}, token_2={}))).results == [
+                assert (await environment.call_tools(calls(token={}, token_2={}))).results == [
                     "Bearer sesame"
                 ] * 2
                 with pytest.raises(WaystateError, match="failed in pay"):
-                    await environment.step(calling(pay={"to": "ann", "then": "die"}))
+                    await environment.call_tools(calls(pay={"to": "ann", "then": "die"}))
         finally:
             process.kill()
     assert len(payments(tmp_path)) == 1
@@ -100,7 +101,7 @@ async def test_a_server_that_hangs_is_ended(tmp_path, bank):
         await host.call("reset", 0)
         host.timeout = 1  # Only now, since a slow machine takes longer than that to start the server.
         with pytest.raises(EnvironmentTimeout):
-            await host.call("step", await host.call("expert"))
+            await host.call("call_tools", calls_in(await host.call("expert")))
     for _, pid in payments(tmp_path):
         until(lambda pid=pid: not alive(int(pid)))
 

@@ -10,7 +10,7 @@ import pytest
 
 import waystate
 from harness.support import journal_of, need, of_kind
-from samples.tool_tasks import calling
+from samples.tool_tasks import calls
 from waystate import BadInput, Setup, WaystateError
 from waystate.environments.openenv.environment import OpenEnv
 from waystate.spec import confinement
@@ -72,11 +72,11 @@ def test_the_tools_of_an_mcp_environment_are_offered_and_called(openenv_server):
         offered = {tool.name: tool for tool in safe.reset(0)[1].tools}
         assert list(offered) == ["shout", "read_note", "open_safe"]
         assert json.loads(offered["open_safe"].parameters)["required"] == ["code"]
-        assert safe.step('{"tool_name": "shout", "arguments": {"words": "café"}}').text == "CAFÉ"
-        tried = safe.step(calling(read_note={}, open_safe={"code": 1}, crack={}))
+        assert safe.call_tools(calls(shout={"words": "café"})).text == "CAFÉ"
+        tried = safe.call_tools(calls(read_note={}, open_safe={"code": 1}, crack={}))
         note, wrong, unknown = tried.results
         assert tried.invalid and "not the code" in wrong and "no tool 'crack'" in unknown
-        last = safe.step(calling(open_safe={"code": int(note[-5:-1])}, shout={"words": "yes"}))
+        last = safe.call_tools(calls(open_safe={"code": int(note[-5:-1])}, shout={"words": "yes"}))
         assert (last.success, last.reward, last.results[0]) == (True, 1, "The safe is open.")
         assert "Not called" in last.results[1]
         safe.reset(1)

@@ -10,12 +10,13 @@ import pytest
 import waystate
 from fakes.model import completion
 from harness.support import journal_of, of_kind
-from samples.tool_tasks import calling, task_file
+from samples.tool_tasks import calls, task_file
 from waystate import BadInput, Setup, ToolEnvironment, WaystateError
-from waystate.core.tool_calls import ToolCall, action_for
+from waystate.calls import call_of
 from waystate.environments.checking.checker import examine
 from waystate.environments.hosting.session import checked, features
 from waystate.spec import Spec
+from waystate.v1.world_pb2 import Observation, Task, Tool
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 DESK = {"env": str(DEPLOY / "examples/desk.py"), "data": str(DEPLOY / "examples/desk.jsonl")}
@@ -68,7 +69,7 @@ async def begun(tmp_path, row=(), kind=Post, **options):
 
 async def test_schemas_come_from_hints_and_docstrings(tmp_path):
     _, task, first = await begun(tmp_path, instructions="Be brief.")
-    assert (task.goal, task.instance, task.aids.hint, first.text) == (
+    assert (task.goal, task.instance, task.instructions, first.text) == (
         "Do it.",
         "t0",
         "Be brief.",
@@ -85,12 +86,12 @@ async def test_schemas_come_from_hints_and_docstrings(tmp_path):
 
 async def test_calls_run_in_order_and_each_mistake_is_that_calls_result(tmp_path):
     post, *_ = await begun(tmp_path)
-    good = await post.step(
-        calling(send={"parcel": {"grams": "5"}}, stamped={}, close={"why": ""}, double={"number": 2})
+    good = await post.call_tools(
+        calls(send={"parcel": {"grams": "5"}}, stamped={}, close={"why": ""}, double={"number": 2})
     )
     assert good.results == ['{"by":"sea","grams":5}', '["sea"]', "Done.", "4.0"] and not good.invalid
-    bad = await post.step(
-        calling(send={"weight": 1}, fly={}, stamped="{oops", close={"why": "lunch"}, start={})
+    bad = await post.call_tools(
+        calls(send={"weight": 1}, fly={}, stamped="{oops", close={"why": "lunch"}, start={})
     )
     wanted = [
         "parcel: Field required; weight: Extra",
@@ -101,28 +102,28 @@ async def test_calls_run_in_order_and_each_mistake_is_that_calls_result(tmp_path
     ]
     assert bad.invalid and all(words in result for words, result in zip(wanted, bad.results, strict=True))
     assert (
-        "at most 64" in (await post.step(action_for([ToolCall("send", {"parcel": {"grams": 1}})] * 65))).text
+        "at most 64" in (await post.call_tools([call_of("send", {"parcel": {"grams": 1}})] * 65)).text
     )
     assert post.stamps == ["sea"]
     with pytest.raises(WaystateError, match="the tool close failed: strike"):
-        await post.step(calling(close={"why": "strike"}))
+        await post.call_tools(calls(close={"why": "strike"}))
 
 
 async def test_a_long_result_is_cut_and_says_so_and_any_action_fits_an_observation(tmp_path):
     post, *_ = await begun(tmp_path, max_result=10)
-    seen = await post.step(calling(repeat={"text": "ab", "times": 600}))
+    seen = await post.call_tools(calls(repeat={"text": "ab", "times": 600}))
     assert seen.text == "ababababab\n[Cut: this is the first 10 of 1,200 characters.]"
     post, *_ = await begun(tmp_path)
-    calls = [ToolCall("repeat", {"text": "é", "times": times}) for times in (3, 20_000, *[90_000] * 62)]
-    short, *long = checked(await post.step(action_for(calls))).results
+    made = [call_of("repeat", {"text": "é", "times": times}) for times in (3, 20_000, *[90_000] * 62)]
+    short, *long = checked(await post.call_tools(made)).results
     assert short == "ééé" and all("[Cut" in result for result in long)
-    assert (await post.step(action_for(calls[:3]))).results[1] == "é" * 20_000
+    assert (await post.call_tools(made[:3])).results[1:] == ["é" * 20_000, "é" * 90_000]
 
 
 async def test_the_user_speaks_in_turns_and_only_the_last_answer_is_scored(tmp_path):
     post, task, _ = await begun(tmp_path, {"goal": ["First.", "Second."], "stamps": []})
     assert (task.goal, task.horizon) == ("First.", 40)
-    await post.step(calling(send={"parcel": {"grams": 1}}))
+    await post.call_tools(calls(send={"parcel": {"grams": 1}}))
     between = await post.step("no")
     assert (between.goal, between.done) == ("Second.", False) and (await post.step("Yes.")).success
     await post.reset(0)
@@ -131,10 +132,21 @@ async def test_the_user_speaks_in_turns_and_only_the_last_answer_is_scored(tmp_p
 
 async def test_a_read_only_call_can_be_probed(tmp_path):
     post, *_ = await begun(tmp_path)
-    seen = await post.step(calling(stamped={}, send={"parcel": {"grams": 1}}))
+    seen = await post.call_tools(calls(stamped={}, send={"parcel": {"grams": 1}}))
     assert [(fact.field, fact.value) for fact in seen.facts] == [("stamped()", "[]")]
-    assert await post.probe("stamped()") == '["sea"]'
+    probed = await post.probe("stamped()")
+    assert (probed.value, probed.result, [probed.call]) == ('["sea"]', '["sea"]', calls(stamped={}))
     assert features(DESK["env"]).probes and not hasattr(type("Plain", (ToolEnvironment,), {}), "probe")
+
+
+async def test_a_probe_finds_a_change_at_the_end_of_a_long_result(tmp_path):
+    post, *_ = await begun(tmp_path, {"stamps": ["air"] * 500})
+    (fact,) = (await post.call_tools(calls(stamped={}))).facts
+    assert (await post.probe(fact.field)).value == fact.value
+    post.stamps[-1] = "sea"
+    probed = await post.probe(fact.field)
+    assert probed.value != fact.value and probed.value[:1000] == fact.value[:1000]
+    assert json.loads(probed.result) == post.stamps
 
 
 @pytest.mark.parametrize(
@@ -246,6 +258,22 @@ def test_mistakes_in_the_class_are_explained(tmp_path):
     line = source[: source.index('task["orders"]')].count("\n") + 1
     (episode,) = waystate.run(DESK, env=str(path), agent="expert", episodes=1).episodes
     assert episode.success is None and f"KeyError: 'order' (desk.py, line {line})" in episode.detail
+
+
+class Unwired(waystate.Environment):
+    isolated = False
+
+    def reset(self, seed):
+        return Task(goal="Look."), Observation(tools=[Tool(name="look", parameters="{}")])
+
+    def step(self, action):
+        return Observation(done=True)
+
+
+def test_an_environment_that_offers_tools_and_cannot_call_them_is_told_what_it_lacks(model):
+    with pytest.raises(BadInput, match=r"offers tools, so it needs a method call_tools\(calls\)"):
+        waystate.run(env=Unwired, agent="react", base_url=model.url)
+    assert not model.bodies
 
 
 def test_the_desks_expert_wins_every_task_and_an_agent_that_only_talks_does_not(model):

@@ -7,7 +7,7 @@ from waystate.benchmarks.worlds.graph import Graph
 from waystate.benchmarks.worlds.objects import Objects
 from waystate.benchmarks.worlds.tools import Tools
 from waystate.benchmarks.worlds.world import REGIMES
-from waystate.core import beliefs
+from waystate.methods import beliefs
 from waystate.environments.hosting.scoring import wrong_fields
 
 worlds = pytest.mark.parametrize("kind", [Objects, Graph, Tools])

@@ -12,6 +12,54 @@ def completion(text, **choice):
     return 200, {"choices": [{"message": message, "finish_reason": "stop", **choice}], "usage": usage}
 
 
+def calling(*calls, text=None):
+    """Each call is a name, its arguments, and perhaps an id."""
+    made = [
+        {
+            "function": {
+                "name": name,
+                "arguments": arguments if isinstance(arguments, str) else json.dumps(arguments),
+            }
+        }
+        | ({"id": named[0], "type": "function"} if named else {})
+        for name, arguments, *named in calls
+    ]
+    status, body = completion(text, finish_reason="tool_calls")
+    body["choices"][0]["message"]["tool_calls"] = made
+    return status, body
+
+
+def obeying(answer, *, default_tokens=32_000, most_tokens=None, context_tokens=None):
+    """`answer`, as a real server would give it: ended at a stop string, and cut at a limit. A token is four bytes."""
+
+    def obey(body):
+        limit = body.get("max_tokens") or default_tokens
+        prompt = len(json.dumps(body["messages"], ensure_ascii=False).encode()) // 4
+        if most_tokens and limit > most_tokens:
+            return 400, {"error": {"message": f"max_tokens must be at most {most_tokens}"}}
+        if context_tokens and prompt + body.get("max_tokens", 1) > context_tokens:
+            return 400, {
+                "error": {"message": f"This model's maximum context length is {context_tokens} tokens."}
+            }
+        status, reply = answer(body)
+        choice, room = (
+            reply["choices"][0],
+            4 * min(limit, context_tokens - prompt if context_tokens else limit),
+        )
+        message = choice["message"]
+        for stop in body.get("stop", ()):
+            message["content"] = message["content"] and message["content"].partition(stop)[0]
+        for part, key in [
+            (message, "content"),
+            *((c["function"], "arguments") for c in message.get("tool_calls", ())),
+        ]:
+            if len(part[key] or "") > room:
+                part[key], choice["finish_reason"] = part[key][:room], "length"
+        return status, reply
+
+    return obey
+
+
 def arbitrary(body):
     """Readable, and a pure function of the request."""
     digest = hashlib.sha256(json.dumps([body["messages"], body["seed"]]).encode()).digest()

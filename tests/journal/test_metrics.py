@@ -6,7 +6,8 @@ import math
 import pytest
 
 from waystate import Run
-from waystate.core import commands, fold
+from waystate.agent import fold
+from waystate.kernel import commands
 from waystate.display.terminal import as_text
 from waystate.display.terminal.run import totals
 from waystate.environments.hosting.session import checked

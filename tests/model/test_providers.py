@@ -3,10 +3,11 @@
 import contextlib
 import dataclasses
 
-import provider_mocks as mocks
 import pytest
 
 import waystate
+from fakes import providers as mocks
+from fakes.model import calling
 from harness.support import cli, journal_of
 from waystate.errors import ModelFailure
 from waystate.model import providers
@@ -142,11 +143,11 @@ def test_doctor_says_what_works(start, kind):
     assert "system prompt" in found["adjustments"].detail
 
 
-@pytest.mark.parametrize("reply", ['[{"name": "read_clock", "arguments": {}}]', "It is noon."])
+@pytest.mark.parametrize("reply", [None, '[{"name": "read_clock", "arguments": {}}]', "It is noon."])
 def test_doctor_says_whether_the_model_calls_a_tool(model, reply):
-    model.answer = lambda _: mocks.reply({"content": reply})
+    model.answer = lambda _: mocks.reply({"content": reply}) if reply else calling(("read_clock", {}))
     (found,) = (check for check in waystate.doctor(base_url=model.url) if check.name == "model: tool call")
-    assert found.ok == ("read_clock" in reply) and ("native_tools" in found.detail) != found.ok
+    assert found.ok == (reply is None) and ("native_tools" in found.detail) != found.ok
 
 
 def test_doctor_tries_the_settings_that_it_is_given(start):

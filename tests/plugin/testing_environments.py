@@ -25,7 +25,7 @@ class Bare(Environment):
 
 
 class Gate(Environment):
-    """Won in two steps, by a model that answers like `sensible` in provider_mocks.py."""
+    """Won in two steps, by a model that answers like `sensible` in fakes/providers.py."""
 
     isolated = False
     replay = "exact"
@@ -97,7 +97,7 @@ class Faulty(Counter):
             case "raise":
                 raise KeyError("no such door")
             case "huge":
-                return Observation(text="x" * 70_000)
+                return Observation(text="x" * (2**20 + 1))
         return super().step(action)
 
     def uses(self, action):

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 import waystate
 from fakes.model import arbitrary, completion
 from harness.support import cli, cli_json, journal_of, of_kind, without_origin
-from waystate.core import moments
-from waystate.core.methods import OPERATORS
+from waystate.agent import moments
+from waystate.rpc import OPERATORS
 from waystate.spec.presets import PRESETS
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"

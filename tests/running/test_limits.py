@@ -6,7 +6,7 @@ import pytest
 
 import waystate
 from harness.support import cli
-from waystate.core import transitions
+from waystate.methods import beliefs
 from waystate.environments.hosting import session
 from waystate.operators.dispatch import Dispatcher
 from waystate.system import pauses
@@ -61,7 +61,7 @@ def test_an_operator_that_lets_no_episode_be_scored_is_an_error():
         waystate.run(DICE | {"validator.implementation": "broken"}, env="clock", episodes=2)
 
 
-@pytest.mark.parametrize(("module", "name"), [(transitions, "_learn"), (session, "score")])
+@pytest.mark.parametrize(("module", "name"), [(beliefs, "_learn"), (session, "score")])
 def test_a_bug_of_ours_is_not_blamed_on_the_environment(monkeypatch, module, name):
     monkeypatch.setattr(module, name, lambda *_: {}["ours"])
     (episode,) = waystate.run(agent="expert").episodes

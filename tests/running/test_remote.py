@@ -12,7 +12,7 @@ from harness.support import COMMAND, cli, cli_json, eventually, fetch, until
 from waystate.bus import queue
 from waystate.bus.connection import connect
 from waystate.bus.layout import JOURNAL, KEPT_PAYLOADS
-from waystate.core.runs import RunEntry
+from waystate.spec.runs import RunEntry
 from waystate.errors import Overloaded
 from waystate.journal.jetstream import StreamJournal
 from waystate.running.launch import execute

@@ -1,7 +1,7 @@
-"""An episode that a test leads through the core, one answer at a time."""
+"""An episode that a test leads through the agent, one answer at a time."""
 
-from waystate.core import State, apply, commands, event_for, next_command
-from waystate.core.state import episodes_of
+from waystate.agent import State, apply, event_for, next_command, requests
+from waystate.kernel import commands
 from waystate.spec.files import load_spec
 from waystate.v1 import operators_pb2 as messages
 from waystate.v1 import trajectory_pb2 as events
@@ -11,7 +11,7 @@ from waystate.v1.world_pb2 import Fact, Field, Observation, Task
 class GuidedEpisode:
     def __init__(self, reports_done=True, tools=(), **settings):
         self.state, self.events = State(), []
-        self.note(started=next(episodes_of(load_spec(None, settings), "run")))
+        self.note(started=events.Started(run_id="run", spec=load_spec(None, settings).for_episode))
         fields = [Field(id="room", kind="position"), Field(id="key", kind="key")]
         first = Observation(
             text="A hall.",
@@ -34,7 +34,7 @@ class GuidedEpisode:
 
     @property
     def request(self):
-        return next_command(self.state).request
+        return requests.BY_CALL[next_command(self.state).call](self.state)
 
     def answer(self, response, truths=()):
         assert type(self.request).__name__ == type(response).__name__.replace("Response", "Request")
@@ -45,7 +45,7 @@ class GuidedEpisode:
 
     def planned(self, *targets):
         self.answer(messages.ProposeResponse(targets=targets))
-        if self.state.checks_plans:
+        if self.state.planning.unjudged == "plan":
             self.answer(messages.ValidateResponse(k=0))
         return self
 

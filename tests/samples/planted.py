@@ -11,9 +11,9 @@ import random
 import re
 
 import waystate
+from waystate.agent import fold, moments
 from waystate.analysis.blaming.falls import Trials
 from waystate.analysis.blaming.search import BUDGET
-from waystate.core import fold, moments
 from waystate.v1 import operators_pb2 as messages
 
 
@@ -74,11 +74,13 @@ def planted(slips):
 def _chances(events):
     """The rooms lie in a line, so the doors in the way are those up to the room in which the episode was won."""
     doors = [field for field in events[1].reset.observation.fields if field.kind == "door"]
-    in_the_way = doors[: [door.about[2] for door in doors].index(fold(events).beliefs["your room"].value) + 1]
+    in_the_way = doors[
+        : [door.about[2] for door in doors].index(fold(events).memory.table["your room"].value) + 1
+    ]
     for before, event, _ in moments(events):
         for door, _, behind, key in (field.about for field in in_the_way if event.HasField("acted")):
-            holds = key in before.beliefs and before.beliefs[key].value == "inventory"
-            if holds and before.beliefs[door].value != "open":
+            holds = key in before.memory.table and before.memory.table[key].value == "inventory"
+            if holds and before.memory.table[door].value != "open":
                 yield before.steps + 1, f"place({key}, {behind})"
 
 

@@ -2,12 +2,17 @@
 
 import json
 
-from waystate.core.tool_calls import ToolCall, action_for
+from waystate.calls import as_json, call_of
 
 
-def calling(**calls):
-    """The action that calls each of these tools with its arguments."""
-    return action_for(ToolCall(*call) for call in calls.items())
+def calls(**arguments):
+    """A call to each of these tools with its arguments."""
+    return [call_of(*call) for call in arguments.items()]
+
+
+def calling(**arguments):
+    """The same calls, as an expert writes them."""
+    return as_json(calls(**arguments))
 
 
 def task_file(folder, *rows):

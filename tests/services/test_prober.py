@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from waystate.model.client import Reply
+from waystate.model.records import Reply
 from waystate.model.wire import Token
 from waystate.spec.sections import ProbeSpec
 from waystate.v1.operators_pb2 import Call, DecideRequest, Drift

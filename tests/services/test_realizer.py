@@ -3,14 +3,15 @@ import json
 import pytest
 
 from fakes.model import completion
+from waystate.aids.listing import shortlist
 from waystate.benchmarks.examples import example
 from waystate.model.client import ModelClient
 from waystate.operators.dispatch import Dispatcher
 from waystate.v1.operators_pb2 import Call, ReactRequest, Turn
 from waystate.v1.world_pb2 import Aids, Belief, Field
-from waystate_realizer.listing import shortlist
 
 CALL = '{"tool_name": "find_order", "arguments": {"id": "A-17"}}'
+SMALL = '{"aids": "small"}'
 QUERY = "SELECT id\nFROM orders\nWHERE total > 5"
 
 
@@ -37,7 +38,7 @@ def test_thousands_of_actions_are_cut_to_those_near_the_target_and_a_few_of_each
 @pytest.mark.parametrize("count", [100, 5000])
 async def test_an_action_that_the_prompt_leaves_out_can_be_chosen_and_the_cut_is_counted(react, model, count):
     actions = [f"open drawer {n}" for n in range(count)]
-    response = await react("open drawer 99", actions=actions)
+    response = await react("open drawer 99", spec=SMALL, actions=actions)
     assert (response.action, response.actions_cut) == ("open drawer 99", count - 40)
     (body,) = model.bodies
     assert "open drawer 99" not in body["messages"][-1]["content"]
@@ -58,9 +59,18 @@ async def test_an_action_that_the_prompt_leaves_out_can_be_chosen_and_the_cut_is
         ("print('Done. Answer: 4')", "print('Done. Answer: 4')", ""),
     ],
 )
-async def test_a_free_text_action_arrives_whole_and_without_its_thought(react, reply, action, thought):
-    response = await react(reply)
+async def test_free_text_is_the_action_as_written_unless_aids_trim_it(react, reply, action, thought):
+    assert (await react(reply)).action == reply
+    response = await react(reply, spec=SMALL)
     assert (response.action, response.thought) == (action, thought)
+
+
+async def test_without_aids_every_action_is_listed_unless_they_do_not_fit(react, model):
+    actions = [f"open drawer {n}" for n in range(100)]
+    assert not (await react("open drawer 99", actions=actions)).actions_cut
+    assert " | ".join(actions) in model.bodies[0]["messages"][-1]["content"]
+    too_long = 400, {"error": {"message": "The maximum context length is 99."}}
+    assert (await react(too_long, "open drawer 99", actions=actions)).actions_cut == 60
 
 
 def believed(facts, notes):
@@ -91,8 +101,10 @@ async def test_an_example_is_focused_when_the_question_is(react, model, focus):
 
 
 async def test_half_an_action_is_not_taken(react):
-    response = await react(completion("DELETE FROM orders", finish_reason="length"), "look")
-    assert response.action == "look"
+    half = completion("DELETE FROM orders", finish_reason="length")
+    assert (await react(half, "look")).action == "look"
+    response = await react(half, spec='{"model": {"max_tokens": 3}}')
+    assert (response.action, response.limit) == ("", "model.max_tokens, which is 3")
 
 
 async def test_a_thought_and_its_action_take_one_call(react, model):

@@ -14,7 +14,7 @@ import waystate
 from harness.support import eventually, journal_of, metric, of_kind, until, without_origin
 from waystate.bus import queue
 from waystate.bus.connection import connect
-from waystate.core.runs import RunEntry
+from waystate.spec.runs import RunEntry
 from waystate.journal import events_of
 from waystate.journal.jetstream import StreamJournal
 from waystate.running.launch import execute

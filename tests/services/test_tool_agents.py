@@ -7,9 +7,9 @@ import re
 import pytest
 
 import waystate
-from fakes.model import completion
+from fakes.model import calling, completion
 from harness.support import journal_of, of_kind
-from waystate.core import fold
+from waystate.agent import fold
 from waystate.spec import Spec
 from waystate.training.distillation.lessons import of_success
 from waystate.training.distillation.student import Student
@@ -51,24 +51,18 @@ def tasks(tmp_path):
 
 
 def respond(body, thought, calls=(), answer=""):
-    text = f"Thought: {thought}\n" if "Thought:" in body["messages"][0]["content"] else ""
     if not calls:
-        asked_again = body["messages"][-1]["content"].startswith("If your thought")
-        return completion(f"{text}Answer: {answer}" if text and not asked_again else answer)
+        return completion(answer)
     if "tools" not in body:
-        return completion(
-            text + json.dumps([{"name": name, "arguments": arguments} for name, arguments in calls])
-        )
-    functions = [
-        {"function": {"name": name, "arguments": json.dumps(arguments)}} for name, arguments in calls
-    ]
-    return 200, {"choices": [{"message": {"content": text or None, "tool_calls": functions}}]}
+        written = json.dumps([{"name": name, "arguments": arguments} for name, arguments in calls])
+        return completion(f"{thought}\n{written}")
+    return calling(*calls, text=thought)
 
 
 def clerk(body):
     """It knows nothing but what its prompt says."""
-    system, whole = body["messages"][0]["content"], str([m["content"] for m in body["messages"][1:]])
-    if "You carry out" not in system:
+    system, whole = body["messages"][0]["content"], str([m["content"] for m in body["messages"]])
+    if "tools" not in body and "These tools are available" not in system:
         if "You plan" in system:
             return completion("The work has been done.")
         return completion("Yes" if "Reply Yes" in system else "It worked.")
@@ -81,14 +75,14 @@ def clerk(body):
     return respond(body, "That is all.", answer=f'Sold for "{price[1]}".\nThank you.')
 
 
-@pytest.mark.parametrize("reasoning", [None, True, False])
+@pytest.mark.parametrize("reasoning", [None, True])
 @pytest.mark.parametrize("agent", ["sdp", "sdp-probe", "full", "react", "strata"])
 def test_each_preset_wins_with_native_calls(model, tasks, agent, reasoning):
     model.answer = clerk
     run = waystate.run(env=Shop, data=tasks, agent=agent, reasoning=reasoning, base_url=model.url)
     (episode,), events = run.episodes, journal_of(run)
     assert episode.success and episode.steps - episode.probes == 4
-    assert bool(of_kind(events, "realized")[0].thought) == (reasoning is not False)
+    assert of_kind(events, "realized")[0].thought == "I need both."
     assert not any("I need both" in acted.action for acted in of_kind(events, "acted"))
     calls = [event.origin.calls[0] for event in events if event.HasField("realized")]
     assert all([tool.name for tool in call.tools] == ["price", "sell"] for call in calls)
@@ -100,11 +94,15 @@ def test_each_preset_wins_with_native_calls(model, tasks, agent, reasoning):
     assert "sell" in waystate.show(episode.id) and waystate.analyse(run.run)
 
 
-def test_each_result_goes_back_in_a_tool_message(model, tasks):
+def acting(model):
+    return [body["messages"] for body in model.bodies if "tools" in body]
+
+
+def test_calls_that_came_without_ids_are_given_ones_that_every_provider_takes(model, tasks):
     model.answer = clerk
     waystate.run(env=Shop, data=tasks, agent="react", base_url=model.url)
-    _, asked, called, *results = model.bodies[1]["messages"]
-    assert asked == {"role": "user", "content": ASKS[0]} and called["content"] == "Thought: I need both."
+    asked, called, *results = model.bodies[1]["messages"]
+    assert asked == {"role": "user", "content": ASKS[0]} and called["content"] == "I need both."
     ids = [call["id"] for call in called["tool_calls"]]
     assert results == [
         {"role": "tool", "content": c, "tool_call_id": i} for c, i in zip(("42", "17"), ids, strict=True)
@@ -112,53 +110,72 @@ def test_each_result_goes_back_in_a_tool_message(model, tasks):
     assert len(set(ids)) == 2 and all(re.fullmatch("[a-zA-Z0-9]{9}", each) for each in ids)
 
 
-def test_a_planning_agent_sees_its_notes_as_a_chat(model, tasks):
+def test_the_plan_is_told_in_a_system_message_once_for_each_request(model, tasks):
     model.answer = clerk
     assert waystate.run(env=Shop, data=tasks, base_url=model.url).success_rate == 1
-    first, *_, last = (body["messages"][1:] for body in model.bodies if body.get("stop") == ["Answer:"])
-    assert first[0]["content"].startswith(ASKS[0]) and "The work has been done." in first[0]["content"]
-    assert " ".join(m["role"] for m in last) == "user assistant tool tool assistant user assistant tool"
-    assert [message["content"] for message in last if message["role"] == "user"] == ASKS
-    assert last[-2]["tool_calls"][0]["function"] == {"name": "sell", "arguments": '{"item": "kettle"}'}
+    last = acting(model)[-1]
+    assert (
+        " ".join(m["role"] for m in last)
+        == "user system assistant tool tool assistant user system assistant tool"
+    )
+    assert all("The work has been done." in m["content"] for m in last if m["role"] == "system")
 
 
-def test_a_request_that_is_too_long_for_its_note_reaches_the_realizer_whole(model, tmp_path):
-    model.answer, goal = clerk, " ".join(f"Rule {n} holds." for n in range(99))
-    (tasks := tmp_path / "tasks.jsonl").write_text(json.dumps({"id": "a", "goal": goal}))
-    waystate.run(env=Shop, data=str(tasks), memory={"result_chars": 500}, base_url=model.url)
-    asked = [body["messages"][1]["content"] for body in model.bodies if "tools" in body]
-    assert asked and all(text.startswith(goal) for text in asked)
-
-
-@pytest.mark.parametrize(
-    ("items", "told"),
-    [
-        (["kettle", "lamp"], ["milestone", "", ""]),
-        (["sofa", "kettle", "lamp"], ["milestone", "failed", "milestone", ""]),
-        (["sofa"] * 4, ["milestone", "failed", "failed", "failed", ""]),
-    ],
-)
-def test_an_agent_is_held_to_a_milestone_only_at_first_and_while_it_mends_a_failure(
-    model, tasks, items, told
+def test_the_planner_is_shown_the_tools_and_all_that_was_said_and_no_line_of_the_users_is_a_goal(
+    model, tasks
 ):
+    model.answer = clerk
+    run = waystate.run(env=Shop, data=tasks, base_url=model.url)
+    _, second = (str(body["messages"]) for body in model.bodies if "You plan" in str(body["messages"][0]))
+    assert all(text in second for text in (*ASKS, "42 and 17.", "sell(item): Sell an item."))
+    assert not {c.predicate for c in fold(journal_of(run)).planning.certified} & set(ASKS)
+
+
+def test_a_watched_agent_is_sent_what_react_is_and_gets_a_certified_trajectory(model, tasks):
+    model.answer = clerk
+    waystate.run(env=Shop, data=tasks, agent="react", base_url=model.url)
+    plain = list(model.bodies)
+    model.bodies.clear()
+    (episode,) = waystate.run(env=Shop, data=tasks, sdp={"mode": "watch"}, base_url=model.url).episodes
+    assert [body for body in model.bodies if "tools" in body] == plain
+    assert (episode.success, episode.certified, episode.progress) == (True, 3, 1)
+
+
+def test_a_server_with_no_place_for_a_later_system_message_is_told_that_it_is_not_the_users(model, tasks):
+    def strict(body):
+        if any(message["role"] == "system" for message in body["messages"][1:]):
+            return 400, {"error": {"message": "System message must be at the beginning."}}
+        return clerk(body)
+
+    model.answer = strict
+    (episode,) = waystate.run(env=Shop, data=tasks, base_url=model.url).episodes
+    assert episode.success and "later system message" in str(episode.adjustments)
+    said = acting(model)[-1][0]["content"]
+    assert said.startswith(f"{ASKS[0]}\n\n[A note from the system, and not from the user: ")
+
+
+def test_a_probe_is_a_call_and_its_result(model, tasks):
+    model.answer = clerk
+    run = waystate.run(
+        env=Shop, data=tasks, agent="react", probe={"policy": "random"}, horizon=7, base_url=model.url
+    )
+    (probed,) = of_kind(journal_of(run), "probed")
+    turns = [(m["role"], m["content"]) for m in acting(model)[-1]]
+    ids = [m.get("tool_call_id") for m in acting(model)[-1]]
+    assert probed.call.name == "price" and turns[ids.index(probed.call.id)] == ("tool", probed.result)
+
+
+def test_replans_are_refilled_for_a_new_request(model, tasks):
     def answer(body):
-        if "tools" not in body:
-            return completion("The work has been done." if "You plan" in str(body["messages"][0]) else "No")
-        done = sum(message["role"] == "tool" for message in body["messages"])
-        return respond(body, "", [("price", {"item": item}) for item in items[done : done + 1]], "No idea.")
+        if "tools" in body:
+            made = sum(message["role"] == "tool" for message in body["messages"])
+            wanted = 2 * sum(message["role"] == "user" for message in body["messages"])
+            return calling(("price", {"item": "sofa"})) if made < wanted else completion("I cannot.")
+        return completion(f"Step {len(model.bodies)} is done.")
 
     model.answer = answer
-    settings = {"horizon": 9, "reasoning": False, "sdp": {"replans": 0}}
-    waystate.run(env=Shop, data=tasks, base_url=model.url, **settings)
-    chats = [body["messages"] for body in model.bodies if "tools" in body][: len(told)]
-    words = {"The work has been done.": "milestone", "That call failed": "failed"}
-    assert [
-        "".join(name for text, name in words.items() if text in chat[-1]["content"]) for chat in chats
-    ] == told
-    asked = [body["messages"][-1]["content"] for body in model.bodies if "Reply Yes" in str(body["messages"])]
-    assert len(asked) >= len(items) - items.count("sofa") and not any("sofa" in text for text in asked)
-    # Mistral's models refuse a user's message straight after a tool's.
-    assert not any("tool user" in " ".join(message["role"] for message in chat) for chat in chats)
+    run = waystate.run(env=Shop, data=tasks, sdp={"attempts": 1, "replans": 1}, base_url=model.url)
+    assert run.episodes[0].replans == 2
 
 
 @pytest.mark.parametrize(
@@ -190,68 +207,11 @@ def test_arguments_that_are_not_json_cost_a_step_and_spoil_no_later_request(mode
     assert called["tool_calls"][0]["function"]["arguments"] == "{}" and "JSON object" in result["content"]
 
 
-def test_a_thought_that_follows_a_thought_is_not_sent_as_the_answer(model, tasks):
-    rambling = completion("Thought: I will look it up.\n\nThought: Then I will sell it.")
-    model.answer = lambda body: clerk(body) if model.bodies[2:] else rambling
-    run = waystate.run(env=Shop, data=tasks, agent="react", base_url=model.url)
-    assert not any("Thought" in acted.action for acted in of_kind(journal_of(run), "acted"))
-    assert run.success_rate == 1 and model.bodies[1]["stop"] == ["\nThought:"]
-
-
-def test_without_beliefs_a_planning_agent_forgets_its_results(model, tasks):
-    model.answer = clerk
-    (episode,) = waystate.run(env=Shop, data=tasks, beliefs="none", horizon=6, base_url=model.url).episodes
-    assert episode.stop_reason == "horizon"
-
-
 async def test_an_experts_calls_become_lessons_with_tools(tasks):
     events = journal_of(await waystate.run_async(env=Shop, data=tasks, agent="expert"))
     lessons = [lesson async for lesson in of_success(events, Student(Spec.of({"agent": "react"})))]
     assert [[call.name for call in lesson.tool_calls] for lesson in lessons] == [["price"], [], ["sell"], []]
     assert lessons[1].reply == "42" and lessons[1].messages[-1].role == "tool" and len(lessons[1].tools) == 2
-
-
-class Archive(waystate.ToolEnvironment):
-    isolated = False
-    horizon = 200
-
-    @waystate.tool
-    def page(self, number: int) -> str:
-        """Read a page of the ledger."""
-        lines = [
-            f"Entry {number}-{n}: the crate of batch {n * 7} went to the north store." for n in range(320)
-        ]
-        lines[201] = "The vault code is 7391." if number == 3 else lines[201]
-        return "\n".join(lines)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("agent", ["sdp", "react"])
-def test_after_200_long_results_the_prompt_is_bounded_and_has_a_fact_from_step_3(model, tmp_path, agent):
-    def reader(body):
-        """It takes notes on every page, so that the table has to drop some."""
-        system, last = body["messages"][0]["content"], body["messages"][-1]["content"]
-        if "keep notes" in system:
-            code = re.search(r"vault code is (\d+)", last)
-            return completion(
-                f"vault code: {code[1]}" if code else f"first entry: {last.partition('Entry')[2][:80]}"
-            )
-        if "You carry out" not in system:
-            return completion("The ledger has been read." if "You plan" in system else "No")
-        whole = str(body["messages"])
-        if (read := max(map(int, re.findall(r"number\W+(\d+)", whole)), default=0)) < 199:
-            return respond(body, "", [("page", {"number": read + 1})])
-        return respond(body, "", answer=(re.findall(r"vault code: (\d{4})", whole) or ["I forget."])[0])
-
-    model.answer = reader
-    (tasks := tmp_path / "tasks.csv").write_text(
-        "id,goal,answer\na,Read the whole ledger. What is the vault code?,7391"
-    )
-    run = waystate.run(env=Archive, data=str(tasks), agent=agent, reasoning=False, base_url=model.url)
-    (episode,), state = run.episodes, fold(journal_of(run))
-    assert episode.success and episode.steps == 200 and episode.beliefs_dropped > 100
-    assert min(len(turn.observation) for turn in state.history[1:-1]) > 19_000
-    assert max(len(json.dumps(body)) for body in model.bodies) < (12_000 if agent == "sdp" else 36_000)
 
 
 def test_an_episode_whose_journal_is_damaged_does_not_call_its_tools_again(model, tasks, home):

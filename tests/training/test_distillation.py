@@ -8,7 +8,7 @@ import pytest
 import waystate
 from fakes.model import completion
 from harness.support import cli_json, journal_of, of_kind
-from waystate.core import memory
+from waystate.aids import focus
 from waystate.local.stores import open_stores
 from waystate.running.progress import Progress
 from waystate.spec.files import layered
@@ -127,7 +127,7 @@ def test_a_compact_table_keeps_the_notes_and_what_bears_on_the_goal():
         belief("drawer 2", "closed"),
         *(belief(f"cabinet {number}", "open") for number in range(20)),
     ]
-    kept = [belief.field.id for belief in memory.compacted(table, "Put 2 mug in cabinet.")]
+    kept = [belief.field.id for belief in focus.bearing_on("Put 2 mug in cabinet.", table)]
     assert kept[:3] == ["not searched", "mug 1", "drawer 2"] and kept[-1] == "you are at" and len(kept) == 8
 
 

@@ -7,7 +7,7 @@ import math
 
 import pytest
 
-from waystate.core.runs import RunEntry
+from waystate.spec.runs import RunEntry
 from waystate.environments.hosting.hosts import Hosts
 from waystate.environments.hosting.survey import survey
 from waystate.errors import BadInput

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, computed_field
 
-from waystate.core import State, requests
+from waystate.agent import State
 from waystate.journal.summary import ratio
 from waystate.v1.trajectory_pb2 import TRUTH_HOLDS, Validated
 
@@ -62,8 +62,6 @@ def truth(verdict: Validated, position: int) -> bool | None:
 
 def claims(before: State, verdict: Validated) -> Iterator[Claim]:
     """k says yes of the first k targets and no of the next. Of those after that it says nothing."""
-    asked = () if verdict.unreadable else requests.to_validate(before)
-    for position, target in enumerate(
-        asked[: verdict.k + before.spec.sdp.check]
-    ):  # Unchecked, none is refused.
+    asked = () if verdict.unreadable else (before.planning.plan or ())[: verdict.asked]
+    for position, target in enumerate(asked[: verdict.k + 1]):
         yield Claim(target, position < verdict.k, truth(verdict, position))

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from waystate.agent import moments
 from waystate.analysis.audit import Confusion, claims
-from waystate.core import moments
 from waystate.errors import BadInput
 from waystate.journal.stores import Stores
 

@@ -10,10 +10,10 @@ from pydantic import BaseModel
 
 from waystate.analysis.totals import Analysis
 from waystate.bus.shadows import Agreement, agreement
-from waystate.core.methods import DEFAULT_VARIANT, OPERATORS
 from waystate.errors import one_line
 from waystate.journal.stores import Stores
 from waystate.journal.summary import Episode, Run, estimates, mean_accuracy_by_type, mean_figures
+from waystate.rpc import DEFAULT_VARIANT, OPERATORS
 from waystate.spec import Spec
 from waystate.spec.checking import flat
 

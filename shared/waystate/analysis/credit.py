@@ -4,7 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from waystate.core import State
+from waystate.agent import State
+from waystate.calls import written
 from waystate.v1.trajectory_pb2 import Event
 
 
@@ -54,7 +55,7 @@ class CreditCounter:
         self._follow(after)
 
     def _follow(self, state: State) -> None:
-        head = state.plan[0] if state.plan else None
+        head = state.planning.plan[0] if state.planning.plan else None
         if self._open and self._open.predicate != head:
             self._open.ending = "abandoned"
             if not (
@@ -73,23 +74,25 @@ class CreditCounter:
             credit.last_step = after.steps
         match event.WhichOneof("kind"):
             case "acted":
-                credit.actions.append(event.acted.action)
+                credit.actions.append(written(event.acted))
                 credit.refused += event.acted.observation.invalid
                 credit.reward += event.acted.observation.reward
             case "probed":
                 credit.probes += 1
             case "validated" if event.validated.k:
-                credit.ending, self._open = "direct" if before.awaits_verdict else "already", None
-                ending: Literal["cascade", "already"] = "cascade" if before.awaits_verdict else "already"
+                credit.ending, self._open = "direct" if before.planning.judges_action else "already", None
+                ending: Literal["cascade", "already"] = (
+                    "cascade" if before.planning.judges_action else "already"
+                )
                 further = [
                     Credit(
                         predicate=state.predicate, ending=ending, first_step=state.step, last_step=state.step
                     )
-                    for state in after.certified[len(before.certified) + 1 :]
+                    for state in after.planning.certified[len(before.planning.certified) + 1 :]
                 ]
                 self.credits += further
                 self._certified += [credit, *further]
             case "validated" if before.attempt_at_stake:
                 credit.failed_attempts += 1
-                if not after.failed_attempts:
+                if not after.planning.failed_attempts:
                     credit.exhausted.append(after.steps)

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from pydantic import BaseModel, Field
 
+from waystate.agent import State, moments
 from waystate.analysis.audit import Audit, Confusion, claims
 from waystate.analysis.credit import Credit, CreditCounter
-from waystate.core import State, moments
+from waystate.calls import written
 from waystate.journal.summarizing import summarize
 from waystate.journal.summary import Episode, Outcome
 from waystate.v1.trajectory_pb2 import Event
@@ -71,7 +72,7 @@ def examine(events: Sequence[Event]) -> tuple[Findings, State]:
     for before, event, state in moments(events):
         counter.see(before, event, state)
         if event.HasField("validated"):
-            if before.awaits_verdict:
+            if before.planning.judges_action:
                 cascades[event.validated.k] = cascades.get(event.validated.k, 0) + 1
             for claim in claims(before, event.validated):
                 if claim.true is not None:
@@ -79,21 +80,24 @@ def examine(events: Sequence[Event]) -> tuple[Findings, State]:
                     counts.count(said=claim.certified, so=claim.true)
                     if claim.certified and not claim.true:
                         false.setdefault(claim.predicate, state.steps)
-        if state.false_claims:
+        if state.planning.false_claims:
             false.setdefault(state.goal, state.steps)
     summary = summarize(state, events, 0)
-    if state.plan is not None and summary.success is not None:
-        audit.goal.false_yes = state.false_claims
-        if not state.plan or summary.success or not state.false_claims:
-            audit.goal.count(said=not state.plan, so=summary.success)
-        if not state.plan and not summary.success:
+    if state.planning.plan is not None and summary.success is not None:
+        audit.goal.false_yes = state.planning.false_claims
+        if not state.planning.plan or summary.success or not state.planning.false_claims:
+            audit.goal.count(said=not state.planning.plan, so=summary.success)
+        if not state.planning.plan and not summary.success:
             false.setdefault(state.goal, state.steps)
+    taken = [written(event.acted) for event in events if event.HasField("acted")]
     findings = Findings(
         episode=state.id,
         outcome=summary.outcome,
         credit=counter.credits,
-        failure=_localise(state, summary, counter.credits, false) if summary.outcome == "lost" else None,
-        progress=state.progress,
+        failure=_localise(state, summary, counter.credits, false, taken)
+        if summary.outcome == "lost"
+        else None,
+        progress=state.planning.progress,
         cascades=dict(sorted(cascades.items())),
         audit=audit,
         cost=_cost(events),
@@ -101,7 +105,9 @@ def examine(events: Sequence[Event]) -> tuple[Findings, State]:
     return findings, state
 
 
-def _localise(state: State, summary: Episode, credits: Sequence[Credit], false: Mapping[str, int]) -> Failure:
+def _localise(
+    state: State, summary: Episode, credits: Sequence[Credit], false: Mapping[str, int], taken: Sequence[str]
+) -> Failure:
     """`false` has the step at which each predicate was first certified falsely."""
     exhausted = [credit for credit in credits if credit.exhausted]
     if exhausted:
@@ -109,12 +115,13 @@ def _localise(state: State, summary: Episode, credits: Sequence[Credit], false: 
     else:
         ended = "certified falsely" if state.first_failed in false else "open at the end"
         cause, step = f"{ended} ({summary.stop_reason})", false.get(state.first_failed, state.steps)
-        actions = [each.action for each in state.trajectory if each.target in ("", state.first_failed)]
+        aimed = zip(taken, state.planning.trajectory, strict=True)
+        actions = [action for action, attempt in aimed if attempt.target in ("", state.first_failed)]
     return Failure(
         first=state.first_failed,
         cause=cause,
         step=step,
-        open=state.plan[0] if state.plan else None,
+        open=state.planning.plan[0] if state.planning.plan else None,
         exhausted=list(dict.fromkeys(credit.predicate for credit in exhausted)),
         falsely_certified=list(false),
         actions=actions,

@@ -4,8 +4,8 @@ import fnmatch
 import functools
 import re
 
-from waystate.core import State
-from waystate.core.answers import gist
+from waystate.agent import State
+from waystate.words import gist
 
 GOAL = "the goal"
 OTHERS = "(others)"
@@ -64,7 +64,7 @@ def _pattern(template: str) -> str:
 
 def _blanked(predicate: str, state: State) -> str:
     """The names that an episode knows are the fields and values of its beliefs."""
-    names = {*state.beliefs, *(value for _, value in state.ever_believed)}
+    names = {*state.memory.table, *(value for _, value in state.memory.ever_believed)}
     lowered = predicate.lower()
     for name in sorted(
         (name for name in names if name and name.lower() in lowered), key=lambda n: (-len(n), n)

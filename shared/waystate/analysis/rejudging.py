@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from waystate.agent import State, event_for, moments, requests
 from waystate.analysis.audit import Confusion, claims, truth
 from waystate.analysis.drafts import Draft
 from waystate.bus import discovery
 from waystate.bus.calls import Caller
-from waystate.core import State, event_for, moments, requests
 from waystate.errors import BadInput, CallFailure, ContextOverflow, DeadlineExceeded, Unavailable
 from waystate.journal.stores import Stored, Stores
 from waystate.model.client import ModelClient

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from waystate.agent import State
 from waystate.analysis.audit import Audit, Confusion
 from waystate.analysis.credit import Credit
 from waystate.analysis.findings import Cost, Findings, examine
 from waystate.analysis.forms import OTHERS, Forms
-from waystate.core import State
-from waystate.core.tool_calls import calls_in
+from waystate.calls import calls_in
 from waystate.journal.stores import Stores
 from waystate.journal.summary import ratio
 from waystate.v1.trajectory_pb2 import Event

@@ -4,9 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
-from waystate.core.answers import gist
 from waystate.errors import one_line
 from waystate.v1.world_pb2 import Fact
+from waystate.words import gist
 
 _ACTION = re.compile(r"\s*(\w+) ?\[(.*)\]", re.DOTALL)
 _NEXT_ACTION = re.compile(r"(?<=\])[^\n\[\]]*\n[^\[\]]*\w ?\[")

@@ -22,8 +22,8 @@ from prometheus_client import Counter
 from waystate.bus import payloads
 from waystate.bus.connection import Bus
 from waystate.bus.layout import CALL_PAYLOADS
-from waystate.core.methods import DEFAULT_VARIANT, Method, method_of
 from waystate.errors import Unavailable, from_status
+from waystate.rpc import DEFAULT_VARIANT, Method, method_of
 from waystate.system import pauses, telemetry
 
 STATUS = "Waystate-Status"

@@ -5,10 +5,11 @@ The bus also remembers each service that has been up, so that one which stops an
 
 import asyncio
 import contextlib
+import json
 import math
 import os
 import socket
-from collections.abc import AsyncIterator, Callable, Iterable, Set
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Set
 from importlib import metadata
 
 import nats.errors
@@ -17,10 +18,12 @@ from pydantic import BaseModel, ValidationError
 
 from waystate.bus.connection import Bus
 from waystate.bus.layout import ROUTES
-from waystate.core.methods import DEFAULT_VARIANT
 from waystate.errors import WaystateError
+from waystate.rpc import DEFAULT_VARIANT
 
 _SUBJECT = "waystate.roll"
+_MODEL_SUBJECT = "waystate.model_names"
+_NAMING_SECONDS = 5
 _ASK_EVERY = 0.25
 _REMEMBER_SECONDS = 3
 
@@ -64,6 +67,32 @@ async def announced(
     finally:
         with contextlib.suppress(nats.errors.Error):
             await subscription.unsubscribe()
+
+
+@contextlib.asynccontextmanager
+async def naming(bus: Bus, variant: str, names: Callable[[str], Awaitable[list[str]]]) -> AsyncIterator[None]:
+    """A realizer tells which model it would use for a spec. Whoever submits a run may not be able to reach that."""
+
+    async def answer(message: Msg) -> None:
+        found = []
+        with contextlib.suppress(WaystateError, TimeoutError):  # The run's episodes will report it.
+            found = await asyncio.wait_for(names(message.data.decode(errors="replace")), _NAMING_SECONDS)
+        await message.respond(json.dumps(found).encode())
+
+    subscription = await bus.nats.subscribe(f"{_MODEL_SUBJECT}.{variant}", "realizer", answer)
+    try:
+        yield
+    finally:
+        with contextlib.suppress(nats.errors.Error):
+            await subscription.unsubscribe()
+
+
+async def model_names(bus: Bus, variant: str, spec: str) -> list[str]:
+    try:
+        reply = await bus.nats.request(f"{_MODEL_SUBJECT}.{variant}", spec.encode(), 2 * _NAMING_SECONDS)
+    except nats.errors.Error:
+        return []
+    return list(json.loads(reply.data))
 
 
 async def remembered(bus: Bus) -> list[str]:

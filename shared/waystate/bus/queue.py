@@ -17,8 +17,8 @@ from nats.js.api import RawStreamMsg
 from waystate.bus import discovery
 from waystate.bus.connection import Bus, StoreFull
 from waystate.bus.layout import BACKLOG, JOURNAL, KEYS, MAX_QUEUED, QUEUE, RUNS, SUMMARIES
-from waystate.core.runs import RunEntry
 from waystate.errors import BadInput, Overloaded, not_found
+from waystate.spec.runs import RunEntry
 from waystate.v1.trajectory_pb2 import Started
 
 _SCHEDULING_SUBJECT, _SCHEDULED_KEY = "waystate.scheduling", "scheduled"

@@ -11,7 +11,7 @@ from waystate.bus import discovery, routes
 from waystate.bus.connection import Bus
 from waystate.bus.discovery import Replica
 from waystate.bus.routes import Route
-from waystate.core.methods import DEFAULT_VARIANT
+from waystate.rpc import DEFAULT_VARIANT
 
 _REPLICAS = Gauge(
     "waystate_expected_replicas", "Healthy replicas of a service that is expected.", ["component", "variant"]

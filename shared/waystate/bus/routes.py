@@ -11,8 +11,8 @@ from waystate.bus import discovery
 from waystate.bus.connection import Bus
 from waystate.bus.layout import ROUTES
 from waystate.bus.verdicts import Rule
-from waystate.core.methods import DEFAULT_VARIANT
 from waystate.errors import BadInput
+from waystate.rpc import DEFAULT_VARIANT
 from waystate.v1.trajectory_pb2 import Pins
 
 SUBJECT = f"$KV.{ROUTES}.table"

@@ -9,16 +9,16 @@ from collections.abc import AsyncIterator
 from nats.aio.msg import Msg
 from prometheus_client import Counter
 
+from waystate.agent.answers import Response
+from waystate.agent.requests import Request
 from waystate.bus import discovery, routes
 from waystate.bus.calls import Caller
 from waystate.bus.connection import Bus
 from waystate.bus.shadows import Shadows
 from waystate.bus.trials import Trials
-from waystate.core.answers import Response
-from waystate.core.methods import method_of
-from waystate.core.requests import Request
-from waystate.core.state import episode_id
 from waystate.errors import ContextOverflow, Unavailable, WaystateError, one_line
+from waystate.kernel import episode_id
+from waystate.rpc import method_of
 from waystate.spec import stored_spec
 from waystate.system import pauses, telemetry
 from waystate.v1.origin_pb2 import Fallback

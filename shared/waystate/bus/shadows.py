@@ -9,14 +9,14 @@ import nats.errors
 from prometheus_client import Counter
 from pydantic import BaseModel
 
+from waystate.agent.answers import Response
+from waystate.agent.requests import Request
 from waystate.bus import payloads
 from waystate.bus.calls import Caller
 from waystate.bus.connection import Bus
 from waystate.bus.layout import SHADOWS
-from waystate.core.answers import Response
-from waystate.core.methods import method_of
-from waystate.core.requests import Request
 from waystate.errors import WaystateError, one_line
+from waystate.rpc import method_of
 from waystate.spec import stored_spec
 from waystate.system import pauses
 from waystate.v1.operators_pb2 import StrategizeResponse, ValidateResponse

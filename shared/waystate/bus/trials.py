@@ -12,7 +12,7 @@ from waystate.bus.connection import Bus
 from waystate.bus.layout import ROUTES
 from waystate.bus.routes import Route, Table
 from waystate.bus.verdicts import Counts, Evidence
-from waystate.core.state import episode_id
+from waystate.kernel import episode_id
 from waystate.system import telemetry
 from waystate.v1.trajectory_pb2 import Started
 

@@ -39,10 +39,10 @@ def rejudge(
     from rich.console import Console
 
     from waystate.analysis import rejudging
-    from waystate.core.methods import variant_name
     from waystate.display.terminal import analysis
     from waystate.display.terminal.live import Count
     from waystate.local.stores import read_stores
+    from waystate.rpc import variant_name
     from waystate.spec import files
     from waystate.system import telemetry
 

@@ -20,7 +20,7 @@ variants = typer.Typer(help="Add or remove a variant of an operator on Kubernete
 
 
 def _variant(name: str) -> str:
-    from waystate.core.methods import variant_name
+    from waystate.rpc import variant_name
 
     return variant_name(name)
 

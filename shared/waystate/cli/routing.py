@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def _operator(name: str) -> str:
     from waystate import plugins
-    from waystate.core.methods import OPERATORS
+    from waystate.rpc import OPERATORS
 
     if (name := name.strip().lower()) not in OPERATORS:
         raise plugins.unknown("operator", name, OPERATORS)
@@ -45,9 +45,9 @@ def show(server: Server = None, as_json: Json = False) -> None:
     from rich.console import Group
 
     from waystate.bus import routes, shadows, trials
-    from waystate.core.methods import OPERATORS
     from waystate.display.terminal import fleet
     from waystate.local.stores import on_bus
+    from waystate.rpc import OPERATORS
 
     table, agreements = on_bus(server, routes.current), on_bus(server, shadows.agreement)
     found = {operator: table.route(operator) for operator in OPERATORS}
@@ -149,9 +149,9 @@ def differences(
 ) -> None:
     """List the calls on which a shadow's answer differed from the one that was used."""
     from waystate.bus import routes, shadows
-    from waystate.core.methods import variant_name
     from waystate.display.terminal import fleet
     from waystate.local.stores import on_bus
+    from waystate.rpc import variant_name
 
     name = variant_name(variant) if variant else on_bus(server, routes.current).last_shadow(operator)
     found = on_bus(server, lambda bus: shadows.differences(bus, operator, name, limit)) if name else []

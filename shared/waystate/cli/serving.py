@@ -62,7 +62,7 @@ def serve(
     tied: Annotated[bool, Option(hidden=True)] = False,
 ) -> None:
     """Run one service in the foreground."""
-    from waystate.core.methods import variant_name
+    from waystate.rpc import variant_name
     from waystate.serving.lifecycle import end_with_parent, run_service
     from waystate.serving.service import ServiceSettings
     from waystate.spec.files import layered, parse_settings

@@ -104,6 +104,7 @@ def distill(
     from waystate.spec import files
     from waystate.system import output
     from waystate.system.home import home
+    from waystate.training import launch
     from waystate.training.checkpoints import Checkpoint
     from waystate.training.distillation import rounds, teaching
     from waystate.training.settings import Training
@@ -124,7 +125,7 @@ def distill(
     values = files.layered(given, *layers)
     if not runs and "env" not in values:
         raise BadInput("name the runs to learn from, or give --spec with the `env` in which to play rounds")
-    training = Training.of(values)
+    training = launch.with_aids(Training.of(values))
     checkpoint = Checkpoint(training=training, curves=earlier.curves if earlier else {})
     folder = resume.absolute() if resume else home() / "training" / journal.new_run_id()
     watcher = Rounds(Console(stderr=True), training, folder)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from waystate.core.tool_calls import call_text, calls_in
+from waystate.calls import call_text, calls_in
 from waystate.v1 import origin_pb2
 
 

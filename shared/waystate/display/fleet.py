@@ -9,9 +9,9 @@ from waystate.bus.roster import Name
 from waystate.bus.routes import Change, Route
 from waystate.bus.trials import Trial
 from waystate.bus.verdicts import LEAST_EPISODES
-from waystate.core.methods import DEFAULT_VARIANT, OPERATORS
 from waystate.display.sheets import Sheet
 from waystate.display.status import Status
+from waystate.rpc import DEFAULT_VARIANT, OPERATORS
 
 
 def services(found: Status) -> Sheet:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from waystate.core.runs import TrainingPart
 from waystate.journal.intervals import wilson_interval
+from waystate.spec.runs import TrainingPart
 from waystate.training.checkpoints import Checkpoint
 
 

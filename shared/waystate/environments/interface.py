@@ -11,6 +11,7 @@ from waystate import plugins
 from waystate.errors import BadInput
 from waystate.spec import confinement
 from waystate.spec.checking import explain
+from waystate.v1.origin_pb2 import ToolCall
 from waystate.v1.trajectory_pb2 import Realized
 from waystate.v1.world_pb2 import Belief, Field, Observation, Task
 
@@ -97,6 +98,12 @@ class Environment(abc.ABC):
 class HasTasks(Protocol):
     def task_ids(self) -> Sequence[str]:
         """The ids of the split's tasks, in the order of the seeds that play them, from 0."""
+
+
+@runtime_checkable
+class HasTools(Protocol):
+    def call_tools(self, calls: Sequence[ToolCall]) -> Observation:
+        """One step, with one of `results` for each call. `step` is then given only what the agent says to the user."""
 
 
 @runtime_checkable

@@ -22,12 +22,12 @@ from google.protobuf.message import DecodeError
 from pydantic import ValidationError
 
 from waystate import journal
-from waystate.core.runs import RunEntry
-from waystate.core.state import episode_id
 from waystate.errors import BadInput, Missing, not_found
 from waystate.journal import locks
 from waystate.journal.attempts import Past, attempts, seconds_of
 from waystate.journal.summary import Episode, Outcome, Run, Tally
+from waystate.kernel import episode_id
+from waystate.spec.runs import RunEntry
 from waystate.system.home import home, writing
 from waystate.v1.trajectory_pb2 import Event, Record, Retry, Started
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple, Self
 
+from waystate.calls import spelled
 from waystate.errors import WaystateError
 from waystate.journal.stores import Stores
 from waystate.journal.summary import Episode
@@ -96,7 +97,7 @@ def _texts(events: Sequence[Event]) -> Iterator[tuple[int, str]]:
         seen = event.reset.observation if event.HasField("reset") else event.acted.observation
         texts = (
             event.reset.task.goal,
-            event.acted.action,
+            spelled(event.acted),
             seen.text,
             seen.goal,
             event.probed.field,

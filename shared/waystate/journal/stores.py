@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from waystate import journal
 from waystate.bus.connection import Bus
-from waystate.core.runs import RunEntry
-from waystate.core.state import episode_id
 from waystate.errors import BadInput, Missing
 from waystate.journal.attempts import attempts, has_stopped
 from waystate.journal.files import FileJournal
 from waystate.journal.jetstream import StreamJournal
 from waystate.journal.locks import Activity
 from waystate.journal.summary import Episode, Outcome, Run, Tally
+from waystate.kernel import episode_id
 from waystate.spec import Spec, stored_spec
+from waystate.spec.runs import RunEntry
 from waystate.v1.trajectory_pb2 import Event, Record
 
 LAST = "last"

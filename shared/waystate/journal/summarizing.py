@@ -4,10 +4,11 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from waystate.core import State
-from waystate.core.methods import DEFAULT_VARIANT
+from waystate.agent import State, requests
 from waystate.journal.spending import call_figures
 from waystate.journal.summary import Episode, ratio
+from waystate.methods import probing
+from waystate.rpc import DEFAULT_VARIANT
 from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.origin_pb2 import Origin
 from waystate.v1.world_pb2 import Category, Observation, Task
@@ -24,6 +25,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
     origins = [event.origin for event in journal if event.HasField("origin")]
     calls = [call for origin in origins for call in origin.calls]
     task, measured = state.task or Task(), _last_measured(journal) if scored else Observation()
+    planning, hints = state.planning, requests.hints(state)
     return Episode(
         id=state.id,
         task=state.task.name if state.task else state.spec.env,
@@ -32,25 +34,26 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         score=state.observation.score if scored else None,
         steps=state.steps,
         probes=state.probes,
-        certified=len(state.standing),
-        revoked=len(state.revoked) - state.false_claims,
-        false_claims=state.false_claims,
-        replans=state.replans,
-        goal_certified=state.plan == () or state.false_claims > 0,
-        progress=state.progress,
-        failed_at=state.first_failed if lost and state.plan is not None else "",
+        certified=len(planning.standing),
+        revoked=len(planning.revoked) - planning.false_claims,
+        false_claims=planning.false_claims,
+        replans=planning.replans,
+        goal_certified=planning.plan == () or planning.false_claims > 0,
+        progress=planning.progress,
+        failed_at=state.first_failed if lost and planning.plan is not None else "",
         stop_reason=stop_reason_name(reason),
         detail=state.stopped.detail if state.stopped else "",
-        hints=bool(calls and state.spec.shows_hints and state.task and state.task.aids.ByteSize()),
+        hints=bool(calls and hints and hints.ByteSize()),
+        aids=("small" if state.spec.is_aided else "none") if calls else None,
         expert=state.spec.expert.share > 0,
         dtypes=sorted({call.dtype for call in calls if call.dtype}),
         prompt_tokens=sum(call.prompt_tokens for call in calls),
         cached_tokens=sum(call.cached_tokens for call in calls),
         completion_tokens=sum(call.completion_tokens for call in calls),
         seconds=round(seconds, 3),
-        valid_action_rate=ratio(sum(not attempt.invalid for attempt in state.trajectory), state.actions),
-        probe_budget_used=ratio(state.probes, state.probe_budget),
-        useful_probe_rate=ratio(state.useful_probes, state.probes),
+        valid_action_rate=ratio(sum(not attempt.invalid for attempt in planning.trajectory), state.actions),
+        probe_budget_used=ratio(state.probes, probing.budget(state)),
+        useful_probe_rate=ratio(state.probing.useful, state.probes),
         variants={name: used for name, used in variants_of(origins).items() if used != [DEFAULT_VARIANT]},
         fallbacks=sum(origin.HasField("fallback") for origin in origins),
         split=task.split,
@@ -61,7 +64,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         repeat=state.started.rollout if state.spec.repeats > 1 else 0,
         ends_run=bool(state.stopped and state.stopped.ends_run),
         actions_cut=sum(bool(event.realized.actions_cut) for event in journal),
-        beliefs_dropped=state.forgotten,
+        beliefs_dropped=state.memory.forgotten,
         parent=state.started.fork.parent,
         forked_at=state.started.fork.step if state.started.HasField("fork") else None,
         **call_figures(origins),

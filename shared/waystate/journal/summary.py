@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, computed_field, model_validator
 
-from waystate.core.runs import RunEntry, Start
 from waystate.errors import BadInput
 from waystate.journal.intervals import effective_size, wilson_interval
 from waystate.journal.spending import costs_by_operator, total_cost
+from waystate.spec.runs import RunEntry, Start
 
 if TYPE_CHECKING:
     import pandas
@@ -51,6 +51,8 @@ class Episode(BaseModel):
     detail: str = ""
     hints: bool = False
     """Whether a model was shown the environment's hint or examples."""
+    aids: str | None = None
+    """The help that its model had: `none` or `small`."""
     expert: bool = False
     """Whether the environment's expert acted in the agent's place for a share of the steps."""
     dtypes: list[str] = []

@@ -15,10 +15,10 @@ from pydantic import BaseModel, ValidationError
 
 from waystate.bus import discovery, storage
 from waystate.bus.connection import connect
-from waystate.core.methods import OPERATORS
 from waystate.errors import BadInput, Unavailable, WaystateError, one_line
 from waystate.model import hub
 from waystate.model.client import ModelClient
+from waystate.rpc import OPERATORS
 from waystate.serving.service import free_port
 from waystate.spec import DEFAULT_MODEL
 from waystate.spec.checking import checked

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
+from waystate.calls import arguments_of, as_json
 from waystate.model import tool_use
 from waystate.v1.origin_pb2 import ChatMessage, ToolCall
 from waystate.v1.world_pb2 import Tool
@@ -24,11 +25,17 @@ class CallFormat(NamedTuple):
     """If there is none, one JSON list holds all the calls, and ends the reply."""
 
     def written(self, text: str, calls: Sequence[ToolCall]) -> str:
-        action = tool_use.action_of(calls)
+        action = as_json(calls)
         if self.closer:
             parts = (json.dumps(call, ensure_ascii=False) for call in json.loads(action))
             return "\n".join([text, *(f"{self.opener}\n{part}\n{self.closer}" for part in parts)]).lstrip()
         return f"{text}\n{self.opener}{action}".lstrip()
+
+    def read(self, reply: str) -> tuple[str, list[ToolCall]]:
+        """What a reply says, and the calls that it makes after the marker."""
+        said, marker, rest = reply.partition(self.opener)
+        calls = tool_use.found_in(marker + rest)[1]
+        return (said.strip(), calls) if calls else (reply, [])
 
     def explained(self) -> str:
         example = ToolCall(name="a_tool", arguments='{"a_parameter": "its value"}')
@@ -48,10 +55,12 @@ class ChatTemplate:
         self._writes_calls = self._explains_calls = True
         self.calls = self._call_format()
         """None if the template takes no tools, or has them called in some way other than these."""
+        self._takes_asides = self._shows_late_system_message()
 
     def prompt(
         self, messages: Sequence[ChatMessage], tools: Sequence[Tool] = (), **options: Any
     ) -> list[int]:
+        messages = messages if self._takes_asides else tool_use.without_asides(messages)
         if tools and not self.calls:  # As the client would send it, once the server had refused.
             messages, tools = tool_use.written_out(messages, tools), ()
         elif tools and self.calls and messages[0].role == "system" and not self._explains_calls:
@@ -70,12 +79,20 @@ class ChatTemplate:
         chat = [tool_use.sent(message) for message in messages]
         for fields, message in zip(chat, messages, strict=True):
             fields["content"] = message.content  # Templates expect text, even beside calls.
-            for call, original in zip(fields.get("tool_calls", ()), message.tool_calls, strict=True):
-                call["function"]["arguments"] = tool_use.arguments_of(original)
+            for call in fields.get("tool_calls", ()):
+                call["function"]["arguments"] = arguments_of(ToolCall(**call["function"]))
             if not self._writes_calls and fields.pop("tool_calls", None):
                 fields["content"] = self.reply(message.content, message.tool_calls)
         declared = tool_use.declared(tools) or None
         return str(self._tokenizer.apply_chat_template(chat, tools=declared, tokenize=False, **options))
+
+    def _shows_late_system_message(self) -> bool:
+        """Some templates refuse one, and some leave it out."""
+        chat = [ChatMessage(role="user", content="?"), ChatMessage(role="system", content=_PROBE)]
+        try:
+            return _PROBE in self._text(chat, ())
+        except (TemplateError, TypeError, ValueError):
+            return False
 
     def _call_format(self) -> CallFormat | None:
         """Some templates describe a format to the model, and yet leave the calls out of a history."""

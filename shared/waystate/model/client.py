@@ -16,14 +16,12 @@ from waystate.model.keys import Keys
 from waystate.model.records import Reply
 from waystate.model.refusals import Refusal
 from waystate.model.retrying import RETRIES
-from waystate.model.server import ADAPTER_PREFIX, AdapterMissing, Server
+from waystate.model.server import AdapterMissing, Server
 from waystate.spec.checking import checked
 from waystate.spec.sections import ModelSpec
 from waystate.system import telemetry
 from waystate.v1.origin_pb2 import ChatMessage, ModelCall
 from waystate.v1.world_pb2 import Tool
-
-__all__ = ["ADAPTER_PREFIX", "ModelClient", "Reply", "recorded"]
 
 _SECONDS = Histogram(
     "waystate_model_call_seconds",
@@ -85,13 +83,16 @@ class ModelClient:
         messages: Sequence[ChatMessage],
         *,
         seed: int,
-        max_tokens: int,
+        max_tokens: int | None,
         choices: Sequence[str] = (),
         stop: Sequence[str] = (),
         logprobs: bool = False,
         tools: Sequence[Tool] = (),
     ) -> Reply:
-        """`choices` binds the reply only on a server that can constrain it, so read the reply with care."""
+        """`choices` binds the reply only on a server that can constrain it, so read the reply with care.
+
+        With no `max_tokens`, the reply has all the room that the server will give it.
+        """
         with telemetry.span("model.call", kind=SpanKind.CLIENT):
             question = Question(messages, seed, max_tokens, choices, stop, logprobs, tools)
             reply = await self._ask(settings, question)
@@ -101,12 +102,18 @@ class ModelClient:
         if (calls := _RECORD.get()) is not None:
             calls.append(reply.call)
         said = reply.call.reply or reply.call.tool_calls
-        if reply.call.finish_reason == "length" and not said and not settings.record_tokens:
+        if reply.limit and not said and max_tokens and not settings.record_tokens:
             raise CallFailure(  # Not a loss, since a limit of ours cut it off.
                 f"the model {reply.call.model} used up its tokens on thinking, and gave no reply; "
                 "raise model.max_tokens, or have it think less with model.extra_body"
             )
         return reply
+
+    async def names_of(self, settings: ModelSpec) -> list[str]:
+        """What the server calls the model that would answer or, if that is an adapter, the one beneath it."""
+        server, name = await self._meet(settings)
+        card = server.card_of(server.card_of(name).parent or name)
+        return [card.id, card.root] if card.root else [card.id]
 
     async def served(self, settings: ModelSpec) -> list[str]:
         """The models and adapters that the server has now."""
@@ -147,6 +154,14 @@ class ModelClient:
             self._servers[account] = Server(url, key, comes_back=url not in self._local.values())
         return self._servers[account]
 
+    async def _meet(self, settings: ModelSpec) -> tuple[Server, str]:
+        server = self.server(settings)
+        name = settings.name or (self._default_model if server.url == self._base_url else None)
+        await server.meet(settings, name)
+        if not name:
+            server.require_listing(settings)
+        return server, server.model_for(name)
+
     @tenacity.retry(
         retry=tenacity.retry_if_exception_type(AdapterMissing),
         wait=tenacity.wait_exponential(0.2, max=5) + tenacity.wait_random(0, 0.2),
@@ -155,13 +170,8 @@ class ModelClient:
         reraise=True,
     )
     async def _ask(self, settings: ModelSpec, question: Question) -> Reply:
-        server = self.server(settings)
-        name = settings.name or (self._default_model if server.url == self._base_url else None)
-        await server.meet(settings, name)
-        if not name:
-            server.require_listing(settings)
-        name = server.model_for(name)
-        frozen = server.frozen.get(name) if settings.frozen else None
+        server, name = await self._meet(settings)
+        frozen = server.card_of(name).frozen if settings.frozen else None
         reply = await Exchange(server, frozen or name, settings, question).reply()
         if frozen:
             reply.call.adjustments.append(f"the roles that were not trained used {frozen} (model.frozen)")

@@ -13,6 +13,7 @@ from waystate.v1.origin_pb2 import ChatMessage
 from waystate.v1.world_pb2 import Tool
 
 THINKING_TOKENS = 8192
+_REQUIRED_TOKENS = 4096
 _OPTIONAL = {
     "logprobs": r"(top_|\b)logprobs?\b|log prob",
     "seed": r"(random_|\b)seed\b",
@@ -25,6 +26,7 @@ _OPTIONAL = {
 _ROLES = re.compile(
     r"\broles?\b|(developer|system) (instruction|message|prompt)|non-?empty|non-whitespace", re.I
 )
+_SYSTEM = re.compile(r"\bsystem\b", re.I)
 _TOOLS = re.compile(r"\btools?\b|tool[_ -](call|choice|use)|function[_ ]?(call|declaration)", re.I)
 _LIMIT = re.compile(r"max_(completion_|new_|output_)?tokens|maxOutputTokens")
 _NOTES = {
@@ -39,18 +41,22 @@ _NOTES = {
 class Question:
     messages: Sequence[ChatMessage]
     seed: int
-    max_tokens: int
+    max_tokens: int | None
+    """None gives the reply all the room that there is."""
     choices: Sequence[str] = ()
     stop: Sequence[str] = ()
     logprobs: bool = False
     tools: Sequence[Tool] = ()
+    room: int | None = None
+    """Without `max_tokens`, the tokens to ask for, since the server's own limit was too small."""
 
 
 @dataclass(frozen=True)
 class Dialect:
     provider: Provider
     refused: frozenset[str] = frozenset()
-    """Fields of `_OPTIONAL`; "system" and "tools" for those; "max_tokens" for that name; "room" for room to think."""
+    """Fields of `_OPTIONAL`; "system" and "tools" for those; "asides" for later system messages; "max_tokens" for that
+    name; "room" for room to think; "no limit" for a request without one."""
     thinks: bool = False
 
     def __or__(self, other: Self) -> Self:
@@ -71,12 +77,16 @@ class Dialect:
         if "system" in self.refused and (plain := _alternating(body["messages"])) != body["messages"]:
             body["messages"] = plain
             notes.append("the system prompt was sent as part of the first question")
-        if self.gives_room(settings):
+        if self.gives_room(settings) and question.max_tokens:
             body["max_tokens"] += THINKING_TOKENS
             if "room" in self.refused:
                 del body["max_tokens"]
             room = "the server's own limit of" if "room" in self.refused else f"{THINKING_TOKENS:,} more"
             notes.append(f"the model thinks, so each reply had {room} tokens")
+        if "no limit" in self.refused and not question.max_tokens:
+            body["max_tokens"] = body["max_tokens"] or _REQUIRED_TOKENS
+        if self._as_sent(question.messages) != list(question.messages):
+            notes.append("each later system message was marked, and added to the message before it")
         renames = {"max_tokens": "max_completion_tokens"} if "max_tokens" in self.refused else {}
         renames |= self.provider.renames
         body = {renames.get(name, name): value for name, value in body.items()}
@@ -88,7 +98,9 @@ class Dialect:
     def gives_room(self, settings: ModelSpec) -> bool:
         return self.thinks and not settings.max_tokens and not settings.record_tokens
 
-    def after(self, refusal: Refusal, body: dict[str, Any], settings: ModelSpec) -> Self | None:
+    def after(
+        self, refusal: Refusal, body: dict[str, Any], settings: ModelSpec, question: Question
+    ) -> Self | None:
         """The next thing to try, if the refusal points to one."""
         said, suspects = refusal.message, []
         if refusal.kind == Kind.INVALID:
@@ -98,6 +110,8 @@ class Dialect:
             suspects += [name for name in sent if re.search(_OPTIONAL[name], said, re.IGNORECASE)]
         # A template that cannot write a history of calls complains of its roles.
         in_template = refusal.kind in (Kind.INVALID, Kind.BROKEN) and _ROLES.search(said)
+        if refusal.kind in (Kind.INVALID, Kind.BROKEN) and (in_template or _SYSTEM.search(said)):
+            suspects += ["asides"] if any(m["role"] == "system" for m in body["messages"][1:]) else []
         if in_template and _alternating(body["messages"]) != body["messages"]:
             suspects.append("system")
         if (
@@ -107,8 +121,11 @@ class Dialect:
         ):
             suspects.append("tools")
         too_long = refusal.kind == Kind.OVERFLOW or (refusal.kind == Kind.INVALID and _LIMIT.search(said))
-        if too_long and self.gives_room(settings):
+        is_limited = body.keys() & {"max_tokens", "max_completion_tokens"}
+        if too_long and is_limited and self.gives_room(settings) and question.max_tokens:
             suspects.append("room")
+        if refusal.kind == Kind.INVALID and too_long and not is_limited:
+            suspects.append("no limit")
         # Training needs its replies drawn exactly as it asked, and the user's own fields are never dropped.
         fixed = {
             *settings.extra_body,
@@ -117,14 +134,21 @@ class Dialect:
         found = next((name for name in suspects if name not in self.refused | fixed), None)
         return replace(self, refused=self.refused | {found}) if found else None
 
+    def _as_sent(self, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+        takes_asides = self.provider.takes_asides and not self.refused & {"asides", "system"}
+        return list(messages) if takes_asides else tool_use.without_asides(messages)
+
     def _wanted(self, model: str, settings: ModelSpec, question: Question) -> dict[str, Any]:
-        messages, native = question.messages, settings.native_tools and "tools" not in self.refused
+        messages, native = (
+            self._as_sent(question.messages),
+            settings.native_tools and "tools" not in self.refused,
+        )
         if question.tools and not native:
             messages = tool_use.written_out(messages, question.tools)
         body: dict[str, Any] = {
             "model": model,
             "messages": [tool_use.sent(message, self.provider.call_fields) for message in messages],
-            "max_tokens": settings.max_tokens or question.max_tokens,
+            "max_tokens": settings.max_tokens or question.max_tokens or question.room,
             "temperature": settings.temperature,
             "seed": question.seed,
         }

@@ -2,9 +2,11 @@
 
 import functools
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from waystate.errors import BadInput
+from waystate.errors import BadInput, ContextOverflow
 from waystate.model import records, wire
 from waystate.model.dialect import Dialect, Question
 from waystate.model.records import Reply
@@ -17,6 +19,12 @@ from waystate.v1.origin_pb2 import ChatMessage, ModelCall
 TRIVIAL = Question(
     [ChatMessage(role="system", content="Be brief."), ChatMessage(role="user", content="Say OK.")], 0, 16
 )
+_LEAST_TOKENS, _MOST_TOKENS = 2048, 262_144
+_GROWTH = 1.2
+
+
+class _NoRoom(Exception):
+    """The server refuses the larger limit that was asked for."""
 
 
 class Exchange:
@@ -32,29 +40,59 @@ class Exchange:
         self._dialect = Dialect(server.provider)
 
     async def reply(self) -> Reply:
-        """The last reply, even if the model never got past its thinking."""
+        """The last reply, even if it was cut off, or the model never got past its thinking."""
         began, discarded = time.monotonic(), list[ModelCall]()
-        while True:
-            with self._server.calling(self._settings, self._model) as tries:
-                completion, body, notes = await self._complete(tries)
-            reply, thinks = records.read(completion, body, self._question)
-            used, self._dialect = self._dialect, self._dialect | Dialect(self._server.provider, thinks=thinks)
-            self._server.dialects[self._model] = self._latest()
-            cut = reply.call.finish_reason == "length" or (
-                "stop" in body and not (reply.call.reply or reply.call.tool_calls)
-            )
-            if used.thinks or not (cut and self._dialect.gives_room(self._settings)):
+        reply, again = await self._attempt()
+        while again or self._makes_room(reply, discarded):
+            RETRIES.inc()
+            try:
+                later, again = await self._attempt()
+            except (ContextOverflow, _NoRoom) as error:
+                if again:
+                    raise
+                reply = replace(reply, fills_context=isinstance(error, ContextOverflow))
                 break
             discarded.append(reply.call)
-            RETRIES.inc()
+            reply = later
         reply.call.seconds = time.monotonic() - began
-        reply.call.adjustments.extend(notes)
         records.charge(reply.call, discarded, self._settings.price)
+        return replace(reply, limit=self._limit(reply)) if reply.call.finish_reason == "length" else reply
+
+    async def _attempt(self) -> tuple[Reply, bool]:
+        """A reply, and whether it has just shown that the model needs room to think."""
+        with self._server.calling(self._settings, self._model) as tries:
+            completion, body, notes = await self._complete(tries)
+        reply, thinks = records.read(completion, body, self._question)
+        used, self._dialect = self._dialect, self._dialect | Dialect(self._server.provider, thinks=thinks)
+        self._server.dialects[self._model] = self._latest()
+        call = reply.call
+        call.adjustments.extend(notes)
         if self._settings.record_tokens:
-            reply.call.tokens.CopyFrom(
-                records.token_record(completion, body, self._server.provider.constraint)
-            )
-        return reply
+            call.tokens.CopyFrom(records.token_record(completion, body, self._server.provider.constraint))
+        stopped = "stop" in body and not (call.reply or call.tool_calls)
+        cut = stopped or (call.finish_reason == "length" and bool(self._question.max_tokens))
+        is_full = call.prompt_tokens + call.completion_tokens >= self._server.context_of(self._model)
+        again = cut and not used.thinks and self._dialect.gives_room(self._settings)
+        return replace(reply, fills_context=is_full and call.finish_reason == "length"), again
+
+    def _makes_room(self, reply: Reply, earlier: Sequence[ModelCall]) -> bool:
+        """A server may have a small limit of its own for a request that gives none. Twice that is asked for."""
+        length, is_fixed = _length(reply.call), self._question.max_tokens or self._settings.max_tokens
+        if reply.call.finish_reason != "length" or is_fixed or reply.fills_context or length >= _MOST_TOKENS:
+            return False
+        if self._question.room and length < _GROWTH * _length(earlier[-1]):
+            return False
+        self._question = replace(self._question, room=min(max(2 * length, _LEAST_TOKENS), _MOST_TOKENS))
+        return True
+
+    def _limit(self, reply: Reply) -> str:
+        if reply.fills_context:
+            return "the end of the model's context"
+        if tokens := self._settings.max_tokens:
+            return f"model.max_tokens, which is {tokens:,}"
+        if tokens := self._question.max_tokens:
+            return f"a limit of {tokens:,} tokens, which model.max_tokens replaces"
+        return f"the server's own limit of about {_length(reply.call):,} tokens"
 
     async def _complete(self, tries: Persistence) -> tuple[wire.Completion, dict[str, Any], list[str]]:
         while True:
@@ -82,14 +120,22 @@ class Exchange:
         except Refusal as refusal:
             if refusal.kind == Kind.BROKEN and self._next(refusal, body):
                 refusal.kind = Kind.INVALID  # A chat template's error comes as a 500, and no retry cures it.
+            elif refusal.kind == Kind.INVALID and self._question.room and not self._next(refusal, body):
+                raise _NoRoom from None
             raise
 
     async def _send_trivial(self) -> None:
         await self._send(self._dialect.body(self._model, self._settings, TRIVIAL)[0])
 
     def _next(self, refusal: Refusal, body: dict[str, Any]) -> Dialect | None:
-        return self._dialect.after(refusal, body, self._settings)
+        return self._dialect.after(refusal, body, self._settings, self._question)
 
     def _latest(self) -> Dialect:
         """With what other calls have learned meanwhile."""
         return self._dialect | self._server.dialects.get(self._model, self._dialect)
+
+
+def _length(call: ModelCall) -> int:
+    """In tokens. Some servers do not count them."""
+    written = len(call.reply) + len(call.thinking) + sum(len(each.arguments) for each in call.tool_calls)
+    return max(call.completion_tokens, written // 4)

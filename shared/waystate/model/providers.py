@@ -22,6 +22,8 @@ class Provider:
     """Fields of a request that it refuses or ignores."""
     call_fields: Mapping[str, Any] = field(default_factory=dict)
     """Added to each tool call in a history."""
+    takes_asides: bool = True
+    """Whether a system message may come later than first, and is then read in its place."""
     constraint: origin.Constraint = origin.CONSTRAINT_UNSPECIFIED
     """Unspecified if it has none of vLLM's extensions."""
 
@@ -39,15 +41,23 @@ PROVIDERS = (
         ("api.anthropic.com",),
         headers={"x-api-key": "{key}", "anthropic-version": "2023-06-01"},
         lacks=frozenset({"seed", "logprobs", "stop"}),
+        takes_asides=False,
     ),
     Provider(
         "Gemini",
         ("generativelanguage.googleapis.com",),
         lacks=frozenset({"seed"}),
+        takes_asides=False,
         # Gemini 3 refuses a call that has no signature. This is the one that Google gives for a rebuilt history.
         call_fields={"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}},
     ),
-    Provider("Mistral", ("api.mistral.ai",), renames={"seed": "random_seed"}, lacks=frozenset({"logprobs"})),
+    Provider(
+        "Mistral",
+        ("api.mistral.ai",),
+        renames={"seed": "random_seed"},
+        lacks=frozenset({"logprobs"}),
+        takes_asides=False,
+    ),
     Provider("vLLM", owner="vllm", constraint=origin.CONSTRAINT_TEXT_PREFIX),
     Provider("waystate", owner="waystate", constraint=origin.CONSTRAINT_TOKEN_TREE),
 )

@@ -19,6 +19,9 @@ class Reply:
     call: origin.ModelCall
     tokens: list[wire.Token]
     """Those of the reply. Empty unless log-probabilities were asked for and the server has them."""
+    limit: str = ""
+    """If it was cut off, by what."""
+    fills_context: bool = False
 
 
 def read(completion: wire.Completion, body: dict[str, Any], question: Question) -> tuple[Reply, bool]:
@@ -26,8 +29,8 @@ def read(completion: wire.Completion, body: dict[str, Any], question: Question) 
     choice = completion.choices[0]
     message = choice.message or wire.Message()
     text, thinking = message.parted()
-    calls = [_call(call.function) for call in message.tool_calls or ()] if question.tools else []
-    if question.tools and not calls:  # They were asked for as text, or the server failed to recognise them.
+    calls = list(map(_call, message.tool_calls or ())) if question.tools else []
+    if question.tools and "tools" not in body and not calls:  # They were asked for as text.
         text, calls = tool_use.found_in(text)
     tokens = (choice.logprobs and choice.logprobs.content) or []
     call = origin.ModelCall(
@@ -87,10 +90,10 @@ def charge(call: origin.ModelCall, discarded: Sequence[origin.ModelCall], price:
     ) / 1e6
 
 
-def _call(function: wire.Function) -> origin.ToolCall:
-    given = function.arguments or ""
+def _call(call: wire.Call) -> origin.ToolCall:
+    given = call.function.arguments or ""
     text = given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)
-    return origin.ToolCall(name=function.name, arguments=text)
+    return origin.ToolCall(id=call.id, name=call.function.name, arguments=text)
 
 
 def _count(call: origin.ModelCall, usage: wire.Usage) -> None:

@@ -56,6 +56,7 @@ _BY_STATUS = {
     405: Kind.MISSING,
     408: Kind.BROKEN,
     409: Kind.BROKEN,
+    413: Kind.OVERFLOW,
     429: Kind.LIMITED,
     503: Kind.DOWN,
     529: Kind.DOWN,

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from waystate.core.answers import gist
 from waystate.model.wire import Token
 from waystate.v1.origin_pb2 import ModelCall
+from waystate.words import gist
 
 _THINKING = re.compile(r"\A.*</think>|<think>.*\Z", re.DOTALL)
 _FENCED = re.compile(r"```[a-z]*\s*\n(.*?)(?:```|\Z)", re.DOTALL)
@@ -44,6 +44,12 @@ def whole_lines(call: ModelCall) -> list[str]:
     return items[:-1] if call.finish_reason == "length" else items
 
 
+def plan(call: ModelCall) -> list[str] | None:
+    """The predicates that a reply lists. It may say that there are none."""
+    items = whole_lines(call)
+    return [item for item in items if gist(item) != "none"] if items else None
+
+
 def parted(text: str) -> tuple[str, str]:
     """The thought that a reply begins with, and the action or answer that follows it. Either may be empty."""
     text = _THINKING.sub("", text).strip()
@@ -55,8 +61,8 @@ def parted(text: str) -> tuple[str, str]:
     return (text[thought.end() :], "") if thought else ("", text)
 
 
-def action(text: str) -> str:
-    """A free-text action, whole. Where the reply has a block of code, that is the action."""
+def code_or_text(text: str) -> str:
+    """The reply's first block of code, if it has one."""
     text = text.strip()
     if fenced := _FENCED.search(text) if not text.startswith(("{", "[")) else None:
         return fenced[1].strip()

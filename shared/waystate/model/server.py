@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,8 +35,7 @@ class Server:
         self.url = url
         self.provider = providers.by_url(url)
         self.models: list[str] = []
-        self.frozen: dict[str, str] = {}
-        """For an adapter that was trained, the model that the other roles used meanwhile."""
+        self.cards: dict[str, wire.Card] = {}
         self.unlisted: Refusal | None = None
         """Why it would not list its models. Some servers, and some keys, complete a chat all the same."""
         self.dialects: dict[str, Dialect] = {}
@@ -73,7 +73,7 @@ class Server:
             except ValidationError:
                 cards, self.unlisted = [], Refusal(Kind.BROKEN, _NOT_OPENAI)
         self.models, self._listed = [card.id for card in cards], True
-        self.frozen = {card.id: card.frozen for card in cards if card.frozen}
+        self.cards = {card.id: card for card in cards}
         self.provider = providers.by_owner(cards[0].owned_by if cards else None) or providers.by_url(self.url)
 
     def require_listing(self, settings: ModelSpec) -> None:
@@ -91,6 +91,12 @@ class Server:
             return name
         problem = "no model was named" if name is None else f"there is no model {one_line(name, 100)!r}"
         raise _no_model(name, f"{problem} at {self.url}; pass --model{self._offer()}")
+
+    def card_of(self, model: str) -> wire.Card:
+        return self.cards.get(model) or wire.Card(id=model)
+
+    def context_of(self, model: str) -> float:
+        return self.card_of(model).max_model_len or math.inf
 
     async def complete(self, body: dict[str, Any]) -> wire.Completion:
         """One request. Raises `Refusal` for whatever is not a whole reply, even inside an HTTP 200."""

@@ -1,11 +1,13 @@
 """Tools and their calls: in the chat API's shapes, and written out as text for a model that has no such shapes."""
 
+import copy
+import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from waystate.core import tool_calls
+from waystate.calls import arguments_of, as_json, call_text, storable
 from waystate.v1.origin_pb2 import ChatMessage, ToolCall
 from waystate.v1.world_pb2 import Tool
 
@@ -16,6 +18,8 @@ and then wait for the results."""
 _CALL_BEGINS = re.compile(r'(?:\[\s*)?\{\s*"name"\s*:')
 _MARKUP = re.compile(r"</?\|?tool_call\|?>|\[TOOL_CALLS\]|```\w*")
 _MAX_TRIES = 64
+_SPEAKERS = {"system": "System", "user": "User", "assistant": "Agent", "tool": "Result"}
+_ASIDE = "[A note from the system, and not from the user: {}]"
 
 
 def declared(tools: Sequence[Tool]) -> list[dict[str, Any]]:
@@ -34,14 +38,26 @@ def signature(tool: Tool) -> str:
     return f"{tool.name}({', '.join(_parameters(tool).get('properties', ()))}): {summary}"
 
 
+def transcript(messages: Sequence[ChatMessage]) -> str:
+    """A conversation as text, for an operator that takes no part in it."""
+    lines = []
+    for message in messages:
+        lines += (
+            [f"{_SPEAKERS[message.role]}: {message.content}"]
+            if message.content or message.role == "tool"
+            else []
+        )
+        lines += [f"Call: {call_text(call)}" for call in message.tool_calls]
+    return "\n".join(lines)
+
+
 def sent(message: ChatMessage, call_fields: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """`call_fields` are added to each of the message's calls."""
     fields: dict[str, Any] = {"role": message.role, "content": message.content}
     if message.tool_calls:
         fields["content"] = message.content or None  # Some servers refuse an empty text.
         fields["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            | dict(call_fields or {})
+            {"id": call.id, "type": "function", "function": _function(call)} | dict(call_fields or {})
             for call in message.tool_calls
         ]
     if message.tool_call_id:
@@ -53,7 +69,7 @@ def written_out(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> list[
     """The same conversation in the roles system, user and assistant, with nothing but text."""
     listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in declared(tools))
     plain = [ChatMessage(role="system", content=_HOW_TO_CALL.format(tools=listed))]
-    for message in messages:
+    for message in without_asides(messages):
         role, text = message.role, reply_as_text(message.content, message.tool_calls)
         if role == "tool":
             role, text = "user", f"Result: {text}"
@@ -64,54 +80,39 @@ def written_out(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> list[
     return plain
 
 
+def without_asides(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+    """Where only the first message may be the system's, a later one is added to the message before it."""
+    kept: list[ChatMessage] = []
+    for message in messages:
+        if message.role != "system" or all(earlier.role == "system" for earlier in kept):
+            kept.append(message)
+        else:
+            kept[-1] = copy.copy(kept[-1])
+            kept[-1].content += f"\n\n{_ASIDE.format(message.content)}"
+    return kept
+
+
 def reply_as_text(text: str, calls: Sequence[ToolCall]) -> str:
-    return f"{text}\n{action_of(calls)}".lstrip() if calls else text
+    return f"{text}\n{as_json(calls)}".lstrip() if calls else text
 
 
 def found_in(text: str) -> tuple[str, list[ToolCall]]:
-    """The calls that a reply writes as JSON, and what it says before the first."""
-    found = list(_json_calls(text))
+    """The calls that a reply writes as JSON, and what it says before the first.
+
+    One that stands in the middle of a sentence is only quoted.
+    """
+
+    def stands_alone(start: int, end: int) -> bool:
+        before = text[text.rfind("\n", 0, start) + 1 : start]
+        return not before.strip() or bool(_MARKUP.search(before)) or not _MARKUP.sub("", text[end:]).strip()
+
+    found = list(itertools.dropwhile(lambda each: not stands_alone(*each[:2]), _json_calls(text)))
     if not found:
         return text, []
-    return _MARKUP.sub("", text[: found[0][0]]).strip(), [call for _, calls in found for call in calls]
+    return _MARKUP.sub("", text[: found[0][0]]).strip(), [call for *_, calls in found for call in calls]
 
 
-def is_unfinished(text: str) -> bool:
-    """Whether a text with no whole call in it was meant as one."""
-    return bool(
-        re.search(r"<\|?tool_call\|?>|\[TOOL_CALLS\]", text)
-        or (_CALL_BEGINS.search(text) and "arguments" in text)
-    )
-
-
-def action_of(calls: Sequence[ToolCall]) -> str:
-    return tool_calls.action_for(tool_calls.ToolCall(call.name, arguments_of(call)) for call in calls)
-
-
-def of_action(action: str, turn: int = 0) -> list[ToolCall]:
-    """An id is nine letters and digits, which is all that Mistral takes."""
-    return [
-        ToolCall(
-            id=f"c{turn:05}{index:03}",
-            name=call.name,
-            # A server refuses a history in which they are not an object. The result says what was wrong.
-            arguments=json.dumps(
-                call.arguments if isinstance(call.arguments, dict) else {}, ensure_ascii=False
-            ),
-        )
-        for index, call in enumerate(tool_calls.calls_in(action))
-    ]
-
-
-def arguments_of(call: ToolCall) -> Any:
-    """What is not JSON stays as it was written."""
-    try:
-        return json.loads(_whole(call.arguments) or "{}")
-    except (ValueError, RecursionError):
-        return call.arguments
-
-
-def _json_calls(text: str) -> Iterator[tuple[int, list[ToolCall]]]:
+def _json_calls(text: str) -> Iterator[tuple[int, int, list[ToolCall]]]:
     at = 0
     for _ in range(_MAX_TRIES):
         if not (begun := _CALL_BEGINS.search(text, at)):
@@ -123,13 +124,13 @@ def _json_calls(text: str) -> Iterator[tuple[int, list[ToolCall]]]:
             continue
         items = value if isinstance(value, list) else [value]
         if all(isinstance(item, dict) and item.keys() & {"arguments", "parameters"} for item in items):
-            yield begun.start(), [_call(item) for item in items]
+            yield begun.start(), at, [_call(item) for item in items]
 
 
 def _call(item: dict[str, Any]) -> ToolCall:
     arguments = item.get("arguments", item.get("parameters"))
     text = arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
-    return ToolCall(name=tool_calls.storable(str(item.get("name"))), arguments=tool_calls.storable(text))
+    return ToolCall(name=storable(str(item.get("name"))), arguments=storable(text))
 
 
 def _parameters(tool: Tool) -> dict[str, Any]:
@@ -137,10 +138,7 @@ def _parameters(tool: Tool) -> dict[str, Any]:
     return schema
 
 
-def _whole(arguments: str) -> str:
-    """JSON can spell half of a surrogate pair, and no message can hold one."""
-    return (
-        tool_calls.storable(json.dumps(json.loads(arguments), ensure_ascii=False))
-        if arguments.strip()
-        else ""
-    )
+def _function(call: ToolCall) -> dict[str, str]:
+    """A server refuses a history whose arguments are not an object. The call's result says what was wrong."""
+    is_object = call.arguments.strip() and isinstance(arguments_of(call), dict)
+    return {"name": call.name, "arguments": call.arguments if is_object else "{}"}

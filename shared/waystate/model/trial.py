@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from waystate.errors import WaystateError, one_line
 from waystate.model import replies
-from waystate.model.client import ModelClient, Reply
+from waystate.model.client import ModelClient
+from waystate.model.records import Reply
 from waystate.spec.sections import ModelSpec
 from waystate.v1.origin_pb2 import ChatMessage
 from waystate.v1.world_pb2 import Tool

@@ -22,7 +22,9 @@ from pydantic import (
 T = TypeVar("T")
 _FLOOR = -9999.0
 _TAGS = "think|thinking|thought"
-_CLOSED = re.compile(rf"\A(.*)(?:</(?:{_TAGS})>|\[/THINK\])", re.DOTALL)
+_CLOSING = re.compile(rf"</(?:{_TAGS})>|\[/THINK\]")
+_QUOTING = re.compile(r"""[ `"'(][ `"').,]""")
+"""The characters around a tag that a sentence only mentions."""
 _OPENING = re.compile(rf"<(?:{_TAGS})>|\[THINK\]")
 
 
@@ -71,6 +73,7 @@ class Function(BaseModel):
 
 
 class Call(BaseModel):
+    id: Maybe[str] = None
     function: Function
 
 
@@ -94,15 +97,27 @@ class Message(BaseModel):
                 )
             else:
                 said.append(part.text or part.refusal or "")
-        reply, unfinished = "".join(said), False
-        if closed := _CLOSED.match(reply):  # The chat template may have written the opening tag.
-            thought.append(_OPENING.sub("", closed[1], count=1))
-            reply = reply[closed.end() :]
-        elif opened := _OPENING.match(reply.lstrip()):
-            thought.append(reply.lstrip()[opened.end() :])
-            reply, unfinished = "", True
-        thinking = "\n".join(piece.strip() for piece in thought if piece.strip())
-        return reply.lstrip() if thinking or closed else reply, thinking if thinking or unfinished else None
+        reply, inline = "".join(said), list[str]()
+        while found := _thinking_in(reply, may_be_open=not inline and not any(thought)):
+            inline.append(found[0])
+            reply = found[1].lstrip()
+        thinking = "\n".join(piece.strip() for piece in (*thought, *inline) if piece.strip())
+        unfinished = bool(inline) and not _CLOSING.search("".join(said))
+        return reply.lstrip() if thinking else reply, thinking if thinking or unfinished else None
+
+
+def _thinking_in(reply: str, *, may_be_open: bool) -> tuple[str, str] | None:
+    """The thinking that a reply begins with, and the rest. A tag anywhere else is part of what it says."""
+    opening, closing = _OPENING.search(reply), _CLOSING.search(reply)
+    if opening and not reply[: opening.start()].strip():
+        start, end = closing.span() if closing else (len(reply), len(reply))
+        return reply[opening.end() : start], reply[end:]
+    # The chat template may have written the opening tag.
+    if may_be_open and closing and not (opening and opening.start() < closing.start()):
+        before, after = reply[: closing.start()], reply[closing.end() :]
+        if not _QUOTING.fullmatch(before[-1:] + after[:1]):
+            return before, after
+    return None
 
 
 class Choice(BaseModel):
@@ -139,6 +154,12 @@ class Card(BaseModel):
     id: str
     owned_by: Maybe[str] = None
     frozen: Maybe[str] = None
+    """For an adapter that was trained, the model that the other roles used meanwhile."""
+    root: Maybe[str] = None
+    """Where its weights are from."""
+    parent: Maybe[str] = None
+    """For an adapter, the model that it adapts."""
+    max_model_len: Maybe[int] = None
 
 
 class Cards(BaseModel):

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
 
-from waystate.core.requests import Request
-from waystate.model import prompts, tool_use
-from waystate.model.client import ModelClient, Reply
+from waystate.agent.requests import Request
+from waystate.errors import ContextOverflow
+from waystate.model import prompts, shortening, tool_use
+from waystate.model.client import ModelClient
+from waystate.model.records import Reply
 from waystate.spec import Spec, stored_spec
 from waystate.spec.sections import OperatorSpec
 from waystate.v1.origin_pb2 import ChatMessage, Origin
@@ -45,27 +47,69 @@ class Consultation:
         self.model = self.spec.model_of(operator)
         self.origin = Origin()
         self._owner = owner
+        self._operator = operator
+        self._replies: list[Reply] = []
         self._request = request
         self._settings: OperatorSpec = getattr(self.spec, operator)
 
     def prompt(
         self, name: str, examples: Iterable[Mapping[str, Any]] = (), **values: Any
     ) -> list[ChatMessage]:
-        """Render a template with the fields of the request, and `values`."""
+        """Render a template with the fields of the request, and `values`.
+
+        If it leaves out the task's instructions, they come first.
+        """
+        messages = self._render(name, examples, values)
+        instructions = getattr(self._request, "instructions", "").strip()
+        if not instructions or any(instructions in message.content for message in messages):
+            return messages
+        own = messages.pop(0).content if messages[0].role == "system" else ""
+        return [ChatMessage(role="system", content=f"{instructions}\n\n{own}".rstrip()), *messages]
+
+    def text(self, name: str, **values: Any) -> str:
+        """Render a template that is only a part of a prompt."""
+        return self._render(name, (), values)[-1].content
+
+    def _render(
+        self, name: str, examples: Iterable[Mapping[str, Any]], values: Mapping[str, Any]
+    ) -> list[ChatMessage]:
         package = type(self._owner).__module__.rpartition(".")[0]
         source = self._settings.prompts.get(name) or prompts.packaged(package, name)
         names = [field.name for field in self._request.DESCRIPTOR.fields if field.name != "call"]
         fields = {name: getattr(self._request, name) for name in names}
         if "tools" in fields:
             fields["signatures"] = [tool_use.signature(tool) for tool in fields["tools"]]
-        return prompts.render(source, fields | {"reasoning": self._request.call.reasoning} | values, examples)
+        fields |= {"reasoning": self._request.call.reasoning, "aided": self.spec.is_aided}
+        return prompts.render(source, {**fields, **values}, examples)
+
+    async def ask_to_fit(
+        self, messages: Sequence[ChatMessage], read: Callable[[Reply], T | None], **options: Any
+    ) -> T | None:
+        """As `ask`. A question that does not fit the model's context loses its middle."""
+        is_cut = False
+        while True:
+            try:
+                result = await self.ask(messages, read, **options)
+            except ContextOverflow:
+                if not (shorter := shortening.question(messages)):
+                    raise
+                messages, is_cut = shorter, True
+                continue
+            if is_cut:
+                self.note(f"the middle of a question to the {self._operator} was removed to fit the context")
+            return result
+
+    def note(self, adjustment: str) -> None:
+        """Have the run say how the last call differed from what it should have been."""
+        self._replies[-1].call.adjustments.append(adjustment)
+        self.origin.calls[-1].adjustments.append(adjustment)
 
     async def ask(
         self,
         messages: Sequence[ChatMessage],
         read: Callable[[Reply], T | None],
         *,
-        max_tokens: int,
+        max_tokens: int | None,
         choices: Sequence[str] = (),
         stop: Sequence[str] = (),
         logprobs: bool = False,
@@ -95,6 +139,7 @@ class Consultation:
                 reply.call.tokens.policy_version = policy.version
             result = read(reply)  # It may mark the call.
             self.origin.calls.append(reply.call)
+            self._replies.append(reply)
             if result is not None:
                 return result
             # A greedy model would only say the same again.

@@ -3,13 +3,13 @@
 from typing import Protocol
 
 from waystate import plugins
-from waystate.core.answers import Response
-from waystate.core.methods import Method, method_of
-from waystate.core.requests import Request
+from waystate.agent.answers import Response
+from waystate.agent.requests import Request
 from waystate.errors import BadInput, WaystateError, one_line
 from waystate.model import prompts
 from waystate.model.client import ModelClient, recorded
 from waystate.operators.base import Operator
+from waystate.rpc import Method, method_of
 from waystate.spec import Spec, stored_spec
 from waystate.spec.sections import OperatorSpec
 from waystate.system import telemetry

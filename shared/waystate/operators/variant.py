@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from waystate.core.answers import Response
-from waystate.core.requests import Request
+from waystate.agent.answers import Response
+from waystate.agent.requests import Request
 from waystate.errors import BadInput, DeadlineExceeded
 from waystate.operators.dispatch import Operators
 from waystate.spec import Spec, confinement, merged, stored_spec
@@ -30,10 +30,10 @@ class Variant:
         self._settings = settings
         self._inner = inner
         self._root = root
-        self._adapted = functools.lru_cache(maxsize=256)(self._adapt)
+        self.adapted = functools.lru_cache(maxsize=256)(self._adapt)
 
     async def call(self, request: Request) -> Response:
-        request.call.spec, seconds = self._adapted(request.call.spec)
+        request.call.spec, seconds = self.adapted(request.call.spec)
         try:
             async with pauses.deadline(seconds):
                 response = await self._inner.call(request)

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from waystate import plugins
-from waystate.core.methods import OPERATORS
 from waystate.environments.interface import Environment
 from waystate.errors import BadInput
 from waystate.operators.base import Operator
+from waystate.rpc import OPERATORS
 
 
 class Classes:

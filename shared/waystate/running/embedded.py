@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
-from waystate.core.runs import Forking, RunEntry
 from waystate.environments.hosting.hosts import Hosts
 from waystate.environments.hosting.session import check_agent
 from waystate.environments.hosting.survey import survey
@@ -19,6 +18,7 @@ from waystate.running.episode import Driver
 from waystate.running.limits import RunLimits
 from waystate.running.progress import Progress
 from waystate.spec import DEFAULT_MODEL, Spec
+from waystate.spec.runs import Forking, RunEntry
 from waystate.spec.sections import ModelSpec
 from waystate.system import pauses, processes
 from waystate.system.home import home
@@ -39,9 +39,12 @@ async def run_embedded(
     """`local_url` is a `local_model` that is already running."""
     async with contextlib.aclosing(Hosts()) as hosts:
         await check(spec, hosts)
-        entry = starting.first_entry(spec, await survey(hosts, spec), fork)
-        async with _operators(spec, progress, local_url) as operators, FileJournal().holding(progress.run_id):
-            await _play(entry, RunLimits(entry), operators, hosts, progress)
+        found = await survey(hosts, spec)
+        starting.first_entry(spec, found, fork)  # Nor should a run that is too large.
+        async with _models(spec, progress, local_url) as models, FileJournal().holding(progress.run_id):
+            served = await models.names_of(acting) if (acting := spec.acting_model) else ()
+            entry = starting.first_entry(starting.with_aids(spec, served), found, fork)
+            await _play(entry, RunLimits(entry), Dispatcher(models), hosts, progress)
 
 
 async def resume_embedded(changes: Mapping[str, Any], progress: Progress) -> None:
@@ -57,15 +60,15 @@ async def resume_embedded(changes: Mapping[str, Any], progress: Progress) -> Non
         await check(spec, hosts)
         entry = starting.next_entry(progress.entry, spec, await survey(hosts, spec), progress)
         limits = starting.limits_left(entry, progress.episodes.values())
-        async with _operators(spec, progress, None) as operators:
-            await _play(entry, limits, operators, hosts, progress)
+        async with _models(spec, progress, None) as models:
+            await _play(entry, limits, Dispatcher(models), hosts, progress)
 
 
 @contextlib.asynccontextmanager
-async def _operators(spec: Spec, progress: Progress, local_url: str | None) -> AsyncIterator[Dispatcher]:
+async def _models(spec: Spec, progress: Progress, local_url: str | None) -> AsyncIterator[ModelClient]:
     async with model_client(spec, progress, local_url) as models:
         with pauses.watched(progress.paused):
-            yield Dispatcher(models)
+            yield models
 
 
 @contextlib.asynccontextmanager

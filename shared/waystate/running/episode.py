@@ -1,6 +1,7 @@
-"""Driving one episode: carry out the core's commands, and journal the events."""
+"""Driving one episode: carry out the agent's commands, and journal the events."""
 
 import contextlib
+import dataclasses
 import math
 import time
 import traceback
@@ -9,8 +10,8 @@ from pathlib import Path
 
 from opentelemetry.trace import StatusCode
 
-from waystate.core import State, apply, commands, event_for, fold, forks, next_command
-from waystate.core.methods import method_of
+from waystate.agent import State, apply, event_for, fold, forks, next_command, requests
+from waystate.calls import written
 from waystate.environments.hosting.hosts import Hosts
 from waystate.environments.hosting.session import Session, features
 from waystate.environments.tools.effects import UNKNOWN_CALLS, has_lasting_tools, lasting_call
@@ -28,7 +29,9 @@ from waystate.journal.attempts import Past, Spent
 from waystate.journal.prompts import Trimmer
 from waystate.journal.summarizing import summarize
 from waystate.journal.summary import Episode
+from waystate.kernel import commands
 from waystate.operators.dispatch import Operators
+from waystate.rpc import method_of
 from waystate.running import episode_metrics
 from waystate.running.limits import EpisodeLimits, out_of_time
 from waystate.spec import stored_spec
@@ -102,7 +105,9 @@ class Driver:
         if not earlier:
             self._note(events.Event(started=self._started))
         elif self.state.started.spec != self._started.spec:  # A resume has changed it, such as its server.
-            self.state = self.state._replace(started=self._started, spec=stored_spec(self._started.spec))
+            self.state = dataclasses.replace(
+                self.state, started=self._started, spec=stored_spec(self._started.spec)
+            )
 
     async def _retry(self, *, onward: bool) -> None:
         await self._flush()
@@ -185,14 +190,14 @@ class Driver:
         else:
             with telemetry.span(f"environment.{type(command).__name__}"):
                 event = await session.carry_out(command, self.state)
-        if event.realized.action and self.state.features.uses:
-            event.realized.uses.extend(await session.uses(event.realized.action))
+        if event.realized.kind and self.state.features.uses:
+            event.realized.uses.extend(await session.uses(written(event.realized)))
         if self.state.features.truths and event.HasField("validated"):
             event.validated.truths.extend(await session.truths(self.state))
         return event
 
     async def _ask(self, command: commands.Ask, session: Session) -> events.Event:
-        request, spec = command.request, self.state.spec
+        request, spec = requests.BY_CALL[command.call](self.state), self.state.spec
         if isinstance(request, DecideRequest) and spec.probe.policy == "oracle":
             request.wrong.extend(await session.wrong_fields(self.state))
         left = self._limits.seconds_left if self._limits and not self.state.observation.done else math.inf

@@ -3,8 +3,8 @@
 from prometheus_client import Counter, Histogram
 
 from waystate import plugins
-from waystate.core.methods import OPERATORS
 from waystate.journal.summary import Episode
+from waystate.rpc import OPERATORS
 from waystate.spec import Spec, presets
 
 _LABELS = ["env", "agent"]

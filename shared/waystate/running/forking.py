@@ -1,23 +1,22 @@
 """Forking a stored episode: what a fork may change, and where it is played."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
 from waystate import journal
+from waystate.agent import State, fold, forks
+from waystate.agent.answers import MAX_ACTION_CHARS
 from waystate.bus.connection import Bus
-from waystate.core import State, fold, forks
-from waystate.core.answers import MAX_ACTION_CHARS
-from waystate.core.runs import Forking
 from waystate.errors import BadInput
 from waystate.journal.attempts import Spent
 from waystate.journal.jetstream import StreamJournal
 from waystate.journal.stores import Stores
-from waystate.journal.summary import Episode
-from waystate.running import launch
+from waystate.running import launch, starting
 from waystate.running.progress import Progress
 from waystate.spec import Spec, merged
 from waystate.spec.presets import PRESETS
+from waystate.spec.runs import Forking
 from waystate.v1.trajectory_pb2 import Event
 
 _SAME_TASK = ("env", "split", "tasks", "repeats")
@@ -55,7 +54,7 @@ class Parent:
             values = _without(values, merged(*(PRESETS.get(name, {}) for name in presets)))
         model = changes["model"] if isinstance(changes.get("model"), Mapping) else {}
         if model.get("name", self.spec.model.name) != self.spec.model.name:
-            del values["model"]["price"]
+            del values["model"]["price"], values["aids"]
         if self.end.started.policy.model and "name" not in model:
             raise BadInput(
                 f"{self.end.id} was played by weights that were being trained; "
@@ -66,7 +65,7 @@ class Parent:
             raise BadInput(
                 f"every fork plays its parent's task, so `{fixed[0]}` cannot be set; --episodes says how many to play"
             )
-        return spec
+        return starting.with_aids(spec)
 
     def state_at(self, step: int, spec: Spec) -> State:
         """Where a fork with that spec begins to play."""
@@ -118,15 +117,6 @@ async def fork(
     if bus := await bus_for(stores, parent.end.id, server):
         await parent.share(stores)
     await launch.execute(spec, progress, (server or bus.address) if bus else None, fork=forking)
-    check_forked(progress.run.episodes)
-
-
-def check_forked(episodes: Iterable[Episode]) -> None:
-    for episode in episodes:
-        if episode.success is not None and not episode.parent:
-            raise BadInput(
-                f"a runner that knows no forks played {episode.id} from the start; upgrade the runners"
-            )
 
 
 async def bus_for(stores: Stores, name: str, server: str | None) -> Bus | None:

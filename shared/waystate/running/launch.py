@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from waystate import journal
-from waystate.core.runs import Forking
 from waystate.errors import BadInput, ModelFailure, WaystateError
 from waystate.journal.stores import Stores
 from waystate.journal.summary import Run
 from waystate.running.progress import Progress
 from waystate.spec import Spec
+from waystate.spec.runs import Forking
 
 
 async def execute(

@@ -3,12 +3,12 @@
 import math
 import time
 
-from waystate.core import commands
-from waystate.core.runs import RunEntry
 from waystate.errors import BadInput, TimeLimit
 from waystate.journal.attempts import Spent
 from waystate.journal.summary import Episode
+from waystate.kernel import commands
 from waystate.spec import Spec
+from waystate.spec.runs import RunEntry
 from waystate.spec.sections import LimitSpec
 from waystate.v1 import trajectory_pb2 as events
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from waystate.core.runs import RunEntry
 from waystate.journal import new_run_id
 from waystate.journal.summary import Episode, Run
+from waystate.spec.runs import RunEntry
 from waystate.v1.trajectory_pb2 import Event
 
 

@@ -14,17 +14,16 @@ from waystate.bus import discovery, queue, routes, shares
 from waystate.bus.calls import Caller
 from waystate.bus.connection import Bus, StoreFull, connect
 from waystate.bus.storage import Store
-from waystate.core import fold
-from waystate.core.methods import DEFAULT_VARIANT
-from waystate.core.runs import Forking, RunEntry
 from waystate.environments.hosting.survey import versions
 from waystate.errors import BadInput, Unavailable, WaystateError, not_found, one_line
 from waystate.journal.jetstream import StreamJournal
+from waystate.rpc import DEFAULT_VARIANT
 from waystate.running import starting
 from waystate.running.progress import Progress
 from waystate.spec import Spec
+from waystate.spec.runs import Forking, RunEntry
 from waystate.v1.training_pb2 import PreviewRequest, SurveyRequest, SurveyResponse
-from waystate.v1.trajectory_pb2 import Event
+from waystate.v1.trajectory_pb2 import Record
 
 _POLL_SECONDS = 0.05
 _DISCOVERY_SECONDS = 3
@@ -47,6 +46,9 @@ async def run_remote(
         follower = _Follower(bus, progress)
         await require(bus, ["runner", *spec.operators])
         await follower.check_store(refusing=True)
+        if spec.uses_model and not spec.aids:
+            variant = (await routes.current(bus)).route("realizer").stable
+            spec = starting.with_aids(spec, await discovery.model_names(bus, variant, spec.for_episode))
         entry = starting.first_entry(spec, await _survey(bus, spec), fork)
         await _require_reader(bus, entry, progress.run_id)
         if key:
@@ -112,18 +114,13 @@ async def _survey(bus: Bus, spec: Spec) -> SurveyResponse:
     if not (spec.tasks or spec.data):
         return SurveyResponse(versions=versions(spec))
     async with Caller.open(bus, _DISCOVERY_SECONDS) as caller:
-        try:
-            found: SurveyResponse = await caller.call(SurveyRequest(spec=spec.model_dump_json()))
-        except Unavailable:
-            raise Unavailable(
-                f"no runner on {bus.address} can look at this run's data; upgrade them"
-            ) from None
+        found: SurveyResponse = await caller.call(SurveyRequest(spec=spec.model_dump_json()))
     return found
 
 
 async def _require_reader(bus: Bus, entry: RunEntry, run_id: str) -> None:
-    """An environment with no view needs a prober, whatever the agent. Only its first observation tells."""
-    if not entry.settings.uses_model or "prober" in entry.settings.operators:
+    """A compact prompt needs a prober where the environment has no view. Only its first observation tells."""
+    if not entry.settings.compact or "prober" in entry.settings.operators:
         return
     if not await _missing(bus, ["prober"], _GLANCE_SECONDS):
         return
@@ -133,7 +130,7 @@ async def _require_reader(bus: Bus, entry: RunEntry, run_id: str) -> None:
             preview = await caller.call(PreviewRequest(started=started))
     except WaystateError:
         return  # It may be a fault of that one task, which its episode will report.
-    if fold([Event(started=started), Event(reset=preview.reset)]).reads_text:
+    if preview.reset.reads_text:
         await require(bus, ["prober"])
 
 
@@ -194,6 +191,7 @@ class _Follower:
         self._progress = progress
         self._journal = StreamJournal(bus)
         self._last_record = self._last_summary = 0
+        self._records: list[Record] = []
         self._failed = False
         self._trouble = ""
         self._store = Store()
@@ -281,9 +279,12 @@ class _Follower:
         progress = self._progress
         summaries = [pair async for pair in self._journal.summaries(progress.run_id, self._last_summary)]
         if progress.entry.asked == 1 and not progress.entry.resumes:
+            seen = sum(len(record.events) for record in self._records)
             async for sequence, record in self._journal.tail(f"{progress.run_id}-0", self._last_record):
                 self._last_record = sequence
-                progress.saw(record.events)
+                self._records.append(record)
+            if sum(len(record.events) for record in self._records) > seen:
+                progress.saw(journal.outline_of(self._records)[seen:])
         for sequence, episode in summaries:
             self._last_summary = sequence
             if sequence <= progress.entry.since:

@@ -8,7 +8,6 @@ from typing import Protocol
 from waystate import journal
 from waystate.bus import leases, queue
 from waystate.bus.connection import Bus
-from waystate.core.runs import RunEntry
 from waystate.environments.hosting.hosts import Hosts
 from waystate.errors import WaystateError
 from waystate.journal import Reader
@@ -17,6 +16,7 @@ from waystate.journal.jetstream import StreamJournal
 from waystate.journal.summary import Episode
 from waystate.operators.dispatch import Operators
 from waystate.running.episode import Driver
+from waystate.spec.runs import RunEntry
 from waystate.v1.trajectory_pb2 import STOP_REASON_CANCELLED, Started
 
 _POLL_SECONDS = 0.05

@@ -6,13 +6,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from waystate.core.runs import Forking, RunEntry, Start
+from waystate import aids
 from waystate.errors import BadInput
 from waystate.journal.summary import Episode
+from waystate.model import hub
 from waystate.running.limits import RunLimits
 from waystate.running.progress import Progress
 from waystate.spec import ALL, Spec, merged
 from waystate.spec.checking import differing
+from waystate.spec.runs import Forking, RunEntry, Start
 from waystate.v1.training_pb2 import SurveyResponse
 
 _CHANGEABLE = re.compile(
@@ -21,6 +23,18 @@ _CHANGEABLE = re.compile(
     r"|(\w+\.)?model\.(base_url|key_name|timeout|patience|max_tokens|price(\.\w+)?)"
 )
 """The keys that leave it the same experiment."""
+
+
+def with_aids(spec: Spec, served: Iterable[str] = ()) -> Spec:
+    """With `aids` written out, so that a run stores it and a resume keeps it.
+
+    `served` are the server's names for the acting model, if it has been asked.
+    """
+    if spec.aids or not spec.acting_model:
+        return spec
+    name = spec.acting_model.name or ""
+    is_small = spec.is_aided or any(map(aids.is_default_model, (hub.base_of(name) or name, *served)))
+    return spec.model_copy(update={"aids": "small" if is_small else "none"})
 
 
 def first_entry(spec: Spec, found: SurveyResponse, fork: Forking | None = None) -> RunEntry:

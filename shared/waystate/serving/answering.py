@@ -12,8 +12,8 @@ from nats.aio.msg import Msg
 from waystate.bus import calls, discovery, payloads
 from waystate.bus.connection import Bus
 from waystate.bus.layout import CALL_PAYLOADS
-from waystate.core.methods import Method
 from waystate.errors import WaystateError
+from waystate.rpc import Method
 from waystate.serving.servicer import Servicer
 from waystate.system import pauses
 

@@ -8,11 +8,11 @@ from urllib.parse import urlsplit
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from waystate.agent.answers import Response
+from waystate.agent.requests import Request
 from waystate.bus import payloads
-from waystate.core.answers import Response
-from waystate.core.methods import method_of
-from waystate.core.requests import Request
 from waystate.errors import BadInput, from_status, one_line
+from waystate.rpc import method_of
 from waystate.system import telemetry
 
 _CHECK_SECONDS = 1

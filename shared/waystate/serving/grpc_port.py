@@ -10,8 +10,8 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
 from waystate.bus import payloads
-from waystate.core.methods import Method
 from waystate.errors import WaystateError
+from waystate.rpc import Method
 from waystate.serving.service import ServiceSettings
 from waystate.serving.servicer import Servicer
 

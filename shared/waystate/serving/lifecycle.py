@@ -11,8 +11,8 @@ import tenacity
 
 from waystate import plugins
 from waystate.bus.connection import connect
-from waystate.core.methods import DEFAULT_VARIANT, OPERATORS
 from waystate.errors import BadInput, Unavailable
+from waystate.rpc import DEFAULT_VARIANT, OPERATORS
 from waystate.serving.health import Health
 from waystate.serving.service import Serve, ServiceSettings, busy_port, free_port
 from waystate.system import telemetry

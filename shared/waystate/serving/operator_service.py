@@ -6,16 +6,16 @@ from typing import Any
 
 from waystate.bus import discovery
 from waystate.bus.connection import connect
-from waystate.core.methods import DEFAULT_VARIANT
 from waystate.model.client import ModelClient
 from waystate.operators.dispatch import Dispatcher, Operators, check_operator
 from waystate.operators.variant import Variant
+from waystate.rpc import DEFAULT_VARIANT
 from waystate.serving import grpc_port
 from waystate.serving.answering import answering, described
 from waystate.serving.bridge import Bridge
 from waystate.serving.service import SERVICE_PATIENCE, ServiceSettings
 from waystate.serving.servicer import Servicer
-from waystate.spec import merged
+from waystate.spec import merged, stored_spec
 
 
 @contextlib.asynccontextmanager
@@ -34,9 +34,14 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
         def describe() -> discovery.Replica:
             return described(servicer, address).model_copy(update={"healthy": not bridge or bridge.healthy})
 
+        async def model_names(spec: str) -> list[str]:
+            return await models.names_of(stored_spec(variant.adapted(spec)[0]).model_of("realizer"))
+
         if settings.server:
             bus = await stack.enter_async_context(connect(settings.server, settings.name, SERVICE_PATIENCE))
             await stack.enter_async_context(answering(bus, servicer, settings.drain))
+            if settings.name == "realizer":
+                await stack.enter_async_context(discovery.naming(bus, settings.variant, model_names))
             await stack.enter_async_context(discovery.announced(bus, describe))
         yield address
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from waystate.core.methods import DEFAULT_VARIANT
 from waystate.errors import BadInput
+from waystate.rpc import DEFAULT_VARIANT
 from waystate.spec import confinement
 
 SERVICE_PATIENCE = 3600

@@ -8,8 +8,8 @@ from typing import Any
 from google.protobuf.message import DecodeError, Message
 from prometheus_client import Counter, Gauge, Histogram
 
-from waystate.core.methods import DEFAULT_VARIANT, Method, methods_of
 from waystate.errors import BadInput, Overloaded, WaystateError, one_line
+from waystate.rpc import DEFAULT_VARIANT, Method, methods_of
 from waystate.system import telemetry
 
 _LABELS = ["operator", "variant", "method"]

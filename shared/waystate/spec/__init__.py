@@ -8,7 +8,7 @@ from typing import Annotated, Any, Final, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from waystate.errors import BadInput
-from waystate.spec import presets
+from waystate.spec import older, presets
 from waystate.spec.checking import checked, explain
 from waystate.spec.presets import PRESETS
 from waystate.spec.sections import (
@@ -16,7 +16,6 @@ from waystate.spec.sections import (
     EnvironmentSpec,
     ExpertSpec,
     LimitSpec,
-    MemorySpec,
     ModelSpec,
     OperatorSpec,
     ProberSpec,
@@ -73,22 +72,23 @@ class Spec(EnvironmentSpec):
     mask: bool = True
     """Withhold the actions that were already tried under the same beliefs."""
     history: int | None = Field(default=None, ge=0)
-    """The turns that a reactive realizer is shown. Unset: all."""
+    """Where there are no tools, the turns that a reactive realizer is shown. Unset: all."""
     hints: bool = True
     """Show the model the environment's hint, predicate templates and examples."""
+    aids: Annotated[Literal["none", "small"] | None, AnyCase] = None
+    """Help for a small model. Unset: `small` for the default model and with `compact`, and otherwise `none`."""
     beliefs: Annotated[Literal["view", "text", "none"], AnyCase] = "view"
-    """`text` has a model read beliefs even where the environment has a structured view. `none` shows a model none."""
+    """`view` takes them from the environment's facts, and `text` has a model read them. `none` shows a model none."""
     focus: bool = False
     """Show only the beliefs that bear on the goal, and hold a reply to the actions without listing them."""
     compact: bool = False
     """Short prompts for a small model that is trained: the goal, and the beliefs that bear on it."""
     reasoning: bool | None = None
-    """Think before each action and verdict. Unset: only before an action, and only with tools."""
+    """Think before each action and verdict. Unset: no."""
     operator_timeout: float = Field(default=900, gt=0)
     """Seconds for one call to an operator, which may hold several model calls."""
     model: ModelSpec = ModelSpec()
     limits: LimitSpec = LimitSpec()
-    memory: MemorySpec = MemorySpec()
     expert: ExpertSpec = ExpertSpec()
     sdp: SdpSpec = SdpSpec()
     probe: ProbeSpec = ProbeSpec()
@@ -109,6 +109,11 @@ class Spec(EnvironmentSpec):
         if (agent := str(values.get("agent", "sdp")).strip().lower()) in PRESETS:
             return merged(PRESETS[agent], values) | {"extends": None}
         return merged(PRESETS.get(str(values.get("extends")).strip().lower(), {}), values)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, values: Any) -> Any:
+        return older.upgraded(values) if isinstance(values, Mapping) else values
 
     @model_validator(mode="before")
     @classmethod
@@ -164,7 +169,16 @@ class Spec(EnvironmentSpec):
     @property
     def plans(self) -> bool:
         """Whether the agent works through certified states."""
-        return self.built_in in ("sdp", "sdp-probe", "full")
+        return "planning" in presets.METHODS[self.built_in] or self.sdp.mode == "watch"
+
+    @property
+    def is_guided(self) -> bool:
+        """Whether whoever acts is told of the plan."""
+        return self.plans and self.sdp.mode != "watch"
+
+    @property
+    def is_aided(self) -> bool:
+        return self.aids == "small" or (self.aids is None and self.compact)
 
     @property
     def is_focused(self) -> bool:
@@ -195,15 +209,20 @@ class Spec(EnvironmentSpec):
     @property
     def models(self) -> dict[str, ModelSpec]:
         """The model of each operator that is sure to call one, and of a prober that has its own."""
-        asks = {"prober": self.probe.policy == "judge" or self.beliefs == "text"}
+        asks = {"prober": self.probe.policy == "ask" or self.beliefs == "text"}
         names = [
             name
             for name, section in self.operators.items()
             if section.implementation == "llm" or section.model.model_fields_set or asks.get(name)
         ]
-        if names and self.prober.model.model_fields_set:  # It is called if the environment has no view.
+        if names and self.compact and self.prober.model.model_fields_set:  # For where there is no view.
             names.append("prober")
         return {name: self.model_of(name) for name in names}
+
+    @property
+    def acting_model(self) -> ModelSpec | None:
+        """The realizer's or, if that calls none, another operator's."""
+        return self.models.get("realizer") or next(iter(self.models.values()), None)
 
     def model_of(self, operator: str) -> ModelSpec:
         model = self.model.under(getattr(self, operator).model)

@@ -5,22 +5,35 @@ so it works where the preset's file or package is absent.
 """
 
 import re
+from collections import ChainMap
 from typing import Any
 
 from waystate import plugins
 from waystate.errors import one_line
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "sdp": {},
-    "sdp-probe": {"probe": {"policy": "value"}},
-    "strata": {"strategy": {"enabled": True}, "history": 1},
-    "full": {"strategy": {"enabled": True}, "probe": {"policy": "value"}},
-    "react": {},
-    "random": {"mask": False, "realizer": {"implementation": "random"}},
-    "expert": {},
-    "scripted": {},
+METHODS = {
+    "sdp": ("planning",),
+    "sdp-probe": ("planning", "probing"),
+    "strata": ("strategy",),
+    "full": ("planning", "probing", "strategy"),
+    "react": (),
+    "random": (),
+    "expert": (),
+    "scripted": (),
 }
-
+_TURNED_ON_BY: dict[str, dict[str, Any]] = {
+    "planning": {},
+    "probing": {"probe": {"policy": "value"}},
+    "strategy": {"strategy": {"enabled": True}},
+}
+_OTHER_SETTINGS: dict[str, dict[str, Any]] = {
+    "strata": {"history": 1},
+    "random": {"mask": False, "realizer": {"implementation": "random"}},
+}
+PRESETS = {
+    name: dict(ChainMap(_OTHER_SETTINGS.get(name, {}), *(_TURNED_ON_BY[method] for method in methods)))
+    for name, methods in METHODS.items()
+}
 
 _NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,39}")
 

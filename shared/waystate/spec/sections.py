@@ -30,7 +30,7 @@ def _lower(value: object) -> object:
 
 
 AnyCase = BeforeValidator(_lower)
-Policy = Literal["none", "random", "periodic", "uncertainty", "envprobe", "judge", "oracle", "blind", "value"]
+Policy = Literal["none", "random", "periodic", "uncertainty", "envprobe", "ask", "oracle", "blind", "value"]
 
 
 class Section(BaseModel):
@@ -95,7 +95,7 @@ class ModelSpec(Section):
     top_p: float = Field(default=1, gt=0, le=1)
     """Nucleus sampling."""
     max_tokens: int | None = Field(default=None, ge=1)
-    """Replaces each operator's own short limit on a reply, and the room that a thinking model is given."""
+    """The limit on every reply. Unset: an action has all the room that there is, and a plan or a verdict has little."""
     record_tokens: bool = False
     """Journal token ids and log-probabilities as well as text."""
     native_tools: bool = True
@@ -155,11 +155,11 @@ class LimitSpec(Section):
 
 
 class SdpSpec(Section):
-    mode: Annotated[Literal["grounded", "strict"], AnyCase] = "grounded"
-    """`strict` gives each operator only what the paper gives it."""
+    mode: Annotated[Literal["grounded", "strict", "watch"], AnyCase] = "grounded"
+    """`strict` gives each operator only what the paper gives it. `watch` tells whoever acts nothing."""
     attempts: int = Field(default=3, ge=1)
     """Failed attempts at one target before a replan."""
-    patience: int | None = Field(default=None, ge=1)
+    max_actions: int | None = Field(default=None, ge=1)
     """Actions at one target, whatever they teach, after which the plan goes on without it. Unset: no limit."""
     replans: int = Field(default=2, ge=0)
     """Replans in one episode. 0 is the ablation that never replans."""
@@ -169,19 +169,6 @@ class SdpSpec(Section):
     """False is the ablation that accepts the head after every action, unchecked."""
     cascade: bool = True
     """False is the ablation that caps k at 1."""
-
-
-class MemorySpec(Section):
-    """What bounds a prompt in an environment with tools. All are numbers of characters."""
-
-    note_chars: int = Field(default=1000, ge=100)
-    """A result up to this long is kept whole in the belief table. A model takes notes on a longer one."""
-    table_chars: int = Field(default=8000, ge=1000)
-    """Past this, the notes that have least to do with the request are dropped."""
-    result_chars: int = Field(default=8000, ge=500)
-    """Of a longer result, a model is shown the parts that have most to do with the request."""
-    history_chars: int = Field(default=24_000, ge=1000)
-    """An agent without a plan sees this much of its latest turns, and the notes on those before."""
 
 
 class ExpertSpec(Section):

@@ -16,7 +16,8 @@ from waystate.bus import discovery
 from waystate.bus.connection import Bus, connect
 from waystate.bus.layout import SERVING
 from waystate.errors import BadInput
-from waystate.model.client import ADAPTER_PREFIX, ModelClient
+from waystate.model.client import ModelClient
+from waystate.model.server import ADAPTER_PREFIX
 from waystate.serving.answering import answering, described
 from waystate.serving.service import SERVICE_PATIENCE, ServiceSettings
 from waystate.serving.servicer import Servicer

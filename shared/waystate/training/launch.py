@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from waystate import journal, plugins
+from waystate.running import starting
 from waystate.running.progress import Progress
 from waystate.spec.files import layered
 from waystate.system.home import home
@@ -41,6 +42,10 @@ class Trained(BaseModel):
         )
 
 
+def with_aids(training: Training) -> Training:
+    return training.model_copy(update={"spec": starting.with_aids(training.spec, [training.model])})
+
+
 async def prepare(
     values: Mapping[str, Any], *layers: Mapping[str, Any], resume: Path | None, server: str | None
 ) -> tuple[Checkpoint, Checkpoints]:
@@ -53,7 +58,7 @@ async def prepare(
             training = Training.of(
                 layered(training.values, {"model.name": str(Path(training.model).absolute())})
             )
-        return Checkpoint(training=training), checkpoints
+        return Checkpoint(training=with_aids(training)), checkpoints
     checkpoint = (
         Checkpoint(training=await client.stored(server, folder.name)) if server else checkpoints.newest()
     )

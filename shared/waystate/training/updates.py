@@ -7,11 +7,11 @@ import time
 from collections import Counter
 
 from waystate import journal
-from waystate.core import fold
-from waystate.core.state import episode_id
+from waystate.agent import fold
 from waystate.journal.intervals import effective_size
 from waystate.journal.summarizing import summarize
 from waystate.journal.summary import mean_figures
+from waystate.kernel import episode_id
 from waystate.training import Learner, Sample, samples
 from waystate.training.settings import Training
 from waystate.v1.training_pb2 import Batch

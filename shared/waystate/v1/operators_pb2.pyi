@@ -51,7 +51,7 @@ class CertifiedState(_message.Message):
     def __init__(self, predicate: _Optional[str] = ..., evidence: _Optional[str] = ...) -> None: ...
 
 class ProposeRequest(_message.Message):
-    __slots__ = ("call", "state", "goal", "beliefs", "aids", "strategy", "single", "tools")
+    __slots__ = ("call", "state", "goal", "beliefs", "aids", "strategy", "single", "tools", "instructions", "conversation", "reached", "history")
     CALL_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     GOAL_FIELD_NUMBER: _ClassVar[int]
@@ -60,6 +60,10 @@ class ProposeRequest(_message.Message):
     STRATEGY_FIELD_NUMBER: _ClassVar[int]
     SINGLE_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
+    INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
+    CONVERSATION_FIELD_NUMBER: _ClassVar[int]
+    REACHED_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
     call: Call
     state: CertifiedState
     goal: str
@@ -68,7 +72,11 @@ class ProposeRequest(_message.Message):
     strategy: str
     single: bool
     tools: _containers.RepeatedCompositeFieldContainer[_world_pb2.Tool]
-    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., goal: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., single: _Optional[bool] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ...) -> None: ...
+    instructions: str
+    conversation: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ChatMessage]
+    reached: _containers.RepeatedScalarFieldContainer[str]
+    history: _containers.RepeatedCompositeFieldContainer[Turn]
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., goal: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., single: _Optional[bool] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., instructions: _Optional[str] = ..., conversation: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., reached: _Optional[_Iterable[str]] = ..., history: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ...) -> None: ...
 
 class ProposeResponse(_message.Message):
     __slots__ = ("origin", "targets")
@@ -79,7 +87,7 @@ class ProposeResponse(_message.Message):
     def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., targets: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RealizeRequest(_message.Message):
-    __slots__ = ("call", "state", "target", "beliefs", "aids", "strategy", "actions", "tools", "goal", "tried", "observation")
+    __slots__ = ("call", "state", "target", "beliefs", "aids", "strategy", "actions", "tools", "goal", "tried", "observation", "instructions", "conversation", "opening", "plan", "history")
     CALL_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
@@ -91,6 +99,11 @@ class RealizeRequest(_message.Message):
     GOAL_FIELD_NUMBER: _ClassVar[int]
     TRIED_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
+    CONVERSATION_FIELD_NUMBER: _ClassVar[int]
+    OPENING_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
     call: Call
     state: CertifiedState
     target: str
@@ -102,36 +115,49 @@ class RealizeRequest(_message.Message):
     goal: str
     tried: _containers.RepeatedScalarFieldContainer[str]
     observation: str
-    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., target: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., goal: _Optional[str] = ..., tried: _Optional[_Iterable[str]] = ..., observation: _Optional[str] = ...) -> None: ...
+    instructions: str
+    conversation: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ChatMessage]
+    opening: str
+    plan: _containers.RepeatedScalarFieldContainer[str]
+    history: _containers.RepeatedCompositeFieldContainer[Turn]
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., target: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., goal: _Optional[str] = ..., tried: _Optional[_Iterable[str]] = ..., observation: _Optional[str] = ..., instructions: _Optional[str] = ..., conversation: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., opening: _Optional[str] = ..., plan: _Optional[_Iterable[str]] = ..., history: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ...) -> None: ...
 
 class RealizeResponse(_message.Message):
-    __slots__ = ("origin", "action", "thought", "actions_cut")
+    __slots__ = ("origin", "action", "thought", "actions_cut", "calls", "limit", "shortened", "told")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     THOUGHT_FIELD_NUMBER: _ClassVar[int]
     ACTIONS_CUT_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    SHORTENED_FIELD_NUMBER: _ClassVar[int]
+    TOLD_FIELD_NUMBER: _ClassVar[int]
     origin: _origin_pb2.Origin
     action: str
     thought: str
     actions_cut: int
-    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., action: _Optional[str] = ..., thought: _Optional[str] = ..., actions_cut: _Optional[int] = ...) -> None: ...
+    calls: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ToolCall]
+    limit: str
+    shortened: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ChatMessage]
+    told: str
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., action: _Optional[str] = ..., thought: _Optional[str] = ..., actions_cut: _Optional[int] = ..., calls: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ..., limit: _Optional[str] = ..., shortened: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., told: _Optional[str] = ...) -> None: ...
 
 class Turn(_message.Message):
-    __slots__ = ("action", "observation", "thought", "results", "goal")
+    __slots__ = ("action", "observation", "thought", "goal", "invalid")
     ACTION_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     THOUGHT_FIELD_NUMBER: _ClassVar[int]
-    RESULTS_FIELD_NUMBER: _ClassVar[int]
     GOAL_FIELD_NUMBER: _ClassVar[int]
+    INVALID_FIELD_NUMBER: _ClassVar[int]
     action: str
     observation: str
     thought: str
-    results: _containers.RepeatedScalarFieldContainer[str]
     goal: str
-    def __init__(self, action: _Optional[str] = ..., observation: _Optional[str] = ..., thought: _Optional[str] = ..., results: _Optional[_Iterable[str]] = ..., goal: _Optional[str] = ...) -> None: ...
+    invalid: bool
+    def __init__(self, action: _Optional[str] = ..., observation: _Optional[str] = ..., thought: _Optional[str] = ..., goal: _Optional[str] = ..., invalid: _Optional[bool] = ...) -> None: ...
 
 class ReactRequest(_message.Message):
-    __slots__ = ("call", "history", "goal", "beliefs", "aids", "strategy", "actions", "tools")
+    __slots__ = ("call", "history", "goal", "beliefs", "aids", "strategy", "actions", "tools", "instructions", "conversation", "opening")
     CALL_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
     GOAL_FIELD_NUMBER: _ClassVar[int]
@@ -140,6 +166,9 @@ class ReactRequest(_message.Message):
     STRATEGY_FIELD_NUMBER: _ClassVar[int]
     ACTIONS_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
+    INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
+    CONVERSATION_FIELD_NUMBER: _ClassVar[int]
+    OPENING_FIELD_NUMBER: _ClassVar[int]
     call: Call
     history: _containers.RepeatedCompositeFieldContainer[Turn]
     goal: str
@@ -148,31 +177,42 @@ class ReactRequest(_message.Message):
     strategy: str
     actions: _containers.RepeatedScalarFieldContainer[str]
     tools: _containers.RepeatedCompositeFieldContainer[_world_pb2.Tool]
-    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., history: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ..., goal: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ...) -> None: ...
+    instructions: str
+    conversation: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ChatMessage]
+    opening: str
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., history: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ..., goal: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., instructions: _Optional[str] = ..., conversation: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., opening: _Optional[str] = ...) -> None: ...
 
 class ReactResponse(_message.Message):
-    __slots__ = ("origin", "action", "thought", "actions_cut")
+    __slots__ = ("origin", "action", "thought", "actions_cut", "calls", "limit", "shortened")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     THOUGHT_FIELD_NUMBER: _ClassVar[int]
     ACTIONS_CUT_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    SHORTENED_FIELD_NUMBER: _ClassVar[int]
     origin: _origin_pb2.Origin
     action: str
     thought: str
     actions_cut: int
-    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., action: _Optional[str] = ..., thought: _Optional[str] = ..., actions_cut: _Optional[int] = ...) -> None: ...
+    calls: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ToolCall]
+    limit: str
+    shortened: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ChatMessage]
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., action: _Optional[str] = ..., thought: _Optional[str] = ..., actions_cut: _Optional[int] = ..., calls: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ..., limit: _Optional[str] = ..., shortened: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ...) -> None: ...
 
 class ValidateRequest(_message.Message):
-    __slots__ = ("call", "targets", "observation", "action")
+    __slots__ = ("call", "targets", "observation", "action", "calls")
     CALL_FIELD_NUMBER: _ClassVar[int]
     TARGETS_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
     call: Call
     targets: _containers.RepeatedScalarFieldContainer[str]
     observation: str
     action: str
-    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., targets: _Optional[_Iterable[str]] = ..., observation: _Optional[str] = ..., action: _Optional[str] = ...) -> None: ...
+    calls: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ToolCall]
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., targets: _Optional[_Iterable[str]] = ..., observation: _Optional[str] = ..., action: _Optional[str] = ..., calls: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ...) -> None: ...
 
 class ValidateResponse(_message.Message):
     __slots__ = ("origin", "k", "evidence", "log_odds", "thought")
@@ -207,7 +247,7 @@ class Plan(_message.Message):
     def __init__(self, targets: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ReplanRequest(_message.Message):
-    __slots__ = ("call", "state", "goal", "beliefs", "aids", "strategy", "cause", "trajectory", "failed", "revoked", "tools")
+    __slots__ = ("call", "state", "goal", "beliefs", "aids", "strategy", "cause", "trajectory", "failed", "revoked", "tools", "instructions", "conversation", "history")
     CALL_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     GOAL_FIELD_NUMBER: _ClassVar[int]
@@ -219,6 +259,9 @@ class ReplanRequest(_message.Message):
     FAILED_FIELD_NUMBER: _ClassVar[int]
     REVOKED_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
+    INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
+    CONVERSATION_FIELD_NUMBER: _ClassVar[int]
+    HISTORY_FIELD_NUMBER: _ClassVar[int]
     call: Call
     state: CertifiedState
     goal: str
@@ -230,7 +273,10 @@ class ReplanRequest(_message.Message):
     failed: _containers.RepeatedCompositeFieldContainer[Plan]
     revoked: _containers.RepeatedScalarFieldContainer[str]
     tools: _containers.RepeatedCompositeFieldContainer[_world_pb2.Tool]
-    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., goal: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., cause: _Optional[_Union[ReplanCause, str]] = ..., trajectory: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., failed: _Optional[_Iterable[_Union[Plan, _Mapping]]] = ..., revoked: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ...) -> None: ...
+    instructions: str
+    conversation: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ChatMessage]
+    history: _containers.RepeatedCompositeFieldContainer[Turn]
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., goal: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., cause: _Optional[_Union[ReplanCause, str]] = ..., trajectory: _Optional[_Iterable[_Union[Attempt, _Mapping]]] = ..., failed: _Optional[_Iterable[_Union[Plan, _Mapping]]] = ..., revoked: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., instructions: _Optional[str] = ..., conversation: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., history: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ...) -> None: ...
 
 class ReplanResponse(_message.Message):
     __slots__ = ("origin", "targets")
@@ -241,7 +287,7 @@ class ReplanResponse(_message.Message):
     def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., targets: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class StrategizeRequest(_message.Message):
-    __slots__ = ("call", "goal", "observation", "beliefs", "aids", "previous", "count", "candidates", "tools")
+    __slots__ = ("call", "goal", "observation", "beliefs", "aids", "previous", "count", "candidates", "tools", "instructions")
     CALL_FIELD_NUMBER: _ClassVar[int]
     GOAL_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
@@ -251,6 +297,7 @@ class StrategizeRequest(_message.Message):
     COUNT_FIELD_NUMBER: _ClassVar[int]
     CANDIDATES_FIELD_NUMBER: _ClassVar[int]
     TOOLS_FIELD_NUMBER: _ClassVar[int]
+    INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
     call: Call
     goal: str
     observation: str
@@ -260,7 +307,8 @@ class StrategizeRequest(_message.Message):
     count: int
     candidates: int
     tools: _containers.RepeatedCompositeFieldContainer[_world_pb2.Tool]
-    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., goal: _Optional[str] = ..., observation: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., previous: _Optional[str] = ..., count: _Optional[int] = ..., candidates: _Optional[int] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ...) -> None: ...
+    instructions: str
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., goal: _Optional[str] = ..., observation: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., previous: _Optional[str] = ..., count: _Optional[int] = ..., candidates: _Optional[int] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., instructions: _Optional[str] = ...) -> None: ...
 
 class Strategy(_message.Message):
     __slots__ = ("text", "call")

@@ -22,6 +22,14 @@ class Replay(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REPLAY_EXACT: _ClassVar[Replay]
     REPLAY_SCORE: _ClassVar[Replay]
 
+class ActionKind(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    ACTION_KIND_UNSPECIFIED: _ClassVar[ActionKind]
+    ACTION_KIND_CHOICE: _ClassVar[ActionKind]
+    ACTION_KIND_TEXT: _ClassVar[ActionKind]
+    ACTION_KIND_CALLS: _ClassVar[ActionKind]
+    ACTION_KIND_ANSWER: _ClassVar[ActionKind]
+
 class Truth(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
     TRUTH_UNSPECIFIED: _ClassVar[Truth]
@@ -38,6 +46,7 @@ class StopReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STOP_REASON_CONTEXT_OVERFLOW: _ClassVar[StopReason]
     STOP_REASON_TOKEN_LIMIT: _ClassVar[StopReason]
     STOP_REASON_COST_LIMIT: _ClassVar[StopReason]
+    STOP_REASON_REPLY_LIMIT: _ClassVar[StopReason]
     STOP_REASON_CANCELLED: _ClassVar[StopReason]
     STOP_REASON_BAD_INPUT: _ClassVar[StopReason]
     STOP_REASON_MODEL_FAILURE: _ClassVar[StopReason]
@@ -55,6 +64,11 @@ RETRY_ONWARD: Retry
 REPLAY_UNSPECIFIED: Replay
 REPLAY_EXACT: Replay
 REPLAY_SCORE: Replay
+ACTION_KIND_UNSPECIFIED: ActionKind
+ACTION_KIND_CHOICE: ActionKind
+ACTION_KIND_TEXT: ActionKind
+ACTION_KIND_CALLS: ActionKind
+ACTION_KIND_ANSWER: ActionKind
 TRUTH_UNSPECIFIED: Truth
 TRUTH_HOLDS: Truth
 TRUTH_FAILS: Truth
@@ -66,6 +80,7 @@ STOP_REASON_NO_ACTION: StopReason
 STOP_REASON_CONTEXT_OVERFLOW: StopReason
 STOP_REASON_TOKEN_LIMIT: StopReason
 STOP_REASON_COST_LIMIT: StopReason
+STOP_REASON_REPLY_LIMIT: StopReason
 STOP_REASON_CANCELLED: StopReason
 STOP_REASON_BAD_INPUT: StopReason
 STOP_REASON_MODEL_FAILURE: StopReason
@@ -214,16 +229,18 @@ class Features(_message.Message):
     def __init__(self, reports_done: _Optional[bool] = ..., probes: _Optional[bool] = ..., gold: _Optional[bool] = ..., uses: _Optional[bool] = ..., expert: _Optional[bool] = ..., script: _Optional[bool] = ..., replay: _Optional[_Union[Replay, str]] = ..., truths: _Optional[bool] = ..., expert_recovers: _Optional[bool] = ...) -> None: ...
 
 class Reset(_message.Message):
-    __slots__ = ("task", "observation", "features", "trace_id")
+    __slots__ = ("task", "observation", "features", "trace_id", "reads_text")
     TASK_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     FEATURES_FIELD_NUMBER: _ClassVar[int]
     TRACE_ID_FIELD_NUMBER: _ClassVar[int]
+    READS_TEXT_FIELD_NUMBER: _ClassVar[int]
     task: _world_pb2.Task
     observation: _world_pb2.Observation
     features: Features
     trace_id: str
-    def __init__(self, task: _Optional[_Union[_world_pb2.Task, _Mapping]] = ..., observation: _Optional[_Union[_world_pb2.Observation, _Mapping]] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., trace_id: _Optional[str] = ...) -> None: ...
+    reads_text: bool
+    def __init__(self, task: _Optional[_Union[_world_pb2.Task, _Mapping]] = ..., observation: _Optional[_Union[_world_pb2.Observation, _Mapping]] = ..., features: _Optional[_Union[Features, _Mapping]] = ..., trace_id: _Optional[str] = ..., reads_text: _Optional[bool] = ...) -> None: ...
 
 class BeliefsRead(_message.Message):
     __slots__ = ("facts", "fields", "forgotten")
@@ -250,20 +267,30 @@ class Proposed(_message.Message):
     def __init__(self, targets: _Optional[_Iterable[str]] = ..., complete: _Optional[bool] = ...) -> None: ...
 
 class Realized(_message.Message):
-    __slots__ = ("action", "uses", "stakes", "steps_needed", "thought", "actions_cut")
+    __slots__ = ("action", "uses", "stakes", "steps_needed", "thought", "actions_cut", "kind", "calls", "limit", "shortened", "told")
     ACTION_FIELD_NUMBER: _ClassVar[int]
     USES_FIELD_NUMBER: _ClassVar[int]
     STAKES_FIELD_NUMBER: _ClassVar[int]
     STEPS_NEEDED_FIELD_NUMBER: _ClassVar[int]
     THOUGHT_FIELD_NUMBER: _ClassVar[int]
     ACTIONS_CUT_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
+    LIMIT_FIELD_NUMBER: _ClassVar[int]
+    SHORTENED_FIELD_NUMBER: _ClassVar[int]
+    TOLD_FIELD_NUMBER: _ClassVar[int]
     action: str
     uses: _containers.RepeatedScalarFieldContainer[str]
     stakes: _containers.RepeatedCompositeFieldContainer[_world_pb2.Stake]
     steps_needed: int
     thought: str
     actions_cut: int
-    def __init__(self, action: _Optional[str] = ..., uses: _Optional[_Iterable[str]] = ..., stakes: _Optional[_Iterable[_Union[_world_pb2.Stake, _Mapping]]] = ..., steps_needed: _Optional[int] = ..., thought: _Optional[str] = ..., actions_cut: _Optional[int] = ...) -> None: ...
+    kind: ActionKind
+    calls: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ToolCall]
+    limit: str
+    shortened: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ChatMessage]
+    told: str
+    def __init__(self, action: _Optional[str] = ..., uses: _Optional[_Iterable[str]] = ..., stakes: _Optional[_Iterable[_Union[_world_pb2.Stake, _Mapping]]] = ..., steps_needed: _Optional[int] = ..., thought: _Optional[str] = ..., actions_cut: _Optional[int] = ..., kind: _Optional[_Union[ActionKind, str]] = ..., calls: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ..., limit: _Optional[str] = ..., shortened: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., told: _Optional[str] = ...) -> None: ...
 
 class Advised(_message.Message):
     __slots__ = ("action", "plan", "strategy")
@@ -282,36 +309,55 @@ class Decided(_message.Message):
     def __init__(self, field: _Optional[str] = ...) -> None: ...
 
 class Acted(_message.Message):
-    __slots__ = ("action", "observation")
+    __slots__ = ("action", "observation", "kind", "calls")
     ACTION_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    CALLS_FIELD_NUMBER: _ClassVar[int]
     action: str
     observation: _world_pb2.Observation
-    def __init__(self, action: _Optional[str] = ..., observation: _Optional[_Union[_world_pb2.Observation, _Mapping]] = ...) -> None: ...
+    kind: ActionKind
+    calls: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ToolCall]
+    def __init__(self, action: _Optional[str] = ..., observation: _Optional[_Union[_world_pb2.Observation, _Mapping]] = ..., kind: _Optional[_Union[ActionKind, str]] = ..., calls: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ...) -> None: ...
 
 class Probed(_message.Message):
-    __slots__ = ("field", "value")
+    __slots__ = ("field", "value", "news", "call", "result")
     FIELD_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
+    NEWS_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
     field: str
     value: str
-    def __init__(self, field: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    news: bool
+    call: _origin_pb2.ToolCall
+    result: str
+    def __init__(self, field: _Optional[str] = ..., value: _Optional[str] = ..., news: _Optional[bool] = ..., call: _Optional[_Union[_origin_pb2.ToolCall, _Mapping]] = ..., result: _Optional[str] = ...) -> None: ...
 
 class Validated(_message.Message):
-    __slots__ = ("k", "evidence", "log_odds", "unreadable", "truths", "thought")
+    __slots__ = ("k", "evidence", "log_odds", "unreadable", "truths", "thought", "asked", "rests_on")
+    class Basis(_message.Message):
+        __slots__ = ("fields",)
+        FIELDS_FIELD_NUMBER: _ClassVar[int]
+        fields: _containers.RepeatedScalarFieldContainer[str]
+        def __init__(self, fields: _Optional[_Iterable[str]] = ...) -> None: ...
     K_FIELD_NUMBER: _ClassVar[int]
     EVIDENCE_FIELD_NUMBER: _ClassVar[int]
     LOG_ODDS_FIELD_NUMBER: _ClassVar[int]
     UNREADABLE_FIELD_NUMBER: _ClassVar[int]
     TRUTHS_FIELD_NUMBER: _ClassVar[int]
     THOUGHT_FIELD_NUMBER: _ClassVar[int]
+    ASKED_FIELD_NUMBER: _ClassVar[int]
+    RESTS_ON_FIELD_NUMBER: _ClassVar[int]
     k: int
     evidence: _containers.RepeatedScalarFieldContainer[str]
     log_odds: _containers.RepeatedScalarFieldContainer[float]
     unreadable: bool
     truths: _containers.RepeatedScalarFieldContainer[Truth]
     thought: str
-    def __init__(self, k: _Optional[int] = ..., evidence: _Optional[_Iterable[str]] = ..., log_odds: _Optional[_Iterable[float]] = ..., unreadable: _Optional[bool] = ..., truths: _Optional[_Iterable[_Union[Truth, str]]] = ..., thought: _Optional[str] = ...) -> None: ...
+    asked: int
+    rests_on: _containers.RepeatedCompositeFieldContainer[Validated.Basis]
+    def __init__(self, k: _Optional[int] = ..., evidence: _Optional[_Iterable[str]] = ..., log_odds: _Optional[_Iterable[float]] = ..., unreadable: _Optional[bool] = ..., truths: _Optional[_Iterable[_Union[Truth, str]]] = ..., thought: _Optional[str] = ..., asked: _Optional[int] = ..., rests_on: _Optional[_Iterable[_Union[Validated.Basis, _Mapping]]] = ...) -> None: ...
 
 class Revoked(_message.Message):
     __slots__ = ("states", "fields")

@@ -17,20 +17,24 @@ CATEGORY_SPATIAL: Category
 CATEGORY_PROCEDURAL: Category
 
 class Field(_message.Message):
-    __slots__ = ("id", "kind", "category", "criticality", "about", "note")
+    __slots__ = ("id", "kind", "category", "criticality", "about", "note", "blocked_as", "lists_needs")
     ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     CATEGORY_FIELD_NUMBER: _ClassVar[int]
     CRITICALITY_FIELD_NUMBER: _ClassVar[int]
     ABOUT_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
+    BLOCKED_AS_FIELD_NUMBER: _ClassVar[int]
+    LISTS_NEEDS_FIELD_NUMBER: _ClassVar[int]
     id: str
     kind: str
     category: Category
     criticality: float
     about: _containers.RepeatedScalarFieldContainer[str]
     note: bool
-    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., category: _Optional[_Union[Category, str]] = ..., criticality: _Optional[float] = ..., about: _Optional[_Iterable[str]] = ..., note: _Optional[bool] = ...) -> None: ...
+    blocked_as: str
+    lists_needs: bool
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., category: _Optional[_Union[Category, str]] = ..., criticality: _Optional[float] = ..., about: _Optional[_Iterable[str]] = ..., note: _Optional[bool] = ..., blocked_as: _Optional[str] = ..., lists_needs: _Optional[bool] = ...) -> None: ...
 
 class Fact(_message.Message):
     __slots__ = ("field", "value", "confidence", "negated", "external")
@@ -117,7 +121,7 @@ class Tool(_message.Message):
     def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., parameters: _Optional[str] = ..., read_only: _Optional[bool] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("name", "goal", "horizon", "aids", "split", "type", "instance")
+    __slots__ = ("name", "goal", "horizon", "aids", "split", "type", "instance", "instructions")
     NAME_FIELD_NUMBER: _ClassVar[int]
     GOAL_FIELD_NUMBER: _ClassVar[int]
     HORIZON_FIELD_NUMBER: _ClassVar[int]
@@ -125,6 +129,7 @@ class Task(_message.Message):
     SPLIT_FIELD_NUMBER: _ClassVar[int]
     TYPE_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
+    INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
     name: str
     goal: str
     horizon: int
@@ -132,7 +137,8 @@ class Task(_message.Message):
     split: str
     type: str
     instance: str
-    def __init__(self, name: _Optional[str] = ..., goal: _Optional[str] = ..., horizon: _Optional[int] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., split: _Optional[str] = ..., type: _Optional[str] = ..., instance: _Optional[str] = ...) -> None: ...
+    instructions: str
+    def __init__(self, name: _Optional[str] = ..., goal: _Optional[str] = ..., horizon: _Optional[int] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., split: _Optional[str] = ..., type: _Optional[str] = ..., instance: _Optional[str] = ..., instructions: _Optional[str] = ...) -> None: ...
 
 class Aids(_message.Message):
     __slots__ = ("hint", "predicate_templates", "examples")

@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Iterable
 from pydantic import BaseModel
 
 from waystate import journal
+from waystate.agent import moments
 from waystate.analysis.blaming import verdicts
 from waystate.analysis.chats import Message, prompt_of, reply_of, tools_of
-from waystate.core import moments
 from waystate.errors import BadInput
 from waystate.journal.stores import Stores
 from waystate.v1.origin_pb2 import ModelCall

@@ -11,18 +11,18 @@ from waystate import journal
 from waystate.analysis.blaming import verdicts
 from waystate.bus import discovery
 from waystate.bus.connection import Bus
-from waystate.core.runs import RunEntry
 from waystate.environments.hosting.hosts import Hosts
 from waystate.errors import BadInput, Missing, Unavailable
 from waystate.journal.stores import Stores
 from waystate.journal.summary import Episode, Run
 from waystate.operators.dispatch import Dispatcher
 from waystate.running import embedded, launch, remote
-from waystate.running.forking import Parent, bus_for, check_forked
+from waystate.running.forking import Parent, bus_for
 from waystate.running.progress import Progress
 from waystate.running.stages import FileStage, Stage, StreamStage, alongside, first_error
 from waystate.spec import Spec, merged
 from waystate.spec.checking import flat
+from waystate.spec.runs import RunEntry
 from waystate.system import pauses
 
 BUDGET, EPISODES = 100, 20
@@ -129,7 +129,6 @@ class _Search:
         self._progress.finished(fork)
         if fork.ends_run and (error := launch.fatal(Run(run=run_id, episodes=[fork]))):
             raise error
-        check_forked([fork])
         return fork
 
 

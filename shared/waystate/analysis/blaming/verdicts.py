@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from waystate import journal
+from waystate.agent import State, forks, moments
 from waystate.analysis.blaming.falls import Trials
 from waystate.analysis.findings import Failure, examine
 from waystate.analysis.forms import Forms
-from waystate.core import State, forks, moments
-from waystate.core.tool_calls import calls_in
+from waystate.calls import calls_in, written
 from waystate.errors import Missing, one_line
 from waystate.journal.intervals import wilson_interval
 from waystate.journal.stores import Stores
@@ -126,7 +126,7 @@ def no_trials(parent: Parent, spec: Spec) -> Trials:
 def taken(events: Sequence[Event], step: int) -> str:
     for before, event, after in moments(events):
         if after.steps == step > before.steps:
-            return event.acted.action if event.HasField("acted") else f"probe {event.probed.field}"
+            return written(event.acted) if event.HasField("acted") else f"probe {event.probed.field}"
     return ""
 
 

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from waystate import journal
+from waystate.agent import fold, moments
 from waystate.analysis.chats import Message, prompt_of, reply_of, tools_of
-from waystate.core import fold, moments
+from waystate.calls import written
 from waystate.journal.stores import Stored
 from waystate.journal.summary import Episode
 
@@ -68,7 +69,7 @@ def steps(stored: Stored) -> Iterator[Step]:
     actions: list[Step] = []
     for before, event, after in moments(stored.outline):
         common: dict[str, Any] = _common(stored, after.steps) | {
-            "target": before.plan[0] if before.plan else ""
+            "target": before.planning.plan[0] if before.planning.plan else ""
         }
         match event.WhichOneof("kind"):
             case "reset":
@@ -81,10 +82,16 @@ def steps(stored: Stored) -> Iterator[Step]:
                     "invalid": seen.invalid,
                     "thought": before.intended.thought if before.intended else "",
                 }
-                actions.append(Step(**common, action=event.acted.action, **outcome))
+                actions.append(Step(**common, action=written(event.acted), **outcome))
                 rows.append(actions[-1])
             case "probed":
-                rows.append(Step(**common, probe=event.probed.field, observation=event.probed.value))
+                rows.append(
+                    Step(
+                        **common,
+                        probe=event.probed.field,
+                        observation=event.probed.result or event.probed.value,
+                    )
+                )
             case "validated":
                 rows[-1].k += event.validated.k
             case "judged":
@@ -94,27 +101,29 @@ def steps(stored: Stored) -> Iterator[Step]:
 
 
 def transitions(stored: Stored) -> Iterator[Transition]:
-    revoked = fold(events := stored.outline).revoked
+    revoked = fold(events := stored.outline).planning.revoked
     actions: list[str] = []
     reward = 0.0
     for before, event, after in moments(events):
         if event.HasField("acted"):
-            actions.append(event.acted.action)
+            actions.append(written(event.acted))
             reward += event.acted.observation.reward
         if event.validated.k and actions:
             yield Transition(
                 **_common(stored, after.steps),
                 goal=after.goal,
-                state=before.current.predicate,
+                state=before.planning.current.predicate,
                 action=actions[-1],
-                next_state=after.current.predicate,
-                evidence=after.current.evidence,
+                next_state=after.planning.current.predicate,
+                evidence=after.planning.current.evidence,
                 k=event.validated.k,
                 earlier_actions=actions[:-1],
                 reward=reward,
-                revoked=len(after.certified) - 1 in revoked,
+                revoked=len(after.planning.certified) - 1 in revoked,
             )
-        if event.validated.k or (event.HasField("revoked") and after.current != before.current):
+        if event.validated.k or (
+            event.HasField("revoked") and after.planning.current != before.planning.current
+        ):
             actions, reward = [], 0.0
 
 

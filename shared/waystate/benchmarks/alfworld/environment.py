@@ -8,10 +8,10 @@ from waystate import plugins
 from waystate.benchmarks.alfworld import aids, games
 from waystate.benchmarks.alfworld.expert import Expert, Goal
 from waystate.benchmarks.alfworld.view import View, kind_of
-from waystate.core.answers import gist
 from waystate.environments.interface import Environment, Setup
 from waystate.errors import BadInput, one_line
 from waystate.v1.world_pb2 import Field, Observation, Task
+from waystate.words import gist
 
 _PLACING = re.compile(r"(?:move|put) (.+?) (?:to|in/on|in|on) (.+)")
 _CLAIM = re.compile(

@@ -9,8 +9,9 @@ import json
 from typing import Any
 
 from waystate.benchmarks.bfcl import package
-from waystate.core.tool_calls import ToolCall
+from waystate.calls import arguments_of, call_of
 from waystate.environments.tools.results import Result
+from waystate.v1.origin_pb2 import ToolCall
 
 
 class Apis:
@@ -32,8 +33,8 @@ class Apis:
     def call(self, call: ToolCall) -> Result:
         """Worded as the authors word it, since their check compares these texts."""
         try:
-            # A copy, since an API keeps what it is given. Their executor cannot read NaN or Infinity either.
-            value = self.methods[call.name](**json.loads(json.dumps(call.arguments, allow_nan=False)))
+            # Their executor cannot read NaN or Infinity either.
+            value = self.methods[call.name](**json.loads(json.dumps(arguments_of(call), allow_nan=False)))
             return Result(_as_text(value), failed=isinstance(value, dict) and "error" in value)
         except Exception as error:
             return Result(f"Error during execution: {error}", failed=True)
@@ -44,7 +45,7 @@ class Apis:
         assert isinstance(call, ast.Call) and isinstance(call.func, ast.Name)
         given = zip(inspect.signature(self.methods[call.func.id]).parameters, call.args, strict=False)
         nodes = [*given, *((keyword.arg, keyword.value) for keyword in call.keywords)]
-        return ToolCall(call.func.id, {name: ast.literal_eval(node) for name, node in nodes})
+        return call_of(call.func.id, {name: ast.literal_eval(node) for name, node in nodes})
 
 
 def restore_filler() -> None:

@@ -1,15 +1,17 @@
 """BFCL's multi-turn tasks. After each of the user's turns, the agent's APIs are compared with the gold calls'."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 from waystate import plugins
 from waystate.benchmarks.bfcl import package
 from waystate.benchmarks.bfcl.apis import Apis, restore_filler
-from waystate.core.tool_calls import ToolCall, action_for, calls_in
+from waystate.calls import arguments_of, as_json
 from waystate.environments.interface import Environment, Setup
 from waystate.environments.tools import results
 from waystate.spec.sections import Section
+from waystate.v1.origin_pb2 import ToolCall
 from waystate.v1.world_pb2 import Observation, Task, Tool
 
 _CALLING_STEPS = 20
@@ -58,8 +60,9 @@ class Bfcl(Environment):
         return described, Observation(tools=self._tools(), metrics=self._metrics())
 
     def step(self, action: str) -> Observation:
-        if not (calls := calls_in(action)):
-            return self._end_turn()
+        return self._end_turn()
+
+    def call_tools(self, calls: Sequence[ToolCall]) -> Observation:
         self._steps += 1
         observation = results.observation_of([self._call(call, calls) for call in calls])
         if self._steps > _CALLING_STEPS:  # The authors still check a task that is stopped in its last turn.
@@ -73,7 +76,7 @@ class Bfcl(Environment):
         """The gold calls, one in a step unless the turn has too many for that."""
         size = math.ceil(len(self._wanted) / _CALLING_STEPS)
         calls = self._wanted[self._steps * size :][:size]
-        return action_for(calls) if calls else "That is done." if self._wanted else "I cannot do that yet."
+        return as_json(calls) if calls else "That is done." if self._wanted else "I cannot do that yet."
 
     def _begin(self, turn: int) -> str:
         self._turn, self._steps, self._called = turn, 0, False
@@ -90,9 +93,9 @@ class Bfcl(Environment):
         apis = (package.tools(api, compact=self._compact) for api in sorted(self._task["involved_classes"]))
         return [tool for tools in apis for tool in tools if tool.name not in withheld]
 
-    def _call(self, call: ToolCall, among: list[ToolCall]) -> results.Result:
+    def _call(self, call: ToolCall, among: Sequence[ToolCall]) -> results.Result:
         """As with the authors, a tool works even before it is offered, and a call to an unknown one is a call."""
-        self._called |= isinstance(call.arguments, dict) and len(among) <= results.MAX_CALLS
+        self._called |= isinstance(arguments_of(call), dict) and len(among) <= results.MAX_CALLS
         known = [call.name] if call.name in self._ours.methods else [tool.name for tool in self._tools()]
         result = results.refusal(call, known, among) or self._ours.call(call)
         self._results.append(result.text)

@@ -12,13 +12,13 @@ from pydantic import BaseModel, Field
 from waystate.benchmarks import wording
 from waystate.benchmarks.qa import aids, passages
 from waystate.benchmarks.qa.passages import Passage, folded
-from waystate.core.answers import gist
 from waystate.environments.datasets import cache, index
 from waystate.environments.datasets.records import records
 from waystate.environments.datasets.source import Source, of_type
 from waystate.environments.interface import Environment, Setup
 from waystate.errors import one_line
 from waystate.v1.world_pb2 import Observation, Task
+from waystate.words import gist
 
 _NOTES = 4
 _SEARCHES_NOTED = 4

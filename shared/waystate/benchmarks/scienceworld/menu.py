@@ -7,7 +7,7 @@ task names. Any thing can be looked at, so each pair is at most two steps away. 
 from collections.abc import Iterator, Mapping, Sequence
 
 from waystate.benchmarks.scienceworld.view import Thing
-from waystate.core.answers import names_it
+from waystate.words import names_it
 
 _ALWAYS = ("go to ", "teleport to ", "open ")
 _NEVER = ("reset task", "task")

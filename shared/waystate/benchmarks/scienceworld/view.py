@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from waystate.core.answers import names_it
 from waystate.v1.world_pb2 import CATEGORY_SPATIAL, Fact, Field
+from waystate.words import names_it
 
 _POSITION = "your room"
 _GONE = "gone"

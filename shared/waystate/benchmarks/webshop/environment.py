@@ -5,11 +5,11 @@ from typing import get_args
 from waystate import plugins
 from waystate.benchmarks import wording
 from waystate.benchmarks.webshop import aids
-from waystate.core.answers import gist
 from waystate.environments.datasets.source import Source
 from waystate.environments.interface import Environment, Setup
 from waystate.errors import BadInput, one_line
 from waystate.v1.world_pb2 import Observation, Task
+from waystate.words import gist
 
 with plugins.needs_extra("webshop"):
     from waystate.benchmarks.webshop import scoring

@@ -142,6 +142,7 @@ class Graph(World):
         for gate, (a, b) in gates.items():
             self.exits[a][b] = self.exits[b][a] = gate
             field = spatial(gate, "gate", 1 if b == self.rooms[-1] else 0.5, gate, a, b, key_for(gate))
+            field.blocked_as = LOCKED
             self.declare(field, LOCKED if gate in self.lockable else OPEN)
         self._visited: list[str] = []
         self._seen: list[str] = []

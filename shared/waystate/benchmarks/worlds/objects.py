@@ -53,10 +53,9 @@ class Objects(World):
             )
             self.declare(spatial(thing, kind, criticality, thing), places[thing])
         for i, door in enumerate(self.doors):
-            self.declare(
-                spatial(door, "door", 0.5, door, *self.rooms[i : i + 2], key_for(door)),
-                LOCKED if i in locked else OPEN,
-            )
+            field = spatial(door, "door", 0.5, door, *self.rooms[i : i + 2], key_for(door))
+            field.blocked_as = LOCKED
+            self.declare(field, LOCKED if i in locked else OPEN)
         return f"You hold the {self.wanted}."
 
     def opening_fields(self) -> Iterable[Field]:

@@ -110,5 +110,10 @@ class Tools(World):
     def _field(self, name: str, kind: str, product: str) -> Field:
         criticality = 1 if product == self.products[-1] else 0.5
         return Field(
-            id=name, kind=kind, category=CATEGORY_PROCEDURAL, criticality=criticality, about=[product]
+            id=name,
+            kind=kind,
+            category=CATEGORY_PROCEDURAL,
+            criticality=criticality,
+            about=[product],
+            lists_needs=kind == "inputs",
         )

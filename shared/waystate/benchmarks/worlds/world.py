@@ -8,9 +8,9 @@ from typing import ClassVar, Literal, NamedTuple
 
 from waystate import plugins
 from waystate.benchmarks.worlds.names import PHANTOMS
-from waystate.core.answers import gist
 from waystate.environments.interface import Environment, Setup
 from waystate.v1.world_pb2 import CATEGORY_SPATIAL, Aids, Belief, Fact, Field, Observation, Task
+from waystate.words import gist
 
 LOW, MEDIUM, HIGH = range(3)
 STATIC, MILD, VOLATILE = range(3)

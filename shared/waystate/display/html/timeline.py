@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from waystate import journal
+from waystate.agent import State, moments
 from waystate.analysis.findings import examine
-from waystate.core import State, moments
-from waystate.core.tool_calls import call_text, calls_in
+from waystate.calls import call_text
 from waystate.journal.attempts import attempts
 from waystate.v1.trajectory_pb2 import Event, Realized, Record
 from waystate.v1.world_pb2 import Belief
@@ -47,7 +47,7 @@ class Step:
 
     @property
     def calls(self) -> list[str]:
-        return list(map(call_text, calls_in(self.intended.action)))
+        return list(map(call_text, self.intended.calls))
 
     @property
     def end(self) -> State:
@@ -56,8 +56,8 @@ class Step:
     @property
     def changes(self) -> list[tuple[str, Belief]]:
         """Each belief whose value changed, after the value that it had."""
-        was = {name: belief.value for name, belief in self.moments[0].before.beliefs.items()}
-        now = self.end.beliefs.items()
+        was = {name: belief.value for name, belief in self.moments[0].before.memory.table.items()}
+        now = self.end.memory.table.items()
         return [(was.get(name, ""), belief) for name, belief in now if belief.value != was.get(name, "")]
 
     @property

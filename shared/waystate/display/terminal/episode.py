@@ -7,8 +7,8 @@ from rich.padding import Padding
 from rich.text import Text
 
 from waystate import journal
-from waystate.core import State, moments
-from waystate.core.tool_calls import call_text, calls_in
+from waystate.agent import State, moments
+from waystate.calls import call_text
 from waystate.display.actions import with_calls
 from waystate.display.terminal import run
 from waystate.errors import one_line
@@ -30,17 +30,17 @@ def whole(records: Sequence[Record], summary: Episode, *, calls: bool = False) -
 
 
 def checklist(state: State) -> RenderableType:
-    if state.plan is None:
+    if state.planning.plan is None:
         return Group()
     lines = [Text("\ncertified trajectory", "bold")]
-    for index, certified in enumerate(state.certified):
-        mark, style = ("✗", "strike red") if index in state.revoked else ("✓", "green")
+    for index, certified in enumerate(state.planning.certified):
+        mark, style = ("✗", "strike red") if index in state.planning.revoked else ("✓", "green")
         evidence = f", by “{certified.evidence}”" if certified.evidence else ""
-        note = f"  step {certified.step}{evidence}{', revoked' if index in state.revoked else ''}"
+        note = f"  step {certified.step}{evidence}{', revoked' if index in state.planning.revoked else ''}"
         lines.append(
             Text.assemble((f"  {mark} {printable(certified.predicate)}", style), (printable(note), "dim"))
         )
-    for index, target in enumerate(state.plan):
+    for index, target in enumerate(state.planning.plan):
         mark, style = ("▸", "bold") if index == 0 and not state.stopped else ("·", "dim")
         lines.append(Text(f"  {mark} {printable(target)}", style))
     return Group(*lines)
@@ -67,8 +67,8 @@ def narrate(state: State, event: Event) -> Iterator[RenderableType]:
             yield _line(one_line(event.reset.observation.text, _OBSERVATION_CHARS), "dim", 4)
             if tools := event.reset.observation.tools:
                 yield _line(one_line(f"tools: {', '.join(tool.name for tool in tools)}"), "dim", 4)
-            if state.strategy:
-                yield _line(f"strategy: {state.strategy}", "cyan", 4)
+            if state.strategy.text:
+                yield _line(f"strategy: {state.strategy.text}", "cyan", 4)
         case "judged" if event.judged.flagged:
             yield _line(f"the judge flags actions {', '.join(map(str, event.judged.flagged))}", "yellow", 4)
         case "strategized":
@@ -79,9 +79,11 @@ def narrate(state: State, event: Event) -> Iterator[RenderableType]:
             yield from _acted(state, event.acted, step)
         case "probed":
             field, value = event.probed.field, event.probed.value
-            was = state.beliefs[field].value
+            was = state.memory.table[field].value
             news = "not shown" if not value else "as believed" if value == was else f"was {was or 'unknown'}"
             yield _line(f"{step}probe {field}: {value} ({news})", "magenta")
+        case "realized" if event.realized.shortened:
+            yield _line("the conversation was shortened to fit the model's context", "yellow", 4)
         case "validated" if event.validated.unreadable:
             yield _line("the verdict was unreadable, so nothing is certified", "yellow", 4)
         case "beliefs_read" if forgotten := event.beliefs_read.forgotten:
@@ -89,13 +91,13 @@ def narrate(state: State, event: Event) -> Iterator[RenderableType]:
         case "validated":
             if thought := event.validated.thought:
                 yield _line(f"the validator thinks: {one_line(thought, _OBSERVATION_CHARS)}", "dim italic", 4)
-            for target in (state.plan or ())[: event.validated.k]:
+            for target in (state.planning.plan or ())[: event.validated.k]:
                 yield _line(f"✓ {target}", "green", 4)
         case "revoked":
             fields = ", ".join(event.revoked.fields)
             why = f"it rested on: {fields}" if fields else "the environment says that the task is not done"
             for index in event.revoked.states:
-                yield _line(f"✗ revoked: {state.certified[index].predicate} ({why})", "red", 4)
+                yield _line(f"✗ revoked: {state.planning.certified[index].predicate} ({why})", "red", 4)
         case "replanned":
             cause = ReplanCause.Name(event.replanned.cause).removeprefix("REPLAN_CAUSE_").lower()
             plan = "no new plan" if event.replanned.rejected else " → ".join(event.replanned.targets)
@@ -104,7 +106,7 @@ def narrate(state: State, event: Event) -> Iterator[RenderableType]:
 
 def _acted(state: State, acted: Acted, step: str) -> Iterator[RenderableType]:
     seen, intended = acted.observation, state.intended or Realized()
-    calls = list(map(call_text, calls_in(acted.action)))
+    calls = list(map(call_text, acted.calls))
     if len(calls) > 1 and len(calls) == len(seen.results):
         parts = list(zip(calls, seen.results, strict=True))
     else:

@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from waystate.core import State, apply
+from waystate.agent import State, apply
 from waystate.display.terminal import episode as story
 from waystate.journal.summary import Episode
 from waystate.running.progress import Progress

@@ -186,7 +186,8 @@ def _figures(episodes: Sequence[Episode]) -> list[Text]:
         "rates": [f"{means[name]:.0%} {label}" for name, label in _RATES.items() if name in means],
         "beliefs right": beliefs,
         "by type": [f"{accuracy:.0%} {name}" for name, accuracy in mean_accuracy_by_type(episodes).items()],
-        "obtained with": [aid for aid in ("hints", "probes", "expert") if means.get(aid)],
+        "obtained with": [name for name in ("hints", "probes", "expert") if means.get(name)]
+        + ["aids for a small model (aids: small)"] * any(e.aids == "small" for e in episodes),
         "model": [f"{dtype} weights" for dtype in sorted({dtype for e in episodes for dtype in e.dtypes})],
     }
     if means.get("cached_tokens") and means.get("prompt_tokens"):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from waystate.core.tool_calls import ToolCall, action_for, calls_in
+from waystate.calls import as_json, call_of, calls_in
 from waystate.v1.world_pb2 import Tool
 
 _BY_TYPE: dict[str, Any] = {"integer": 1, "number": 1.5, "boolean": True, "array": [], "object": {}}
@@ -16,7 +16,7 @@ def guesses(tools: Sequence[Tool], goal: str, known: Sequence[str], dice: random
     """A call to each of `tools`, those of the `known` actions that call no other, and an answer."""
     names, words = {tool.name for tool in tools}, re.findall(r"\w+", goal) or [goal]
     usable = [action for action in known if (calls := calls_in(action)) and {c.name for c in calls} <= names]
-    made = (action_for([ToolCall(tool.name, _arguments(tool, dice.choice(words)))]) for tool in tools)
+    made = (as_json([call_of(tool.name, _arguments(tool, dice.choice(words)))]) for tool in tools)
     return [*usable, *made] * 3 + ["I do not know."]
 
 

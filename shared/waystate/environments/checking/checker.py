@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from waystate.core.answers import MAX_ACTION_CHARS
+from waystate.agent.answers import MAX_ACTION_CHARS
 from waystate.environments.checking import Check
 from waystate.environments.checking.playthroughs import Playthrough, play_through
 from waystate.environments.hosting.finding import find
@@ -19,7 +19,7 @@ from waystate.spec import Spec
 from waystate.v1.world_pb2 import Observation
 
 _NONSENSE = "frobnicate the café [7]"
-_LONG_TEXT = 12_000
+_LONG_TEXT = 48_000
 """Characters that about fill the local model's context."""
 _SCORE = ("score", "done", "success")
 _ALL = ("text", "actions", "facts", "fields", "reward", *_SCORE)
@@ -218,7 +218,7 @@ def _limits(spec: Spec, trials: Sequence[Trial]) -> Iterator[Finding]:
     slowest = max(made.slowest for made in _playthroughs(trials))
     if text > _LONG_TEXT:
         yield Finding(
-            f"an observation with {text:,} characters of text will overflow a context of 4,096 tokens",
+            f"an observation with {text:,} characters of text will overflow a context of 16,384 tokens",
             required=False,
         )
     if slowest > spec.step_timeout / 2:

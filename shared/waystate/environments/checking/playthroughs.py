@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from waystate.core import commands, fold
+from waystate.agent import answers, apply, fold
 from waystate.environments.checking import calls
 from waystate.environments.hosting.hosts import Host, Hosts
-from waystate.environments.hosting.session import Session, checked, features
+from waystate.environments.hosting.session import Session, act, features
 from waystate.errors import EnvironmentFailure
+from waystate.kernel import commands
 from waystate.spec import Spec
+from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.trajectory_pb2 import Event, Features, Started
 from waystate.v1.world_pb2 import Field, Observation, Task, Tool
 
@@ -79,8 +81,8 @@ async def play_through(
         state = fold([Event(started=Started(seed=seed, spec=spec.model_dump_json()))])
         reset = (await Session(host).carry_out(commands.Reset(), state)).reset
         made = Playthrough(seed, reset.task, [reset.observation])
-        horizon = spec.horizon or reset.task.horizon or state.horizon
-        limit = min(horizon, _EXPERT_STEPS if expert else spec.horizon or _RANDOM_STEPS)
+        state = apply(state, Event(reset=reset))
+        limit = min(state.horizon, _EXPERT_STEPS if expert else spec.horizon or _RANDOM_STEPS)
         for step in range(limit if actions is None else len(actions)):
             if made.observations[-1].done:
                 break
@@ -99,9 +101,10 @@ async def play_through(
             if probe is not None and (fields := made.probeable):
                 name = fields[(probe + step) % len(fields)]
                 answer = await host.call("probe", name)
+                answer = answer.value if isinstance(answer, events.Probed) else answer
                 made.probes.append(Probed(step, name, answer, (await _gold(host, spec)).get(name)))
             made.actions.append(action)
-            made.observations.append(checked(await host.call("step", action)))
+            made.observations.append(await act(host, answers.from_text(state, action)))
         await _gold(host, spec)
         made.slowest = host.slowest
         return made

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from waystate.core.beliefs import Table
+from waystate.methods.beliefs import Table
 from waystate.v1.trajectory_pb2 import Scored
 from waystate.v1.world_pb2 import Category, Field
 

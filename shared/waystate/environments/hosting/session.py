@@ -5,13 +5,17 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from waystate.core import State, commands, fold, requests
-from waystate.core.beliefs import Table
+from waystate.agent import State, answers, fold, requests
+from waystate.aids import notes
+from waystate.calls import identified
 from waystate.environments import interface
 from waystate.environments.hosting.finding import find
 from waystate.environments.hosting.hosts import Host, Hosts
 from waystate.environments.hosting.scoring import Gold, score, wrong_fields
+from waystate.environments.tools import results
 from waystate.errors import BadInput, EnvironmentFailure, ReplayMismatch, one_line
+from waystate.kernel import commands
+from waystate.methods.beliefs import Table
 from waystate.spec import Spec
 from waystate.system import telemetry
 from waystate.v1 import trajectory_pb2 as events
@@ -19,8 +23,8 @@ from waystate.v1.world_pb2 import Field, Observation, Task
 
 T = TypeVar("T")
 
-MAX_OBSERVATION_CHARS = 65_536
-MAX_OBSERVATION_BYTES = 2**20
+MAX_OBSERVATION_CHARS = 2**20
+MAX_OBSERVATION_BYTES = 12 * 2**20
 MAX_ADMISSIBLE = 10_000
 MAX_METRICS = 32
 
@@ -70,24 +74,25 @@ class Session:
             case commands.Reset():
                 return events.Event(reset=await self._reset(state))
             case commands.Act(action):
-                observation = checked(await self._host.call("step", action))
-                return events.Event(acted=events.Acted(action=action, observation=observation))
+                acted = events.Acted(action=action.action, kind=action.kind, calls=action.calls)
+                acted.observation.CopyFrom(await act(self._host, action))
+                return events.Event(acted=acted)
             case commands.Probe(field):
-                value = str(await self._host.call("probe", field))[:MAX_OBSERVATION_CHARS]
-                blind = state.spec.probe.policy == "blind"
-                probed = _read("probe", lambda: events.Probed(field=field, value="" if blind else value))
-                return events.Event(probed=probed)
-            case commands.Score():
+                return events.Event(probed=await self._probe(field, state))
+            case commands.Query("gold"):
                 return events.Event(scored=await self._against_gold(score, state))
-            case commands.AskExpert():
+            case commands.Query("expert"):
                 chosen = await self._host.call("expert")
-                return events.Event(realized=_read("expert", lambda: events.Realized(action=chosen)))
-            case commands.AskAdvice():
+                return events.Event(realized=_read("expert", lambda: answers.from_text(state, chosen)))
+            case commands.Query("advice"):
                 return events.Event(advised=await self._advice(find(state.spec.env_name)))
-            case commands.AskScript():
-                realized = await self._host.call("script", state.beliefs, requests.offered_actions(state))
+            case commands.Query("scripted"):
+                realized = await self._host.call(
+                    "script", state.memory.table, requests.offered_actions(state)
+                )
                 if not isinstance(realized, events.Realized):
                     raise EnvironmentFailure(f"script must return a Realized, not {type(realized).__name__}")
+                realized.MergeFrom(answers.from_text(state, realized.action))
                 return events.Event(realized=realized)
         raise AssertionError(command)
 
@@ -102,6 +107,18 @@ class Session:
     async def wrong_fields(self, state: State) -> list[str]:
         return await self._against_gold(wrong_fields, state)
 
+    async def _probe(self, field: str, state: State) -> events.Probed:
+        """An environment with tools also says which call it made, and what that returned."""
+        found = await self._host.call("probe", field)
+        if state.spec.probe.policy == "blind":
+            return events.Probed(field=field)
+        if isinstance(probed := found, events.Probed):
+            probed.call.CopyFrom(identified([probed.call], state.steps)[0])
+        else:
+            probed = _read("probe", lambda: events.Probed(value=str(found)[:MAX_OBSERVATION_CHARS]))
+        probed.field, probed.news = field, probed.value not in ("", state.memory.table[field].value)
+        return probed
+
     async def _advice(self, kind: type[interface.Environment]) -> events.Advised:
         action = await self._host.call("expert")
         plan = await self._host.call("expert_plan") if issubclass(kind, interface.HasExpertPlan) else ()
@@ -112,7 +129,7 @@ class Session:
     async def _against_gold(self, compare: Callable[[Table, Gold], T], state: State) -> T:
         gold = await self._host.call("gold")
         try:
-            return compare(state.beliefs, gold)
+            return compare(state.memory.table, gold)
         except Exception:
             if _read("gold", lambda: all(isinstance(field, Field) for field, _ in gold)):
                 raise  # The fault is ours.
@@ -126,19 +143,15 @@ class Session:
                 case "reset":
                     was, now = event.reset.observation, (await self._reset(state)).observation
                 case "acted":
-                    was, now = (
-                        event.acted.observation,
-                        checked(await self._host.call("step", event.acted.action)),
-                    )
+                    was, now = event.acted.observation, await act(self._host, event.acted)
                 case "probed":
                     await self._host.call("probe", event.probed.field)
                     step += 1
                     continue
                 case _:
                     continue
-            if was.score != now.score or (
-                state.features.replay == events.REPLAY_EXACT and was.text != now.text
-            ):
+            is_exact = state.features.replay == events.REPLAY_EXACT
+            if was.score != now.score or (is_exact and not results.agree(was, now)):
                 differing = "score" if was.score != now.score else "text"
                 raise ReplayMismatch(
                     f"replaying {state.spec.env} gave a different {differing} at step {step}"
@@ -150,13 +163,28 @@ class Session:
         match await self._host.call("reset", state.started.seed):
             case (Task() as task, observation) if task.goal:
                 task.name = task.name or state.spec.env
-                return events.Reset(
+                reset = events.Reset(
                     task=task,
                     observation=checked(observation),
                     features=features(state.spec.env_name),
                     trace_id=telemetry.trace_id(),
                 )
+                if reset.observation.tools and not issubclass(find(state.spec.env_name), interface.HasTools):
+                    raise BadInput(
+                        f"{state.spec.env_name} offers tools, so it needs a method call_tools(calls)"
+                    )
+                reset.reads_text = notes.are_taken(state.spec, reset)
+                return reset
         raise EnvironmentFailure("reset must return a Task that has a goal, and an Observation")
+
+
+async def act(host: Host, action: events.Realized | events.Acted) -> Observation:
+    if not action.calls:
+        return checked(await host.call("step", action.action))
+    seen = checked(await host.call("call_tools", list(action.calls)))
+    if len(seen.results) != len(action.calls):
+        raise EnvironmentFailure(f"call_tools gave {len(seen.results)} results for {len(action.calls)} calls")
+    return seen
 
 
 async def preview(hosts: Hosts, started: events.Started) -> events.Reset:

@@ -1,18 +1,18 @@
 """Any OpenEnv server. The protocol has a reward and a schema; the goal, score and actions are mapped here."""
 
-import contextlib
 import json
 from collections.abc import Sequence
 from typing import Any
 
 from pydantic import Field, JsonValue
 
-from waystate.core.tool_calls import ToolCall, calls_in
+from waystate.calls import arguments_of
 from waystate.environments.interface import Environment, Setup
 from waystate.environments.openenv.client import Client, Refused, Reply
 from waystate.environments.tools import results
 from waystate.errors import BadInput, EnvironmentFailure, one_line
 from waystate.spec.sections import Section
+from waystate.v1.origin_pb2 import ToolCall
 from waystate.v1.world_pb2 import Aids, Observation, Task, Tool
 
 _GOAL_CHARS = 2000
@@ -66,18 +66,27 @@ class OpenEnv(Environment):
         if self._calls_tools:
             self._tools = {tool.name: tool for tool in self._listed_tools()}
             self._last.tools.extend(self._tools.values())
-            return Task(goal=goal), self._last
+            return Task(goal=self._options.goal or self._last.text), self._last
         return Task(goal=goal, aids=Aids(hint=one_line(self._hint(), _HINT_CHARS))), self._last
 
     def step(self, action: str) -> Observation:
         if self._calls_tools:
-            return self._use_tools(action)
+            return self.call_tools(())  # The protocol has no action for an answer, so one ends the episode.
         try:
             self._last = self._observation(self._client.step(self._action(action)))
         except Refused as refusal:
             text = f"That is not an action: {refusal}"
             return Observation(text=text, invalid=True, score=self._last.score, actions=self._last.actions)
         return self._last
+
+    def call_tools(self, calls: Sequence[ToolCall]) -> Observation:
+        earned = self._earned
+        made = [self._call(call, calls) for call in calls]
+        observation = results.observation_of(made) if made else Observation(text="The user has your answer.")
+        observation.reward, observation.score = self._earned - earned, self._last.score
+        observation.done = self._last.done or not calls
+        observation.success = observation.done and observation.score == 1
+        return observation
 
     def release(self) -> None:
         self._client.close()
@@ -94,24 +103,14 @@ class OpenEnv(Environment):
             for each in listing["tools"]
         ]
 
-    def _use_tools(self, action: str) -> Observation:
-        """The protocol has no action for an answer, so one ends the episode with what it has earned."""
-        calls, earned = calls_in(action) or _in_servers_form(action), self._earned
-        made = [self._call(call, calls) for call in calls]
-        observation = results.observation_of(made) if made else Observation(text="The user has your answer.")
-        observation.reward, observation.score = self._earned - earned, self._last.score
-        observation.done = self._last.done or not calls
-        observation.success = observation.done and observation.score == 1
-        return observation
-
-    def _call(self, call: ToolCall, among: list[ToolCall]) -> results.Result:
+    def _call(self, call: ToolCall, among: Sequence[ToolCall]) -> results.Result:
         if self._last.done:
             return results.Result("Not called, because the episode had ended.")
         if refused := results.refusal(call, self._tools, among):
             return refused
         try:
             reply = self._client.step(
-                {"type": "call_tool", "tool_name": call.name, "arguments": call.arguments}
+                {"type": "call_tool", "tool_name": call.name, "arguments": arguments_of(call)}
             )
         except Refused as refusal:
             return results.failure(refusal)
@@ -163,15 +162,6 @@ class OpenEnv(Environment):
             success=reply.done and score == 1,
             actions=map(_line, fields.get(options.actions) or ()),
         )
-
-
-def _in_servers_form(action: str) -> list[ToolCall]:
-    """A call may also be written as the server itself takes it."""
-    with contextlib.suppress(ValueError, RecursionError):
-        match json.loads(action):
-            case {"tool_name": str(name), **rest}:
-                return [ToolCall(name, rest.get("arguments", {}))]
-    return []
 
 
 def _may_be_text(form: dict[str, Any]) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 
-from waystate.core.tool_calls import calls_in
 from waystate.v1.trajectory_pb2 import Event, Reset
 
 UNKNOWN_CALLS = "it is not played again, because its damaged journal may hide calls that had side effects"
@@ -26,7 +25,7 @@ def lasting_call(journal: Iterable[Event]) -> str:
             return min(changes)
         offered = (*event.reset.observation.tools, *event.acted.observation.tools)
         changes.update(tool.name for tool in offered if not tool.read_only)
-        for call in calls_in(event.realized.action) if changes else ():
+        for call in event.realized.calls:
             if call.name in changes:
                 return call.name
     return ""

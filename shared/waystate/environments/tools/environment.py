@@ -11,17 +11,19 @@ from typing import Any, ClassVar, Protocol
 import pydantic
 from pydantic import Field, TypeAdapter
 
-from waystate.core.tool_calls import ToolCall, calls_in, storable
+from waystate.calls import arguments_of, storable
 from waystate.environments.datasets.records import valid
 from waystate.environments.interface import Environment, Setup
 from waystate.environments.tools import probes, results, scorers, tasks
 from waystate.environments.tools.functions import Function, Mark, mark_of, marked_methods, outcome
 from waystate.errors import BadInput, EnvironmentFailure, Missing, one_line
 from waystate.spec.sections import ModelSpec, Section
-from waystate.v1.world_pb2 import Aids, Observation, Task, Tool
+from waystate.v1.origin_pb2 import ToolCall
+from waystate.v1.trajectory_pb2 import Probed
+from waystate.v1.world_pb2 import Observation, Task, Tool
 
-_RESERVED = """close expert expert_plan expert_strategy gold holds probe release reset score script start step
-task_ids uses""".split()
+_RESERVED = """call_tools close expert expert_plan expert_strategy gold holds probe release reset score script start
+step task_ids uses""".split()
 """The methods by which waystate drives an environment."""
 
 
@@ -34,7 +36,7 @@ class Options(Section):
     """The model of the `model` scorer."""
     instructions: str | None = None
     """What the model is told in every task. Unset: as the class says."""
-    max_result: int = Field(default=results.RESULT_CHARS, ge=1, le=results.ACTION_CHARS)
+    max_result: int = Field(default=results.ACTION_CHARS, ge=1, le=results.ACTION_CHARS)
     """The characters after which a tool's result is cut."""
 
 
@@ -57,7 +59,7 @@ class _Episode:
 class ToolEnvironment(Environment):
     """Mark methods with `@waystate.tool`, and write `start` and `score`. Any of them may be async.
 
-    Each row of `--data` is a task. An action that makes no call is the answer to the user's present request.
+    Each row of `--data` is a task. A reply that makes no call is the answer to the user's present request.
     """
 
     tools: ClassVar[Sequence[Callable[..., Any]]] = ()
@@ -129,7 +131,7 @@ class ToolEnvironment(Environment):
         task = Task(
             goal=row.requests[0],
             horizon=kind.horizon * len(row.requests),
-            aids=Aids(hint=self.__options.instructions or inspect.cleandoc(kind.instructions)),
+            instructions=self.__options.instructions or inspect.cleandoc(kind.instructions),
             split=row.label("split").lower(),
             type=row.label("type"),
             instance=row.id,
@@ -137,11 +139,25 @@ class ToolEnvironment(Environment):
         text = storable(opening) if isinstance(opening, str) else ""
         return task, Observation(text=text, tools=[each.tool for each in episode.offered.values()])
 
+    async def call_tools(self, calls: Sequence[ToolCall]) -> Observation:
+        """In order, since a later call may depend on an earlier one."""
+        episode, made = self.__episode, []
+        episode.steps += 1
+        for call in calls:
+            refusal = results.refusal(call, episode.offered, calls)
+            made.append(refusal or await episode.offered[call.name](arguments_of(call)))
+        observation = results.observation_of(made, self.__options.max_result)
+        for call, result in zip(calls, made, strict=True):
+            if not result.failed and episode.offered[call.name].tool.read_only:
+                observation.fields.append(seen := probes.field_of(call))
+                observation.facts.add(field=seen.id, value=probes.value_of(result))
+                episode.lookups[seen.id] = ToolCall(name=call.name, arguments=call.arguments)
+        return observation
+
     async def step(self, action: str) -> Observation:
+        """The agent answers the user's present request."""
         episode = self.__episode
         episode.steps += 1
-        if calls := calls_in(action):
-            return await self.__carry_out(calls)
         episode.turn += 1
         for request in episode.row.requests[episode.turn : episode.turn + 1]:
             return Observation(text=request, goal=request)
@@ -160,22 +176,11 @@ class ToolEnvironment(Environment):
         """The tools of the episode that has just started."""
         return self.__functions
 
-    async def _call_again(self, field: str) -> str:
+    async def _call_again(self, field: str) -> Probed:
         call = self.__episode.lookups[field]
-        return probes.value_of(await self.__episode.offered[call.name](call.arguments))
-
-    async def __carry_out(self, calls: list[ToolCall]) -> Observation:
-        """In order, since a later call may depend on an earlier one."""
-        offered, lookups, made = self.__episode.offered, self.__episode.lookups, []
-        for call in calls:
-            made.append(results.refusal(call, offered, calls) or await offered[call.name](call.arguments))
-        observation = results.observation_of(made, self.__options.max_result)
-        for call, result in zip(calls, made, strict=True):
-            if not result.failed and offered[call.name].tool.read_only:
-                observation.fields.append(seen := probes.field_of(call))
-                observation.facts.add(field=seen.id, value=probes.value_of(result))
-                lookups[seen.id] = call
-        return observation
+        result = await self.__episode.offered[call.name](arguments_of(call))
+        shown = results.observation_of([result], self.__options.max_result)
+        return Probed(value=probes.value_of(result), call=call, result=shown.text)
 
     async def __compare(self, answer: str) -> float:
         row, options = self.__episode.row, self.__options

@@ -1,10 +1,11 @@
 """A read-only call that the agent has made is a belief, and making it again is a probe."""
 
-import json
+import hashlib
 
-from waystate.core.tool_calls import ToolCall
+from waystate.calls import call_text
 from waystate.environments.tools.results import Result
 from waystate.errors import one_line
+from waystate.v1.origin_pb2 import ToolCall
 from waystate.v1.world_pb2 import Field
 
 _NAME_CHARS = 300
@@ -12,11 +13,18 @@ _VALUE_CHARS = 1000
 
 
 def field_of(call: ToolCall) -> Field:
-    arguments = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in call.arguments.items())
-    return Field(
-        id=one_line(f"{call.name}({', '.join(arguments)})", _NAME_CHARS), kind=call.name, criticality=0.5
-    )
+    return Field(id=_short(call_text(call), _NAME_CHARS), kind=call.name, criticality=0.5)
 
 
 def value_of(result: Result) -> str:
-    return one_line(result.text, _VALUE_CHARS) or "(nothing)"
+    return _short(result.text, _VALUE_CHARS) or "(nothing)"
+
+
+def _short(text: str, limit: int) -> str:
+    """Texts that differ past the limit still differ."""
+    whole = one_line(text, 6 * len(text) + 1)
+    return (
+        whole
+        if len(whole) <= limit
+        else f"{whole[:limit]}… #{hashlib.sha256(whole.encode()).hexdigest()[:8]}"
+    )

@@ -4,14 +4,16 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from waystate.core.tool_calls import ToolCall, storable
+from waystate.calls import arguments_of, storable
 from waystate.errors import one_line
+from waystate.v1.origin_pb2 import ToolCall
 from waystate.v1.world_pb2 import Observation
 
 MAX_CALLS = 64
-RESULT_CHARS = 32_000
-ACTION_CHARS = 56_000
+ACTION_CHARS = 1_000_000
 """For all the results of one action. With the notices of their cuts, they fit in an observation."""
+
+_CUT = "\n[Cut: this is the first "
 
 
 class Result(NamedTuple):
@@ -29,12 +31,12 @@ def refusal(call: ToolCall, offered: Collection[str], among: Sequence[ToolCall] 
         return failure(f"make at most {MAX_CALLS} calls at once.")
     if call.name not in offered:
         return failure(f"there is no tool {one_line(call.name, 80)!r}. The tools are {', '.join(offered)}.")
-    if not isinstance(call.arguments, dict):
+    if not isinstance(arguments_of(call), dict):
         return failure(f"the arguments of {call.name} must be a JSON object.")
     return None
 
 
-def observation_of(results: Sequence[Result], limit: int = RESULT_CHARS) -> Observation:
+def observation_of(results: Sequence[Result], limit: int = ACTION_CHARS) -> Observation:
     texts = [storable(result.text) for result in results]
     # Short results leave their share of the room to the long ones.
     room = ACTION_CHARS
@@ -43,6 +45,14 @@ def observation_of(results: Sequence[Result], limit: int = RESULT_CHARS) -> Obse
         room -= min(size, limit)
     texts = [_cut(text, limit) for text in texts]
     return Observation(text="\n".join(texts), results=texts, invalid=any(result.failed for result in results))
+
+
+def agree(was: Observation, now: Observation) -> bool:
+    """Whether a replayed step says what it said before. A result may have been cut at another length then."""
+    if was.text == now.text or not was.results or len(was.results) != len(now.results):
+        return was.text == now.text
+    pairs = zip(was.results, now.results, strict=True)
+    return all(old == new or (_CUT in old and new.startswith(old.rpartition(_CUT)[0])) for old, new in pairs)
 
 
 def text_of(result: Mapping[str, Any]) -> str:
@@ -58,4 +68,4 @@ def text_of(result: Mapping[str, Any]) -> str:
 def _cut(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
-    return f"{text[:limit]}\n[Cut: this is the first {limit:,} of {len(text):,} characters.]"
+    return f"{text[:limit]}{_CUT}{limit:,} of {len(text):,} characters.]"

@@ -12,7 +12,7 @@ from waystate.environments.datasets.records import OR_DOWNLOAD, table, valid
 from waystate.environments.interface import Setup
 from waystate.errors import BadInput, one_line
 
-MAX_GOAL_CHARS = 32_000
+MAX_GOAL_CHARS = 1_000_000
 
 _OURS = ("id", "goal", "answer", "type", "split", "expert")
 _Request = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_GOAL_CHARS)]

@@ -2,15 +2,15 @@
 
 import random
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 
-from waystate.core import State, commands, event_for, next_command, requests
-from waystate.core.transitions import moments
-from waystate.model import tool_use
+from waystate.agent import State, answers, event_for, moments, next_command, requests
+from waystate.kernel import commands
 from waystate.operators.dispatch import Operators
 from waystate.spec import Spec
 from waystate.training.distillation.student import Asking, Student, under
 from waystate.v1.origin_pb2 import ModelCall
-from waystate.v1.trajectory_pb2 import TRUTH_HOLDS, Event
+from waystate.v1.trajectory_pb2 import TRUTH_HOLDS, Acted, Event, Realized
 
 _ASKING: dict[str, Asking] = {
     "strategized": requests.strategize,
@@ -32,7 +32,7 @@ async def of_success(events: Sequence[Event], student: Student) -> AsyncIterator
             state, realized = intended
             if student.spec.compact or not (found := _useful(realized)):
                 asking = _realizing(state, student.spec) if student.spec.compact else requests.react
-                found = await student.lessons(state, asking, _acting(state, event.acted.action))
+                found = await student.lessons(state, asking, _acting(event.acted))
         elif event.HasField("validated") and not event.validated.unreadable:
             found = event.origin.calls  # A question for each predicate.
         elif not event.replanned.rejected:
@@ -62,15 +62,18 @@ async def of_advice(
                 strategy = advice.strategy if spec.strategy.enabled else ""
                 if strategy:
                     found += await student.lessons(after, requests.strategize, ModelCall(reply=strategy))
-            state = after._replace(strategy=strategy if is_told else own or borrowed) if strategy else after
+            told = after.strategy._replace(text=strategy if is_told else own or borrowed)
+            state = replace(after, strategy=told) if strategy else after
             if spec.plans and advice.plan:
                 if not state.actions or state.observation.goal:
                     found += await _planning(state, requests.propose, student)
-                state = state._replace(plan=(*advice.plan, state.goal))
-            if advice.action and (state.plan or not spec.plans):
+                state = _with_plan(state, advice.plan)
+            if advice.action and (state.planning.plan or not spec.is_guided):
                 asking = _realizing(state, spec)
-                found += await student.lessons(state, asking, _acting(state, advice.action))
-        elif event.HasField("replanned") and before.advice and before.advice.plan:
+                found += await student.lessons(
+                    state, asking, _acting(answers.from_text(state, advice.action))
+                )
+        elif event.HasField("replanned") and before.advice.given and before.advice.given.plan:
             found += await _planning(before, requests.replan, student)
         elif event.validated.truths and all(event.validated.truths):
             k = [*(truth == TRUTH_HOLDS for truth in event.validated.truths), False].index(False)
@@ -89,7 +92,7 @@ async def of_teacher(
         if before.spec.model != teacher.model:
             if not isinstance(command := next_command(state := under(teacher, before)), commands.Ask):
                 continue
-            event = event_for(state, await operators.call(command.request))
+            event = event_for(state, await operators.call(requests.BY_CALL[command.call](state)))
             if event.WhichOneof("kind") != kind:
                 continue
         asking, replies = _ASKING.get(kind) or _realizing(before, student.spec), _useful(event)
@@ -97,7 +100,7 @@ async def of_teacher(
             thoughts = [call for call in event.origin.calls if call.thought_only]
             replies = [] if event.validated.unreadable else [*thoughts, *_verdicts(before, event.validated.k)]
         elif kind == "realized" and not event.realized.thought:
-            replies = [_acting(before, event.realized.action)] if event.realized.action else []
+            replies = [_acting(event.realized)] if event.realized.kind else []
         if replies and not event.replanned.rejected:
             for lesson in await student.lessons(before, asking, *replies):
                 yield lesson
@@ -110,7 +113,7 @@ def _useful(event: Event) -> list[ModelCall]:
 
 
 def _realizing(state: State, student: Spec) -> Asking:
-    return requests.realize if student.plans and state.plan else requests.react
+    return requests.realize if student.is_guided and state.planning.plan else requests.react
 
 
 def _validating(state: State) -> requests.Request:
@@ -120,26 +123,29 @@ def _validating(state: State) -> requests.Request:
     return request
 
 
-def _acting(state: State, action: str) -> ModelCall:
-    calls = tool_use.of_action(action) if state.tools else []
-    return ModelCall(reply="" if calls else action, tool_calls=calls)
+def _acting(action: Realized | Acted) -> ModelCall:
+    return ModelCall(reply="" if action.calls else action.action, tool_calls=action.calls)
+
+
+def _with_plan(state: State, targets: Sequence[str]) -> State:
+    goal = requests.SERVED if state.tools else state.goal
+    return replace(state, planning=state.planning._replace(goal=goal, plan=(*targets, goal)))
 
 
 async def _planning(state: State, asking: Asking, student: Student) -> list[ModelCall]:
-    assert state.advice
+    advice = state.advice.given
+    assert advice
     is_one_link = student.spec.sdp.mode == "strict" and asking is requests.propose
-    plan = state.advice.plan[:1] if is_one_link else state.advice.plan
+    plan = advice.plan[:1] if is_one_link else advice.plan
     return await student.lessons(state, asking, ModelCall(reply="\n".join(plan)))
 
 
 async def _verdict(last: State, now: State, student: Student) -> list[ModelCall]:
     """The head of the expert's plan holds if one action has taken it off that plan."""
-    if not last.advice or not last.advice.plan or now.actions != last.actions + 1:
+    was, left = (list(given.plan) if (given := state.advice.given) else [] for state in (last, now))
+    if not was or now.actions != last.actions + 1 or left not in (was, was[1:]):
         return []
-    was, left = list(last.advice.plan), list(now.advice.plan if now.advice else ())
-    if left not in (was, was[1:]):
-        return []
-    state = now._replace(plan=(was[0], now.goal))
+    state = _with_plan(now, was[:1])
     verdict = ModelCall(reply="No" if left == was else "Yes")
     return await student.lessons(state, _validating, verdict)
 

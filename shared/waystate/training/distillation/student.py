@@ -1,11 +1,13 @@
 """A teacher's answer as a lesson: the prompt that the student would have been sent, with that answer as its reply."""
 
 import copy
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from waystate.core import State, requests
-from waystate.model.client import ModelClient, Reply
+from waystate.agent import State, requests
+from waystate.model.client import ModelClient
+from waystate.model.records import Reply
 from waystate.operators.dispatch import Dispatcher
 from waystate.spec import Spec
 from waystate.spec.sections import ModelSpec
@@ -19,7 +21,7 @@ def under(spec: Spec, state: State) -> State:
     started = copy.copy(state.started)
     started.spec = spec.for_episode
     started.ClearField("policy")
-    return state._replace(started=started, spec=spec)
+    return dataclasses.replace(state, started=started, spec=spec)
 
 
 class _Echo(ModelClient):

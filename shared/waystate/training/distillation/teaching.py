@@ -11,9 +11,9 @@ from waystate.errors import BadInput
 from waystate.journal.stores import Stores
 from waystate.model import hub
 from waystate.operators.dispatch import Dispatcher, Operators
-from waystate.running import embedded
+from waystate.running import embedded, starting
 from waystate.running.progress import Progress
-from waystate.spec import Spec
+from waystate.spec import DEFAULT_MODEL, Spec
 from waystate.training import new_learner
 from waystate.training.checkpoints import Checkpoint, Checkpoints
 from waystate.training.distillation import lessons
@@ -58,10 +58,14 @@ def teacher_of(training: Training) -> Spec | None:
     """The student's agent with the teacher's model, and with the ordinary prompts, which need no training."""
     if (model := training.train.distill.teacher) is None:
         return None
-    values: dict[str, Any] = training.spec.model_dump() | {"model": model.model_dump(), "compact": False}
+    values: dict[str, Any] = training.spec.model_dump() | {
+        "model": model.model_dump(),
+        "compact": False,
+        "aids": None,
+    }
     for role in _ROLES:
         values[role] = {key: value for key, value in values[role].items() if key not in ("prompts", "model")}
-    return Spec.of(values)
+    return starting.with_aids(Spec.of(values), [] if model.name or model.base_url else [DEFAULT_MODEL])
 
 
 @contextlib.asynccontextmanager

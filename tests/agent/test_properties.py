@@ -1,23 +1,41 @@
-"""The core's promises, against operators that answer anything at all."""
+"""An agent's promises, against operators that answer anything at all."""
 
 import asyncio
+import contextlib
+import importlib
+import inspect
 import itertools
+import pkgutil
 import random
+import re
+from pathlib import Path
+from unittest import mock
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from waystate.core import State, apply, fold, next_command
-from waystate.core.state import episodes_of
+from waystate import aids, kernel
+from waystate.agent import State, apply, fold, next_command
+from waystate.analysis.findings import examine
 from waystate.environments.hosting.hosts import Hosts
 from waystate.journal.attempts import Past
 from waystate.running.episode import Driver
 from waystate.spec import Spec
+from waystate.spec.presets import PRESETS
 from waystate.v1 import operators_pb2 as messages
-from waystate.v1.trajectory_pb2 import STOP_REASON_CANCELLED, Event
+from waystate.v1.trajectory_pb2 import STOP_REASON_CANCELLED, Event, Started
 from waystate.v1.world_pb2 import Fact
 
-PREDICATES = ["You see a key.", "you see a KEY", "You hold a key.", "", "x" * 999, *map(str, range(40))]
+PREDICATES = [
+    "You see a key.",
+    "you see a KEY",
+    "You hold its key.",
+    "You see <a box>.",
+    "",
+    "x" * 999,
+    *map(str, range(40)),
+]
 
 
 class WildOperators:
@@ -74,7 +92,7 @@ class Memory:
 
 def play(spec, earlier=()):
     writer, operators = Memory(earlier), WildOperators()
-    driver = Driver(next(episodes_of(spec, "run")), writer, operators, Hosts())
+    driver = Driver(Started(run_id="run", seed=spec.seed, spec=spec.for_episode), writer, operators, Hosts())
     asyncio.run(driver.run())
     return driver.state, writer.records, operators.requests
 
@@ -84,14 +102,16 @@ specs = st.fixed_dictionaries(
         "env": st.sampled_from(["objects:S1", "objects:S3", "graph:S2", "graph:R6", "tools:S2", "bare"]),
         "agent": st.sampled_from(["sdp", "sdp", "sdp-probe", "sdp-probe", "react", "strata", "full"]),
         "strategy": st.fixed_dictionaries({"revise": st.booleans(), "judge": st.booleans()}),
+        "aids": st.sampled_from(["none", "small"]),
+        "focus": st.booleans(),
         "seed": st.integers(0, 1000),
         "horizon": st.integers(1, 25),
         "beliefs": st.sampled_from(["view", "view", "text"]),
         "sdp": st.fixed_dictionaries(
             {
-                "mode": st.sampled_from(["grounded", "strict"]),
+                "mode": st.sampled_from(["grounded", "strict", "watch"]),
                 "attempts": st.integers(1, 3),
-                "patience": st.none() | st.integers(1, 3),
+                "max_actions": st.none() | st.integers(1, 3),
                 "replans": st.integers(0, 4),
                 "max_plan": st.integers(1, 6),
                 "check": st.booleans(),
@@ -112,15 +132,15 @@ def test_every_episode_stops_within_its_budgets_and_folds_to_the_live_state(spec
     assert next_command(live) is None
     states = list(itertools.accumulate(journal, apply, initial=State()))
     for before, after in itertools.pairwise(states[1:]):
-        assert after.certified[: len(before.certified)] == before.certified
-        assert before.revoked <= after.revoked <= set(range(len(after.certified)))
+        assert after.planning.certified[: len(before.planning.certified)] == before.planning.certified
+        assert before.planning.revoked <= after.planning.revoked <= set(range(len(after.planning.certified)))
         assert after.actions + after.probes <= spec.horizon
         assert after.probes <= spec.horizon // 4
-        assert after.replans <= spec.sdp.replans
-        assert after.failed_attempts < spec.sdp.attempts
-        assert len(after.plan or ()) <= spec.sdp.max_plan
-        assert not after.plan or after.plan[-1] == after.goal
-        assert spec.sdp.cascade or len(after.certified) - len(before.certified) <= 1
+        assert after.planning.replans <= spec.sdp.replans
+        assert after.planning.failed_attempts < spec.sdp.attempts
+        assert len(after.planning.plan or ()) <= spec.sdp.max_plan
+        assert not after.planning.plan or after.planning.plan[-1] == after.goal
+        assert spec.sdp.cascade or len(after.planning.certified) - len(before.planning.certified) <= 1
 
 
 @settings(max_examples=100)
@@ -132,11 +152,49 @@ def test_resuming_from_any_record_gives_the_same_episode(spec, where):
 
 
 @settings(max_examples=100)
-@given(specs)
-def test_no_raw_observation_reaches_propose_realize_or_replan(spec):
+@given(specs.filter(lambda spec: spec.env != "bare" and spec.beliefs == "view" and not spec.focus))
+def test_with_a_view_no_raw_observation_reaches_propose_realize_or_replan(spec):
     """Not even when the validator hands the whole of it back as evidence."""
     live, _, requests = play(spec)
     shielded = (messages.ProposeRequest, messages.RealizeRequest, messages.ReplanRequest)
     sent = b"".join(request.SerializeToString() for request in requests if isinstance(request, shielded))
     assert bool(sent) == spec.plans
     assert not any(turn.observation.encode() in sent for turn in live.history)
+
+
+@contextlib.contextmanager
+def every_aid_broken():
+    """No change to an aid goes further than this."""
+    with contextlib.ExitStack() as stack:
+        for found in pkgutil.iter_modules(aids.__path__):
+            module = importlib.import_module(f"{aids.__name__}.{found.name}")
+            for name, value in list(vars(module).items()):
+                is_own = inspect.isfunction(value) and value.__module__ == module.__name__
+                if is_own or name.lstrip("_").isupper():
+                    stack.enter_context(mock.patch.object(module, name, None))
+        yield
+
+
+@settings(max_examples=60)
+@given(specs.map(lambda spec: spec.model_copy(update={"aids": "small"})))
+def test_retuning_an_aid_cannot_change_how_a_stored_episode_reads(spec):
+    live, records, _ = play(spec)
+    read = examine(journal := list(itertools.chain(*records)))
+    with every_aid_broken():
+        assert examine(journal) == read == (read[0], live)
+
+
+def test_those_aids_do_take_part_in_playing_one():
+    with every_aid_broken():
+        state, _, _ = play(Spec.of({"aids": "small"}))
+    assert state.stopped.reason >= STOP_REASON_CANCELLED
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(kernel.__file__).parent.glob("*.py")), ids=lambda path: path.name
+)
+def test_the_kernel_is_short_and_has_no_pattern_preset_or_test_for_tools(path):
+    source = path.read_text()
+    assert len(source.splitlines()) < 150 and "import re\n" not in source
+    assert not re.search("|".join(f'"{name}"' for name in PRESETS), source)
+    assert not re.search(r"\b(if|and|or|not) \w+\.tools\b", source)

@@ -9,9 +9,10 @@ place by the replay that follows a lost runner. A step ends with its verdict and
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from waystate.core.state import State
-from waystate.core.transitions import moments
-from waystate.spec import Spec
+from waystate.agent.state import State, moments
+from waystate.aids import notes
+from waystate.methods import planning
+from waystate.spec import Spec, stored_spec
 from waystate.v1.trajectory_pb2 import Event, Strategized
 
 _ENDING = ("judged", "stopped")
@@ -32,6 +33,13 @@ def kept(parent: Sequence[Event], step: int, spec: Spec) -> Iterator[Event]:
         kind = event.WhichOneof("kind")
         if kind == "started" or (kind in _PLANNING and not spec.plans):
             continue
+        if kind == "reset":
+            same = step and stored_spec(parent[0].started.spec).beliefs == spec.beliefs and spec.uses_model
+            event.reset.reads_text = bool(same and event.reset.reads_text) or notes.are_taken(
+                spec, event.reset
+            )
+        if kind == "realized" and not spec.is_guided:
+            event.realized.ClearField("told")
         yield event
         if kind == "reset" and parent[0].started.HasField("strategy"):
             yield Event(strategized=Strategized(strategy=parent[0].started.strategy.text))
@@ -60,5 +68,6 @@ def not_replayed(spec: Spec) -> str:
 
 def is_decided(state: State) -> bool:
     """Whether the episode must stop here, whatever its agent would do next."""
-    claimed = state.plan == () and (state.observation.success or not state.features.reports_done)
+    is_believed = state.observation.success or not state.features.reports_done
+    claimed = planning.is_done(state.planning, state) and is_believed
     return state.observation.done or claimed or state.steps >= state.horizon

@@ -1,15 +1,14 @@
-"""Which of the admissible actions a prompt lists."""
+"""Listing only some of the admissible actions in a prompt."""
 
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from waystate.core.answers import gist
 from waystate.v1.world_pb2 import Belief
+from waystate.words import gist
 
 _LISTED = 40
 _OF_EACH_VERB = 2
-_MAX_CHOICES = 4096
 _WORDS_OF_A_FORM = 2  # Such as "take" and "from".
 
 
@@ -57,8 +56,3 @@ def focused(actions: Sequence[str], beliefs: Sequence[Belief]) -> list[str]:
 def _start_of(actions: Sequence[str]) -> str:
     columns = zip(*map(str.split, actions), strict=False)
     return " ".join(words[0] for words in itertools.takewhile(lambda words: len(set(words)) == 1, columns))
-
-
-def choices(actions: Sequence[str]) -> Sequence[str]:
-    """A reply may be any action, listed or not. With too many to constrain it to, it is free, and read with care."""
-    return actions if len(actions) <= _MAX_CHOICES else ()

@@ -19,7 +19,7 @@ def walk(episode, place, places=PLACES, **seen):
         facts=facts,
     )
     episode.note(acted=events.Acted(action=f"go to {place}", observation=observation))
-    if episode.state.plan:
+    if episode.state.planning.plan:
         episode.answer(messages.ValidateResponse(k=0))
     return [action.removeprefix("go to ") for action in episode.request.actions]
 

@@ -1,6 +1,6 @@
 """Worked plans for an agent with tools. They show the form alone, and stand in where an environment has none."""
 
-from waystate.v1.world_pb2 import Belief, Example, Field
+from waystate.spec import Spec
 
 _PLANS = {
     "I'm Edda Voss, member 5521. Could you renew loan L7 for me? Please confirm that it went through.": [
@@ -28,17 +28,24 @@ _PLANS = {
     ],
 }
 
-TOOL_PLANS = tuple(Example(goal=goal, plan=plan) for goal, plan in _PLANS.items())
+_REPLANS = {
+    ("I'm Edda Voss. Please renew my loan.", 'renew_loan(id="Edda Voss")', "Error: no such loan."): [
+        "The number of Edda Voss's loan is known.",
+        "That loan has been renewed.",
+    ],
+    ("Water the greenhouse.", "open_valve()", '{"error": "The pump is off."}'): [
+        "The pump has been switched on.",
+        "The greenhouse has been watered.",
+    ],
+}
 
-TOOL_REPLANS = (
-    Example(
-        goal="I'm Edda Voss. Please renew my loan.",
-        beliefs=[Belief(field=Field(id='1. renew_loan(id="Edda Voss")'), value="Error: no such loan.")],
-        plan=["The number of Edda Voss's loan is known.", "That loan has been renewed."],
-    ),
-    Example(
-        goal="Water the greenhouse.",
-        beliefs=[Belief(field=Field(id="1. open_valve()"), value='{"error": "The pump is off."}')],
-        plan=["The pump has been switched on.", "The greenhouse has been watered."],
-    ),
-)
+TOOL_PLANS = [{"goal": goal, "plan": plan} for goal, plan in _PLANS.items()]
+TOOL_REPLANS = [
+    {"goal": goal, "transcript": f"User: {goal}\nCall: {call}\nResult: {result}", "plan": plan}
+    for (goal, call, result), plan in _REPLANS.items()
+]
+
+
+def predicate_tokens(spec: Spec) -> int:
+    """The room that a planner has for each predicate. A small model that has more fills it with chatter."""
+    return 16 if spec.is_aided else 128

@@ -3,8 +3,9 @@
 import pytest
 
 from samples.guided_episode import GuidedEpisode
-from waystate.core import commands, next_command
+from waystate.agent import next_command
 from waystate.journal.summarizing import summarize
+from waystate.kernel import commands
 from waystate.v1 import operators_pb2 as messages
 from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.world_pb2 import Fact, Observation
@@ -13,7 +14,7 @@ from waystate.v1.world_pb2 import Fact, Observation
 def test_a_cascade_certifies_several_predicates_with_one_action():
     episode = GuidedEpisode().planned("One.", "Two.", "Three.")
     episode.act(2)
-    assert [(c.predicate, c.step) for c in episode.state.certified] == [("One.", 1), ("Two.", 1)]
+    assert [(c.predicate, c.step) for c in episode.state.planning.certified] == [("One.", 1), ("Two.", 1)]
     assert (episode.request.state.predicate, episode.request.target) == ("Two.", "Three.")
 
 
@@ -21,14 +22,14 @@ def test_a_cascade_certifies_several_predicates_with_one_action():
 def test_a_verdict_out_of_range_certifies_nothing(k):
     episode = GuidedEpisode().planned("One.")
     episode.act(k)
-    assert episode.state.certified == ()
+    assert episode.state.planning.certified == ()
 
 
 def test_only_steps_that_teach_nothing_spend_attempts():
     episode = GuidedEpisode().planned("One.")
     for room in "bcdef":
         episode.act(0, Fact(field="room", value=room))
-    assert episode.state.failed_attempts == 0
+    assert episode.state.planning.failed_attempts == 0
     for room in "bcd":
         episode.act(0, Fact(field="room", value=room))
     assert episode.request.cause == messages.REPLAN_CAUSE_ATTEMPTS
@@ -38,45 +39,57 @@ def test_a_plan_that_has_failed_is_rejected_and_at_the_cap_the_agent_keeps_actin
     episode = GuidedEpisode(**{"sdp.attempts": 1, "sdp.replans": 1}).planned("One.")
     episode.act(0)
     episode.answer(messages.ReplanResponse(targets=["ONE"]))
-    assert episode.state.plan == ("One.", "Goal.")
+    assert episode.state.planning.plan == ("One.", "Goal.")
     episode.act(0)
     assert isinstance(episode.request, messages.RealizeRequest)
 
 
 @pytest.mark.parametrize("blank", ["You meet <the owner>.", "You meet its owner."])
 def test_a_blank_is_not_validated_but_filled_in_when_its_turn_comes(blank):
-    episode = GuidedEpisode().planned("You find the mill.", blank)
+    episode = GuidedEpisode(aids="small").planned("You find the mill.", blank)
     episode.act(None, Fact(field="room", value="Edda's mill"))
     assert episode.request.targets == ["You find the mill."]
     episode.answer(messages.ValidateResponse(k=1))
     assert [belief.value for belief in episode.request.beliefs] == ["Edda's mill"]
     episode.planned("You find the mill.", "You meet Edda.", "You meet <her son>.")
-    assert episode.state.plan == ("You meet Edda.", "Goal.")
-    assert episode.state.replans == 0
+    assert episode.state.planning.plan == ("You meet Edda.", "Goal.")
+    assert episode.state.planning.replans == 0
 
 
 def test_a_blank_that_stays_one_is_acted_on():
-    episode = GuidedEpisode().planned("One.", "You meet <the owner>.")
+    episode = GuidedEpisode(aids="small").planned("One.", "You meet <the owner>.")
     episode.act(1)
     episode.planned("You meet <the owner>.")
     assert episode.request.target == "You meet <the owner>."
 
 
+def test_without_aids_a_pronoun_forces_no_new_plan():
+    episode = GuidedEpisode().planned("One.", "The customer has their refund.")
+    episode.act(None)
+    assert episode.request.targets == ["One.", "The customer has their refund.", "Goal."]
+    episode.answer(messages.ValidateResponse(k=1))
+    assert episode.request.target == "The customer has their refund."
+
+
 def test_a_comparison_is_no_blank():
-    episode = GuidedEpisode().planned("One.", "It is < 5 and > 2 degrees.")
+    episode = GuidedEpisode(aids="small").planned("One.", "It is < 5 and > 2 degrees.")
     episode.act(1)
     assert episode.request.target == "It is < 5 and > 2 degrees."
 
 
-def test_with_patience_a_target_is_dropped_however_much_was_learned_but_the_goal_is_not():
-    episode = GuidedEpisode(**{"sdp.patience": 2, "sdp.replans": 0}).planned("One.")
+def test_with_max_actions_a_target_is_dropped_however_much_was_learned_but_the_goal_is_not():
+    episode = GuidedEpisode(**{"sdp.max_actions": 2, "sdp.replans": 0}).planned("One.")
     for room in "bc":
         assert episode.request.target == "One."
         episode.act(0, Fact(field="room", value=room))
     episode.answer(messages.ValidateResponse(k=0))
     for room in "def":
         episode.act(0, Fact(field="room", value=room))
-    assert (episode.state.plan, episode.state.first_failed, episode.state.replans) == (("Goal.",), "One.", 0)
+    assert (episode.state.planning.plan, episode.state.first_failed, episode.state.planning.replans) == (
+        ("Goal.",),
+        "One.",
+        0,
+    )
 
 
 @pytest.mark.parametrize(("actions", "target"), [([], "Goal."), (["a"], "One.")])
@@ -136,7 +149,7 @@ def test_strict_mode_chains_propose_and_shows_neither_beliefs_nor_actions():
     episode.answer(messages.ProposeResponse(targets=["One.", "Ignored."]))
     assert (episode.request.state.predicate, list(episode.request.beliefs)) == ("One.", [])
     episode.planned("Goal.")
-    assert episode.state.plan == ("One.", "Goal.")
+    assert episode.state.planning.plan == ("One.", "Goal.")
     assert not episode.request.beliefs and not episode.request.actions
 
 
@@ -156,14 +169,17 @@ def test_a_change_that_the_agent_did_not_cause_revokes_what_rested_on_it():
 def test_a_state_does_not_rest_on_what_merely_came_into_sight_with_it():
     episode = GuidedEpisode().planned("You are in the den.", "You see the key.", "Three.")
     episode.act(2, Fact(field="room", value="den"), Fact(field="key", value="den", external=True))
-    assert [certified.rests_on for certified in episode.state.certified] == [{"room"}, {"room", "key"}]
+    assert [certified.rests_on for certified in episode.state.planning.certified] == [
+        {"room"},
+        {"room", "key"},
+    ]
 
 
 def test_the_agents_own_progress_revokes_nothing():
     episode = GuidedEpisode().planned("You are in the den.", "Two.")
     episode.act(1, Fact(field="room", value="den"))
     episode.act(0, Fact(field="room", value="loft"))
-    assert not episode.state.revoked
+    assert not episode.state.planning.revoked
 
 
 @pytest.mark.parametrize(
@@ -174,6 +190,6 @@ def test_only_a_probe_that_contradicts_cancels_the_intended_action(answer, then)
     episode.answer(messages.RealizeResponse(action="a"))
     episode.answer(messages.DecideResponse(field="room"))
     assert next_command(episode.state) == commands.Probe("room")
-    episode.note(probed=events.Probed(field="room", value=answer))
+    episode.note(probed=events.Probed(field="room", value=answer, news=answer != "hall"))
     assert isinstance(episode.request, then)
     assert episode.state.steps == 1

@@ -1,0 +1,68 @@
+"""Which methods an agent uses, in which order they are heard, and who chooses its actions."""
+
+import functools
+import random
+
+from waystate import kernel
+from waystate.agent import answers, forks, requests
+from waystate.agent.state import State
+from waystate.aids import blanks
+from waystate.kernel import Command, Method
+from waystate.kernel.commands import Act, Ask, Note, Query
+from waystate.methods import advice, beliefs, planning, probing, strategy
+from waystate.v1.trajectory_pb2 import Event
+
+
+def next_command(state: State) -> Command | None:
+    """None once the episode has stopped."""
+    return kernel.next_command(state, _methods(state.spec.plans, state.spec.is_aided), _actor)
+
+
+@functools.cache
+def _methods(plans: bool, aided: bool) -> list[Method[State]]:
+    """Probing, the strategy and the expert's advice each have a setting that turns them on."""
+    methods = [
+        Method[State](settle=lambda s: beliefs.settle(s.memory) or advice.settle(s.advice, s)),
+        plans and Method[State](settle=lambda s: planning.revoke(s.planning)),
+        Method[State](
+            settle=lambda s: strategy.settle(s.strategy, s),
+            close=lambda s: strategy.close(s.strategy, s),
+            prepare=lambda s: (
+                strategy.revise(s.strategy, s, s.plans_made) if planning.will_replan(s.planning, s) else None
+            ),
+        ),
+        plans and aided and Method[State](settle=lambda s: blanks.settle(s.planning, s)),
+        plans
+        and Method[State](
+            settle=lambda s: planning.settle(s.planning, s, s.memory),
+            is_done=lambda s: planning.is_done(s.planning, s),
+            prepare=lambda s: planning.prepare(s.planning, s),
+        ),
+        Method[State](prepare=_given),
+        Method[State](intercept=lambda s: probing.intercept(s.probing, s)),
+    ]
+    return [method for method in methods if method]
+
+
+def _given(state: State) -> Command | None:
+    """A fork's action is taken as it is, with no probe before it."""
+    if not (given := forks.given_action(state)):
+        return None
+    action, intended = answers.from_text(state, given), state.intended
+    if intended and (intended.action, intended.calls) == (action.action, action.calls):
+        return Act(intended)
+    return Note(Event(realized=action))
+
+
+def _actor(state: State) -> Command:
+    if (advised := state.advice.given) and advised.action and _expert_acts(state):
+        return Note(Event(realized=answers.from_text(state, advised.action)))
+    if state.spec.built_in in ("expert", "scripted"):
+        return Query(state.spec.built_in)
+    return Ask("realize" if state.spec.is_guided else "react")
+
+
+def _expert_acts(state: State) -> bool:
+    """Without a list of actions to draw from, a random agent cannot wander."""
+    helpless = state.spec.realizer.implementation == "random" and not state.observation.actions
+    return helpless or random.Random(requests.seed_of(state, "expert")).random() < state.spec.expert.share

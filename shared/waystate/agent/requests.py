@@ -1,0 +1,280 @@
+"""What each operator is shown."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+
+from waystate.agent.state import State
+from waystate.aids import blanks, focus, revisits
+from waystate.calls import written
+from waystate.methods import beliefs, planning, probing
+from waystate.spec import TRAINED
+from waystate.v1 import operators_pb2 as operators
+from waystate.v1.origin_pb2 import ChatMessage
+from waystate.v1.world_pb2 import Aids, Belief
+
+Request = (
+    operators.ProposeRequest
+    | operators.RealizeRequest
+    | operators.ReactRequest
+    | operators.ValidateRequest
+    | operators.ReplanRequest
+    | operators.ReadRequest
+    | operators.DecideRequest
+    | operators.StrategizeRequest
+    | operators.JudgeRequest
+)
+
+SERVED = "The user has what they asked for."
+"""The goal of a conversation. A line of the user's, such as "Yes, go ahead.", is no predicate."""
+
+
+def strategize(state: State) -> operators.StrategizeRequest:
+    known = _known(state)
+    opens = state.planning.plan is None and not (state.spec.compact and known)
+    return operators.StrategizeRequest(
+        call=_call(state, "strategist"),
+        goal=state.request,
+        observation=state.observation.text if opens else "",
+        beliefs=known,
+        aids=hints(state),
+        instructions=_instructions(state),
+        previous=state.strategy.text,
+        tools=state.tools,
+    )
+
+
+def judge(state: State) -> operators.JudgeRequest:
+    goal = state.task.goal if state.task else ""
+    return operators.JudgeRequest(
+        call=_call(state, "judge"), goal=goal, strategy=state.strategy.text, history=state.history
+    )
+
+
+def propose(state: State) -> operators.ProposeRequest:
+    own = state.planning
+    shown = {} if state.spec.beliefs == "none" or state.tools else state.memory.table
+    return operators.ProposeRequest(
+        call=_call(state, "proposer"),
+        state=operators.CertifiedState(predicate=own.draft[-1] if own.draft else beliefs.describe(shown)),
+        goal=state.request,
+        beliefs=_grounding(state),
+        history=_unbelieved(state),
+        conversation=_dialogue(state),
+        reached=[certified.predicate for certified in own.standing] if state.tools else (),
+        aids=hints(state),
+        instructions=_instructions(state),
+        strategy=state.strategy.text,
+        single=_is_strict(state),
+        tools=state.tools,
+    )
+
+
+def realize(state: State) -> operators.RealizeRequest:
+    plan, strict = state.planning.plan, _is_strict(state)
+    assert plan
+    request = operators.RealizeRequest(
+        call=_call(state, "realizer"),
+        state=state.planning.current,
+        target=plan[0],
+        goal=state.goal if state.tools or not strict else "",
+        aids=hints(state),
+        instructions=_instructions(state),
+        strategy=state.strategy.text,
+    )
+    if state.tools:
+        request.tools.extend(state.tools)
+        request.conversation.extend(_dialogue(state) if strict else state.conversation)
+        request.opening = state.history[0].observation
+        request.plan.extend(plan[:1] if strict and plan[1:] else plan[:-1])
+    elif not strict:
+        request.beliefs.extend(_known(state))
+        request.history.extend(_unbelieved(state))
+        request.observation = state.observation.text if state.spec.focus and not request.history else ""
+        request.actions.extend(offered_actions(state))
+        if not state.observation.actions:
+            request.tried.extend(sorted(_tried(state)))
+            if (
+                state.steps + 1 >= state.horizon
+            ):  # Such a task ends with an answer, and this is the last chance.
+                request.target = state.goal
+    return request
+
+
+def react(state: State) -> operators.ReactRequest:
+    request = operators.ReactRequest(
+        call=_call(state, "realizer"),
+        goal=state.request,
+        aids=hints(state),
+        instructions=_instructions(state),
+        strategy=state.strategy.text,
+    )
+    if state.tools:
+        request.tools.extend(state.tools)
+        request.conversation.extend(state.conversation)
+        request.opening = state.history[0].observation
+        return request
+    request.beliefs.extend(_known(state))
+    turns = state.spec.history
+    if turns is None and state.spec.compact:
+        turns = 0 if request.beliefs else 1
+    request.history.extend(_last(state.history, turns))
+    request.actions.extend(offered_actions(state))
+    return request
+
+
+def validate(state: State) -> operators.ValidateRequest:
+    request = operators.ValidateRequest(
+        call=_call(state, "validator"), targets=to_validate(state), observation=state.observation.text
+    )
+    if not _is_strict(state):
+        request.action = state.history[-1].action
+        if state.observation.results:
+            request.calls.extend(next(m.tool_calls for m in reversed(state.conversation) if m.tool_calls))
+    return request
+
+
+def to_validate(state: State) -> tuple[str, ...]:
+    targets = planning.checkable(state.planning, state)
+    return blanks.before_any(targets, state.planning, state) if state.spec.is_aided else targets
+
+
+def replan(state: State) -> operators.ReplanRequest:
+    own = state.planning
+    return operators.ReplanRequest(
+        call=_call(state, "replanner"),
+        state=own.current,
+        goal=state.request,
+        beliefs=_grounding(state),
+        history=_unbelieved(state),
+        conversation=_dialogue(state) if _is_strict(state) else _without_asides(state),
+        aids=hints(state),
+        instructions=_instructions(state),
+        strategy=state.strategy.text,
+        cause=own.cause,
+        trajectory=own.trajectory,
+        failed=[operators.Plan(targets=plan) for plan in own.failed_plans],
+        revoked=[own.certified[index].predicate for index in sorted(own.revoked)],
+        tools=state.tools,
+    )
+
+
+def read(state: State) -> operators.ReadRequest:
+    return operators.ReadRequest(
+        call=_call(state, "prober"),
+        goal=state.request,
+        action=state.history[-1].action,
+        observation=state.observation.text,
+        beliefs=state.memory.table.values(),
+    )
+
+
+def decide(state: State) -> operators.DecideRequest:
+    assert state.intended
+    plan = (state.planning.plan or ()) if state.spec.is_guided else ()
+    return operators.DecideRequest(
+        call=_call(state, "prober"),
+        beliefs=probing.probeable(state.memory.table),
+        step=state.steps,
+        horizon=state.horizon,
+        budget=probing.budget(state),
+        action=written(state.intended),
+        uses=state.intended.uses,
+        plan=plan,
+        stakes=state.intended.stakes,
+        steps_needed=state.intended.steps_needed or len(plan),
+        drift=[
+            operators.Drift(kind=kind, changes=changes, exposure=exposure)
+            for kind, (changes, exposure) in state.probing.drift.items()
+        ],
+    )
+
+
+BY_CALL: dict[str, Callable[[State], Request]] = {
+    build.__name__: build
+    for build in (strategize, judge, propose, realize, react, validate, replan, read, decide)
+}
+
+
+def offered_actions(state: State) -> list[str]:
+    """The admissible actions, less those tried under the same beliefs. All of them if none would be left."""
+    admissible, tried = list(state.observation.actions), _tried(state)
+    if state.spec.focus and state.spec.mask:
+        plan = state.planning.plan if state.spec.is_guided else None
+        tried |= revisits.needless(state.memory, admissible, plan[0] if plan else state.request)
+    return [action for action in admissible if action not in tried] or admissible
+
+
+def seed_of(state: State, operator: str) -> int:
+    started = state.started
+    draw = f"{started.seed}/{state.steps}/{operator}" + (f"/{started.rollout}" if started.rollout else "")
+    return int.from_bytes(hashlib.sha256(draw.encode()).digest()[:4]) >> 1
+
+
+def _call(state: State, operator: str) -> operators.Call:
+    started = state.started
+    return operators.Call(
+        id=f"{state.id}/{state.event_count}",
+        seed=seed_of(state, operator),
+        spec=started.spec,
+        policy=started.policy if started.policy.model and operator in TRAINED else None,
+        reasoning=bool(state.spec.reasoning),
+    )
+
+
+def _tried(state: State) -> frozenset[str]:
+    here = beliefs.situation(state.memory.table)
+    return state.memory.tried.get(here, frozenset()) if state.spec.mask else frozenset()
+
+
+def _is_strict(state: State) -> bool:
+    return state.spec.sdp.mode == "strict"
+
+
+def _last(history: Sequence[operators.Turn], turns: int | None) -> Sequence[operators.Turn]:
+    return history if turns is None else history[max(len(history) - turns, 0) :]
+
+
+def _unbelieved(state: State) -> Sequence[operators.Turn]:
+    """An agent that has no beliefs to plan from would be blind without its history."""
+    if state.tools:  # The conversation has all but the opening.
+        return [
+            turn for turn in state.history[:1] if turn.observation not in ("", state.conversation[0].content)
+        ]
+    has_other = state.memory.table or state.memory.reads_text
+    return (
+        ()
+        if has_other or _is_strict(state) or state.spec.compact
+        else _last(state.history, state.spec.history)
+    )
+
+
+def _without_asides(state: State) -> list[ChatMessage]:
+    return [message for message in state.conversation if message.role != "system"] if state.tools else []
+
+
+def _dialogue(state: State) -> list[ChatMessage]:
+    return [m for m in _without_asides(state) if m.role != "tool" and not m.tool_calls]
+
+
+def _grounding(state: State) -> list[Belief]:
+    return [] if _is_strict(state) else _known(state)
+
+
+def _known(state: State) -> list[Belief]:
+    """Under `beliefs: none` a view is still kept, for the action mask and for scoring, but no model sees it."""
+    known = [] if state.spec.beliefs == "none" or state.tools else beliefs.known(state.memory.table)
+    if not state.spec.is_focused:
+        return known
+    head = (state.planning.plan or ())[:1] if state.spec.is_guided else ()
+    return focus.bearing_on(" ".join([state.request, *head]), known)
+
+
+def _instructions(state: State) -> str:
+    return state.task.instructions if state.task else ""
+
+
+def hints(state: State) -> Aids | None:
+    if not state.task or not state.spec.shows_hints:
+        return None
+    # A journal of format 2 has the instructions of a task with tools as its hint too.
+    return None if state.task.instructions == state.task.aids.hint != "" else state.task.aids

@@ -1,0 +1,132 @@
+"""Where an episode stands, and what each event does to that. Nothing is changed in place, messages included."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from waystate.calls import spelled
+from waystate.spec import Spec, stored_spec
+from waystate.v1 import trajectory_pb2 as events
+from waystate.v1.operators_pb2 import Turn
+from waystate.v1.origin_pb2 import ChatMessage, ToolCall
+from waystate.v1.world_pb2 import Observation, Task, Tool
+
+_DEFAULT_HORIZON = 30
+
+
+@dataclass(frozen=True)
+class Core:
+    started: events.Started = field(default_factory=events.Started)
+    spec: Spec = field(default_factory=lambda: stored_spec(""))
+    task: Task | None = None
+    features: events.Features = field(default_factory=events.Features)
+    tools: tuple[Tool, ...] = ()
+    request: str = ""
+    """What the user said last. At first it is the task's goal."""
+    conversation: tuple[ChatMessage, ...] = ()
+    """As the acting model was last sent it, with all that has happened since."""
+    history: tuple[Turn, ...] = ()
+    """The start, and then each action with what came of it."""
+    observation: Observation = field(default_factory=Observation)
+    """The last one, which has the score."""
+    intended: events.Realized | None = None
+    probes: int = 0
+    stopped: events.Stopped | None = None
+    event_count: int = 0
+
+    @property
+    def id(self) -> str:
+        return episode_id(self.started.run_id, self.started.index)
+
+    @property
+    def actions(self) -> int:
+        return max(len(self.history) - 1, 0)
+
+    @property
+    def steps(self) -> int:
+        return self.actions + self.probes
+
+    @property
+    def horizon(self) -> int:
+        return self.spec.horizon or (self.task.horizon if self.task else 0) or _DEFAULT_HORIZON
+
+    def step_of(self, event: events.Event) -> int:
+        """The step that the next event belongs to. All that comes before the first is step 0."""
+        return self.steps + (event.WhichOneof("kind") in ("realized", "decided", "acted", "probed"))
+
+
+S = TypeVar("S", bound=Core)
+Changes = dict[str, Any]
+
+
+def episode_id(run_id: str, index: int) -> str:
+    return f"{run_id}-{index}"
+
+
+def apply(state: S, event: events.Event) -> S:
+    """It only records. Whatever had to be decided is in the event."""
+    kind = event.WhichOneof("kind")
+    changes = _CHANGES[kind](state, getattr(event, kind)) if kind in _CHANGES else {}
+    return replace(state, event_count=state.event_count + 1, **changes)
+
+
+def _reset(state: Core, event: events.Reset) -> Changes:
+    return {
+        "task": event.task,
+        "features": event.features,
+        "tools": tuple(event.observation.tools),
+        "request": event.task.goal,
+        "conversation": (ChatMessage(role="user", content=event.task.goal),),
+        "history": (Turn(observation=event.observation.text),),
+        "observation": event.observation,
+    }
+
+
+def _realized(state: Core, event: events.Realized) -> Changes:
+    told = [ChatMessage(role="system", content=event.told)] if event.told else []
+    return {"intended": event, "conversation": (*(event.shortened or state.conversation), *told)}
+
+
+def _acted(state: Core, event: events.Acted) -> Changes:
+    seen, thought = event.observation, state.intended.thought if state.intended else ""
+    turn = Turn(
+        action=spelled(event), thought=thought, observation=seen.text, goal=seen.goal, invalid=seen.invalid
+    )
+    if event.calls:
+        messages, reply = [*_exchange(thought, event.calls, seen.results)], seen.goal
+    else:
+        messages, reply = [ChatMessage(role="assistant", content=event.action)], seen.goal or seen.text
+    messages += [ChatMessage(role="user", content=reply)] if reply else []
+    return {
+        "tools": tuple({tool.name: tool for tool in (*state.tools, *seen.tools)}.values()),
+        "request": seen.goal or state.request,
+        "conversation": (*state.conversation, *messages),
+        "history": (*state.history, turn),
+        "observation": seen,
+        "intended": None,
+    }
+
+
+def _probed(state: Core, event: events.Probed) -> Changes:
+    messages = _exchange("", [event.call], [event.result]) if event.HasField("call") else ()
+    return {
+        "probes": state.probes + 1,
+        "conversation": (*state.conversation, *messages),
+        "intended": None if event.news else state.intended,
+    }
+
+
+def _exchange(text: str, calls: Sequence[ToolCall], results: Sequence[str]) -> Iterator[ChatMessage]:
+    yield ChatMessage(role="assistant", content=text, tool_calls=calls)
+    for call, result in zip(calls, results, strict=True):
+        yield ChatMessage(role="tool", content=result, tool_call_id=call.id)
+
+
+_CHANGES: dict[str | None, Callable[[Core, Any], Changes]] = {
+    "started": lambda _, event: {"started": event, "spec": stored_spec(event.spec)},
+    "reset": _reset,
+    "realized": _realized,
+    "acted": _acted,
+    "probed": _probed,
+    "stopped": lambda _, event: {"stopped": event},
+}

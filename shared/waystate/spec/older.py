@@ -1,0 +1,29 @@
+"""Reading the specs of releases c20f56e and 9fd887f, as users wrote them and as runs stored them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_WRITTEN_OUT = {"mask", "hints", "step_timeout", "operator_timeout", "proposer", "judge"}
+
+
+def upgraded(old: Mapping[str, Any]) -> dict[str, Any]:
+    values = {
+        key: value for key, value in old.items() if key != "memory"
+    }  # It sized notes that are not taken now.
+    if "aids" not in values and values.keys() >= _WRITTEN_OUT:  # Every agent had them then.
+        values["aids"] = "small"
+    if isinstance(sdp := values.get("sdp"), Mapping):
+        values["sdp"] = _renamed(sdp, "patience", "max_actions")
+    if (
+        isinstance(probe := values.get("probe"), Mapping)
+        and str(probe.get("policy")).strip().lower() == "judge"
+    ):
+        values["probe"] = {**probe, "policy": "ask"}
+    if isinstance(prober := values.get("prober"), Mapping) and isinstance(prober.get("prompts"), Mapping):
+        values["prober"] = {**prober, "prompts": _renamed(prober["prompts"], "judge", "ask")}
+    return values
+
+
+def _renamed(section: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
+    kept = {key: value for key, value in section.items() if key != old}
+    return kept | {new: section[old]} if old in section else kept
