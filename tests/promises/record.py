@@ -1,8 +1,9 @@
 """Records a release in tests/fixtures/release-NAME, so that later ones can be checked against it.
 
-    PYTHONPATH=tests RELEASE/.venv/bin/python tests/promises/record.py NAME
+    PYTHONPATH=tests RELEASE/.venv/bin/python tests/promises/record.py NAME [STEP]...
 
-The Python that runs it decides which waystate is recorded. It needs nats-server on PATH.
+The Python that runs it decides which waystate is recorded. It needs nats-server on PATH, and
+tests/fixtures/release-NAME must already hold the `project` that `scenes.py` plays in.
 """
 
 import asyncio
@@ -10,6 +11,8 @@ import contextlib
 import gzip
 import json
 import os
+import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -23,14 +26,16 @@ import nats
 
 import waystate
 from fakes.model import FakeModel, arbitrary, completion
+from promises import readings, scenes
 
 HERE = Path(__file__).resolve().parent
 RELEASE = Path(waystate.__file__).parents[2]
 WAYSTATE = [sys.executable, "-m", "waystate"]
 OPERATORS = ("proposer", "realizer", "validator", "replanner", "prober", "strategist", "judge")
+TINY = "example/tiny"
 TRAINING = {
     "env": "levers",
-    "model": {"name": "tiny"},
+    "model": {"name": TINY},
     "strategy": {"max_tokens": 3},
     "train": {
         "updates": 2,
@@ -47,14 +52,6 @@ TRAINING = {
 
 def output(*command):
     return subprocess.check_output(command, text=True)
-
-
-def record_surface(folder):
-    for part, lines in json.loads(output(sys.executable, HERE / "surface.py")).items():
-        (path := folder / "surface" / f"{part}.txt").parent.mkdir(exist_ok=True)
-        path.write_text("".join(f"{line}\n" for line in lines))
-    buf = Path(sys.executable).with_name("buf")
-    output(buf, "build", RELEASE / "proto", "--exclude-source-info", "--output", folder / "proto.binpb")
 
 
 class Services(contextlib.ExitStack):
@@ -87,6 +84,7 @@ class Services(contextlib.ExitStack):
 
 
 def tiny_model():
+    """It goes into a cache of the Hub, because the name of a folder would be stored with its whole path."""
     import torch
     import transformers
 
@@ -95,15 +93,19 @@ def tiny_model():
     heads = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}
     torch.manual_seed(0)
     config = transformers.AutoConfig.from_pretrained(name, **sizes, **heads)
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained("tiny")
-    transformers.AutoTokenizer.from_pretrained(name).save_pretrained("tiny")
+    cached, revision = Path("hub", f"models--{TINY.replace('/', '--')}").absolute(), "0" * 40
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(cached / "snapshots" / revision)
+    transformers.AutoTokenizer.from_pretrained(name).save_pretrained(cached / "snapshots" / revision)
+    (cached / "refs").mkdir()
+    (cached / "refs/main").write_text(revision)
+    os.environ |= {"HF_HUB_CACHE": str(cached.parent), "HF_HUB_OFFLINE": "1"}
 
 
 def train():
     tiny_model()
     Path("train.yaml").write_text(json.dumps(TRAINING))
     with Services() as bus:
-        flags = ["--model=tiny", "--dtype=float32", "--threads=1"]
+        flags = [f"--model={TINY}", "--dtype=float32", "--threads=1"]
         model, *_ = bus.serve("model", "learner", "coordinator", flags=flags)
         bus.serve("runner", "realizer", "strategist", flags=[f"--base-url={model.address}"])
         return Path(bus.command("train train.yaml")).parent.name
@@ -158,14 +160,25 @@ async def keep_shadows(url):
         await js.update_stream((await js.stream_info("WAYSTATE_SHADOWS")).config, max_age=0)
 
 
-def record_store(folder):
+def pack(source, path):
     def anonymous(member):
+        data = Path(Path(source).parent, member.name).read_bytes() if member.isfile() else b""
+        for private in (str(RELEASE), str(Path.cwd())):
+            assert private.encode() not in data, f"{member.name} holds {private}"
         return member.replace(uid=0, gid=0, uname="", gname="", deep=False)
 
+    with tarfile.open(path, "w:xz") as archive:
+        archive.add(source, Path(source).name, filter=anonymous)
+
+
+def write(path, value):
+    path.write_bytes(gzip.compress(json.dumps(value).encode(), mtime=0))
+
+
+def record_store(folder):
     with FakeModel() as model:
         runs = {"training": train()} | play(model)
-    with tarfile.open(folder / "jetstream.tar.xz", "w:xz") as archive:
-        archive.add("nats/jetstream", "jetstream", filter=anonymous)
+    pack("nats/jetstream", folder / "jetstream.tar.xz")
     (folder / "runs.json").write_text(json.dumps(runs, indent=2) + "\n")
 
 
@@ -175,13 +188,80 @@ def record_answers(folder):
     with Services() as bus:
         bus.serve("validator")
         answers = output(sys.executable, HERE / "answers.py", bus.url, (folder / "runs.json").read_text())
-    (folder / "answers.json.gz").write_bytes(gzip.compress(answers.encode(), mtime=0))
+    write(folder / "answers.json.gz", json.loads(answers))
 
+
+def record_home(folder):
+    runs = {}
+    with FakeModel() as model:
+        for name, (spec, model.answer) in scenes.finished().items():
+            runs[name] = waystate.run(spec, name=name, base_url=model.url).run
+        for name, (parent, at, action, model.answer) in scenes.forks().items():
+            runs[name] = waystate.fork(f"{runs[parent]}-0", at, action=action, name=name).run
+        write(folder / "readings.json.gz", {name: readings.reading(run) for name, run in runs.items()})
+
+        for name, (spec, model.answer) in scenes.unfinished().items():
+            Path("spec.yaml").write_text(json.dumps(spec | {"name": name, "model.base_url": model.url}))
+            with subprocess.Popen([*WAYSTATE, "run", "spec.yaml"], stdout=subprocess.DEVNULL) as process:
+                stuck = model.answer.stuck.wait(120)
+                process.kill()
+            assert stuck
+            (runs[name],) = {path.name for path in Path("home/runs").iterdir()} - set(runs.values())
+    for other in set(Path("home").iterdir()) - {Path("home/runs")}:
+        shutil.rmtree(other)
+    pack("home", folder / "home.tar.xz")
+    (folder / "home.json").write_text(json.dumps(runs, indent=2) + "\n")
+
+
+def record_compact(folder):
+    with FakeModel() as model:
+        requests = {case: readings.compact_requests(case, model) for case in readings.COMPACT}
+    write(folder / "compact.json.gz", requests)
+
+
+def record_checkpoint(folder):
+    tiny_model()
+    others = {"compact": True, "sdp.patience": 4, "memory.note_chars": 500, "model.patience": 60}
+    Path("train.yaml").write_text(json.dumps(TRAINING | others))
+    trained = Path(output(*WAYSTATE, "train", "train.yaml").strip()).parent
+    shutil.rmtree(trained / "tensorboard")
+    (trained / "curve.png").unlink(missing_ok=True)
+    pack("home/training", folder / "training.tar.xz")
+
+
+def record_manual(folder):
+    """The code that the user pages show, and the example files that they name."""
+    shown = []
+    for page in [RELEASE / "README.md", *sorted(RELEASE.glob("docs/*.md"))]:
+        if page.name != "contributing.md":
+            parts = re.split(r"^ *```(\w*)\n(.*?)^ *```$", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+            inline = [("", line) for text in parts[::3] for line in re.findall(r"`(waystate [^`]+)`", text)]
+            for language, code in [*zip(parts[1::3], parts[2::3], strict=True), *inline]:
+                shown.append({"page": page.name, "language": language, "code": code})
+    write(folder / "manual.json.gz", shown)
+    shutil.copytree(
+        RELEASE / "deploy", "deploy", ignore=shutil.ignore_patterns("__pycache__", "*.sh", "demo_*")
+    )
+    pack("deploy", folder / "deploy.tar.xz")
+
+
+STEPS = {
+    "manual": record_manual,
+    "home": record_home,
+    "compact": record_compact,
+    "checkpoint": record_checkpoint,
+    "store": record_store,
+    "answers": record_answers,
+}
 
 if __name__ == "__main__":
-    (folder := HERE.parent / "fixtures" / f"release-{sys.argv[1]}").mkdir()
-    paths = (HERE.parent, RELEASE / "tests/plugin", RELEASE / "deploy")
-    os.environ |= {"PYTHONPATH": os.pathsep.join(map(str, paths)), "WAYSTATE_HOME": "home"}
-    for step in (record_surface, record_store, record_answers):
+    folder = HERE.parent / "fixtures" / f"release-{sys.argv[1]}"
+    paths = (HERE.parent, RELEASE / "tests/plugin", RELEASE / "deploy", RELEASE / "deploy/examples")
+    os.environ |= {"WAYSTATE_HOME": "home", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    for step in sys.argv[2:] or STEPS:
         with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
-            step(folder)
+            shutil.copytree(folder / "project", work, dirs_exist_ok=True)
+            # A runner signs each record with the name of its host.
+            Path("sitecustomize.py").write_text("import socket\nsocket.gethostname = lambda: 'recorder'\n")
+            os.environ["PYTHONPATH"] = os.pathsep.join(map(str, (work, *paths)))
+            STEPS[step](folder)

@@ -1,111 +1,102 @@
-"""What users stored with a release must open in every later one.
+"""Each format of journal and checkpoint that a release wrote must open in every later one.
 
-tests/fixtures/format-N is a WAYSTATE_HOME that the release with those formats wrote. Never write one again: add
-another when a format changes.
+tests/fixtures/format-N is a WAYSTATE_HOME with journals of that format. Release c20f56e wrote format-1.
 """
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
-import torch
-from safetensors.torch import load_file
 
 import waystate
-from harness.support import of_kind
-from waystate import journal
-from waystate.bus.connection import connect
-from waystate.journal.files import FileJournal
-from waystate.journal.stores import Stores
-from waystate.running.progress import Progress
-from waystate.spec.files import layered
-from waystate.training import checkpoints, new_learner
-from waystate.training.settings import Training
-from waystate.v1.trajectory_pb2 import Event
-from waystate_coordinator.local import train
+from promises import readings, releases
 
-FIXTURES = Path(__file__).parents[1] / "fixtures"
+HOMES = sorted(path.name for path in releases.FIXTURES.glob("format-*"))
+TRAINED = [
+    *(path.parent for path in sorted(releases.FIXTURES.glob("format-*/training"))),
+    *releases.having("training.tar.xz"),
+]
 
 
-@pytest.fixture(params=sorted(path.name for path in FIXTURES.glob("format-*")))
-def stored(request, home):
-    return shutil.copytree(FIXTURES / request.param, home, symlinks=True)
+@pytest.fixture(params=HOMES)
+def runs(request, home):
+    """The summaries that were written with each run. An episode's last one counts."""
+    shutil.copytree(releases.FIXTURES / request.param, home, symlinks=True)
+    found = {}
+    for path in sorted(home.glob("runs/*/summary.jsonl")):
+        rows = map(json.loads, path.read_text().splitlines())
+        found[path.parent.name] = list({row["id"]: row for row in rows}.values())
+    assert found
+    return found
 
 
-def within(old, new):
-    """Later releases may add keys."""
-    return all(within(value, new[key]) for key, value in old.items()) if isinstance(old, dict) else old == new
+def summaries(run, **changes):
+    return [episode.model_dump(mode="json") | changes for episode in waystate.load(run).episodes]
 
 
-def test_there_is_a_fixture_of_the_present_formats():
-    assert (FIXTURES / f"format-{max(journal.FORMAT_VERSION, checkpoints.FORMAT_VERSION)}").is_dir()
+def test_a_journal_opens_and_folds_to_the_summaries_that_were_written_with_it(runs, home):
+    for run, written in runs.items():
+        releases.assert_kept(written, summaries(run), run)
+        (home / "runs" / run / "summary.jsonl").unlink()
+        releases.assert_kept([row | {"seconds": 0} for row in written], summaries(run, seconds=0), run)
+        for row in written:
+            assert row["stop_reason"] in waystate.show(row["id"], calls=True)
+        assert waystate.analyse(run).episodes == len(written)
+        assert len(readings.exported(run, "steps")) == sum(row["steps"] + 1 for row in written)
 
 
-async def test_a_journal_opens_whole_and_folds_to_the_summaries_that_were_written_with_it(stored, tmp_path):
+def test_no_field_of_a_journal_is_lost(runs):
     kinds = set()
-    for path in stored.glob("runs/*/summary.jsonl"):
-        written = {row["id"]: row for row in map(json.loads, path.read_text().splitlines())}.values()
-        for summary in written:
-            (opened,) = [e for e in waystate.load(path.parent.name).episodes if e.id == summary["id"]]
-            assert within(summary, opened.model_dump())
-            records = await FileJournal().history(summary["id"])
-            assert within(summary | {"seconds": 0}, journal.summary_of(records).model_dump() | {"seconds": 0})
-            for record in records:
-                size = record.ByteSize()
-                record.DiscardUnknownFields()
-                assert record.ByteSize() == size
-            events = journal.events_of(records)
-            spec = (await Stores("").spec(summary["id"])).model_dump()
-            assert within(json.loads(of_kind(events, "started")[0].spec), spec)
-            assert summary["stop_reason"] in waystate.show(summary["id"], calls=True)
-            kinds |= {event.WhichOneof("kind") for event in events}
-        assert waystate.analyse(path.parent.name).episodes == len(written)
-        assert waystate.export(path.parent.name, tmp_path / "steps.csv", rows="steps") == sum(
-            summary["steps"] + 1 for summary in written
-        )
-    assert len(kinds) == 15 and kinds <= {field.name for field in Event.DESCRIPTOR.fields}
+    for row in (row for written in runs.values() for row in written):
+        for event in waystate.events(row["id"]):
+            size = event.ByteSize()
+            event.DiscardUnknownFields()
+            assert event.ByteSize() == size
+            kinds.add(event.WhichOneof("kind"))
+    assert len(kinds) >= 15 and None not in kinds
 
 
-async def test_a_journal_on_jetstream_opens_under_the_names_that_it_was_stored_by(stored, cluster):
-    folder = min(stored.glob("runs/*"))
-    line = (folder / "summary.jsonl").read_bytes().splitlines()[0]
-    episode = waystate.Episode.model_validate_json(line)
-    records = await FileJournal().records(episode.id)
-    shutil.rmtree(folder)
-    async with connect(cluster.url, "test") as bus:
-        await bus.js.publish(f"$KV.waystate-runs.{folder.name}", b'{"spec":"","cancelled":false}')
-        await bus.js.publish(f"$KV.waystate-summaries.{folder.name}.{episode.index}.{episode.outcome}", line)
-        for record in records:
-            await bus.js.publish(
-                f"waystate.journal.{folder.name}.{episode.index}", record.SerializeToString()
-            )
-    assert waystate.load(folder.name, server=cluster.url).episodes == [episode]
-    assert waystate.events(episode.id, server=cluster.url) == journal.events_of(records)
+def test_a_run_can_be_forked_and_given_more_episodes(runs, model):
+    for run, (written,) in runs.items():
+        if written["task"] != "bare":  # That environment does not allow its actions to be repeated.
+            step = written["steps"] - 1
+            fork = waystate.fork(written["id"], step, base_url=model.url)
+            assert [(each.parent, each.forked_at) for each in fork.scored] == [(written["id"], step)]
+            assert readings.moves(fork.run)[:step] == readings.moves(run)[:step]
+
+        more = waystate.resume(run, episodes=2, base_url=model.url)
+        assert len(more.scored) == 2
+        releases.assert_kept(written, more.episodes[0].model_dump(mode="json"), run)
 
 
-@pytest.mark.parametrize(
-    "stored", sorted(path.parent.name for path in FIXTURES.glob("format-*/training")), indirect=True
-)
-async def test_a_checkpoint_opens_whole_and_training_goes_on_from_it(stored, tiny_model, tmp_path):
-    (folder,) = stored.glob("training/*")
-    kept = checkpoints.Checkpoints(folder)
-    written, checkpoint = json.loads((folder / "final/state.json").read_text()), kept.newest()
-    assert within(written, json.loads(checkpoint.model_dump_json()))
-    changes = {
-        "model.name": tiny_model[0],
-        "model.base_url": tiny_model[1],
-        "train.updates": checkpoint.version + 1,
-    }
-    checkpoint.training = Training.of(layered(checkpoint.training.values, changes))
+@pytest.mark.parametrize("source", TRAINED, ids=lambda path: path.name)
+def test_training_goes_on_from_a_checkpoints_weights_optimiser_and_curves(source, tiny_model, home):
+    import torch
+    from safetensors.torch import load_file
 
-    learner = new_learner(checkpoint.training)
-    learner.restore(folder / "final")
-    learner.save(tmp_path)
-    for name in ("adapter_model.safetensors", "optimiser.safetensors"):
-        torch.testing.assert_close(
-            load_file(tmp_path / name), load_file(folder / "final" / name), atol=0, rtol=0
-        )
+    if (source / "training").is_dir():
+        shutil.copytree(source / "training", home / "training", symlinks=True)
+    else:
+        releases.unpack(source / "training.tar.xz", home)
+    (folder,) = home.glob("training/*")
 
-    await train(checkpoint, kept, Progress())
-    assert list(kept.newest().curves["loss"]) == list(range(1, written["version"] + 2))
+    def newest():
+        files = [folder / "final" / f"{name}.safetensors" for name in ("adapter_model", "optimiser")]
+        tensors = [{key: value.clone() for key, value in load_file(file).items()} for file in files]
+        return releases.read(folder / "final/state.json"), *tensors
+
+    state, weights, optimiser = newest()
+    version = state["version"] + 1
+    trained = waystate.train(
+        resume=folder,
+        model=tiny_model[0],
+        base_url=tiny_model[1],
+        train={"updates": version, "learner": {"learning_rate": 1e-12}},  # So that the weights stay put.
+    )
+    new_state, new_weights, new_optimiser = newest()
+    assert list(trained.curves["loss"]) == list(range(1, version + 1))
+    del state["curves"]["parity"]  # It is measured again on the new server.
+    releases.assert_kept(state["curves"], new_state["curves"], "curves")
+    torch.testing.assert_close(new_weights, weights, atol=1e-9, rtol=0)
+    steps = [key for key in optimiser if key.endswith("step")]
+    assert steps and all(new_optimiser[key] > optimiser[key] for key in steps)

@@ -3,26 +3,24 @@
 tests/fixtures/release-NAME holds the store, the ids of its runs, and what the release's own commands answered.
 """
 
-import gzip
 import json
+import os
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
 
 import waystate
-from harness.support import cli_json, of_kind
-from waystate.system import processes
+from harness.support import cli, cli_json, of_kind
+from promises import releases
 
-HERE = Path(__file__).parent
+OPERATORS = ("proposer", "realizer", "validator", "replanner", "prober", "strategist", "judge")
 
 
-@pytest.fixture(params=sorted(HERE.parent.glob("fixtures/release-*")), ids=lambda path: path.name)
+@pytest.fixture(params=releases.having("jetstream.tar.xz"), ids=lambda path: path.name)
 def release(request, tmp_path):
-    with tarfile.open(request.param / "jetstream.tar.xz") as archive:
-        archive.extractall(tmp_path / "store", filter="data")
+    releases.unpack(request.param / "jetstream.tar.xz", tmp_path / "store")
     return request.param
 
 
@@ -32,50 +30,28 @@ def server(release, cluster):
     return cluster.url
 
 
-def fields(value, path):
-    """Each field that has a value, with its JSON type. Where a field is null, a later release may fill it."""
-    yield path
-    if isinstance(value, dict):
-        for key, inner in value.items():
-            yield from fields(inner, f"{path}.{key}")
-    elif isinstance(value, list):
-        for inner in value:
-            yield from fields(inner, f"{path}[]")
-    elif value is not None:
-        yield f"{path} as a {({bool: 'boolean', str: 'string'}).get(type(value), 'number')}"
-
-
-def changes(old, new, path):
-    """Later releases may add fields."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        for key, inner in old.items():
-            yield from changes(inner, new[key], f"{path}.{key}") if key in new else [f"{path}.{key} is gone"]
-    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        for index, pair in enumerate(zip(old, new, strict=True)):
-            yield from changes(*pair, f"{path}[{index}]")
-    elif old != new:
-        yield f"{path} was {old!r:.80} and is now {new!r:.80}"
-
-
-def test_the_commands_answer_with_all_that_the_release_stored_and_in_all_of_its_fields(
-    release, server, cluster
-):
+def test_the_commands_answer_with_all_that_the_release_stored(release, server, cluster):
     cluster.serve("validator")
-    command = [sys.executable, HERE / "answers.py", server, (release / "runs.json").read_text()]
-    new = json.loads(subprocess.check_output(command, env=processes.python_environment()))
-    old = json.loads(gzip.decompress((release / "answers.json.gz").read_bytes()))
-    problems = [
-        change for name, was in old["stored"].items() for change in changes(was, new["stored"][name], name)
-    ]
-    for name, was in old["computed"].items():
-        gone = set(fields(was, name)) - set(fields(new["computed"][name], name))
-        problems += [f"{field} is gone" for field in sorted(gone)]
-    if problems:
-        pytest.fail("\n  ".join([f"The commands no longer answer as in {release.name}:", *problems]), False)
+    script, runs = Path(__file__).with_name("answers.py"), (release / "runs.json").read_text()
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    answers = json.loads(
+        subprocess.check_output([sys.executable, script, server, runs], env=env, timeout=200)
+    )
+    releases.assert_kept(releases.read(release / "answers.json.gz"), answers, release.name)
+
+
+def test_an_episode_in_the_store_is_shown_and_forked(release, server, cluster, model):
+    parent = f"{releases.read(release / 'runs.json')['played']}-0"
+    assert "horizon" in waystate.show(parent, calls=True, server=server)
+    cluster.serve("runner", *OPERATORS, flags=[f"--base-url={model.url}"])
+    assert cli("route", "clear", "validator", "--server", server).returncode == 0
+    (fork,) = waystate.fork(parent, 3, server=server).scored
+    old, new = (of_kind(waystate.events(episode, server=server), "acted") for episode in (parent, fork.id))
+    assert (fork.parent, fork.forked_at, new[:2]) == (parent, 3, old[:2])
 
 
 def test_a_run_that_the_release_left_unfinished_is_finished_under_its_key(release, server, cluster, model):
-    runs = json.loads((release / "runs.json").read_text())
+    runs = releases.read(release / "runs.json")
     before = waystate.events(f"{runs['unfinished']}-0", server=server)
     assert len(of_kind(before, "realized")) == 2 and not of_kind(before, "stopped")
 
@@ -86,5 +62,6 @@ def test_a_run_that_the_release_left_unfinished_is_finished_under_its_key(releas
     assert [(episode["steps"], episode["success"]) for episode in run["episodes"]] == [(4, False)] * 2
     assert waystate.events(f"{runs['unfinished']}-0", server=server)[: len(before)] == before
 
+    assert len(waystate.resume(runs["cancelled"], server=server).scored) == 2
     with pytest.raises(waystate.BadInput, match="waystate prune"):
         waystate.events(f"{runs['pruned']}-0", server=server)
