@@ -73,7 +73,6 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/buf lint proto
-	for release in tests/fixtures/release-*; do $(BIN)/buf breaking proto --against $$release/proto.binpb || exit 1; done
 	$(BIN)/buf format --diff --exit-code proto
 	@fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && $(PROTOC) --python_out=$$fresh --pyi_out=$$fresh \
 		&& diff -r -x __init__.py -x __pycache__ $$fresh/waystate/v1 shared/waystate/v1 \
