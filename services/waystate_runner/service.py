@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from prometheus_client import Gauge
 
-from waystate.bus import discovery, ending, layout, queue, roster, storage
+from waystate.bus import discovery, ending, layout, roster, storage
 from waystate.bus.calls import Caller
 from waystate.bus.chores import keep_doing
 from waystate.bus.connection import connect
@@ -46,9 +46,7 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
         answering(bus, Servicer("runner", answer, settings.concurrency), settings.drain),
         asyncio.TaskGroup() as tasks,
     ):
-        await bus.persist(lambda: layout.shorten_leases(bus.js))
         await (store := StoreWatch(bus)).start()
-        await queue.announce_scheduling(bus)
         bus.waits_for_room = True
         runner = Runner(bus, router, hosts, store)
         chores = [tasks.create_task(keep_doing(job)) for job in (runner.watch_runs, store.keep_checking)]

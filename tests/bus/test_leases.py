@@ -2,11 +2,10 @@
 
 import asyncio
 
-import pytest
 from nats.js import JetStreamContext
 
 from harness.support import eventually, on_each_nats
-from waystate.bus import layout, leases, recovery
+from waystate.bus import leases, recovery
 from waystate.bus.connection import connect
 from waystate.bus.layout import QUEUE, WORKERS
 from waystate.bus.leases import Leases
@@ -108,14 +107,6 @@ async def test_what_a_dead_holder_left_is_pulled_for_every_free_place_at_once(cl
             assert len(held) == len(taken) == 100
             done.set()
             await eventually(lambda: len(set(taken)) == 120)
-
-
-@pytest.mark.parametrize(("was", "now"), [(5, 2), (30, 30)])
-async def test_the_last_releases_lease_is_shortened_and_an_administrators_is_kept(cluster, was, now):
-    async with connect(cluster.url, "test") as bus:
-        await set_lease(bus, was)
-        await layout.shorten_leases(bus.js)
-        assert (await bus.js.consumer_info(QUEUE, WORKERS)).config.ack_wait == now
 
 
 async def test_an_answer_that_nobody_foresaw_costs_neither_the_service_nor_a_slot(cluster, monkeypatch):

@@ -6,7 +6,7 @@ import functools
 from collections import Counter
 
 from harness.support import eventually, on_each_nats
-from waystate.bus import discovery, ending, queue, shares
+from waystate.bus import ending, queue, shares
 from waystate.bus.connection import connect
 from waystate.bus.election import in_one_replica
 from waystate.bus.layout import BACKLOG, QUEUE, WAITING, WORKERS
@@ -61,7 +61,6 @@ async def slots(cluster, count):
     async with connect(cluster.url, "test") as bus:
         found = Slots(bus)
         found.scheduler = Scheduler(bus, StoreWatch(bus))
-        await queue.announce_scheduling(bus)
         scheduling = asyncio.create_task(found.scheduler.run())
         async with Leases.open(bus, QUEUE, found.work, count, 0):
             yield found
@@ -104,28 +103,12 @@ async def test_a_higher_priority_takes_each_free_slot_up_to_its_cap_and_stops_no
         assert [await runner.end_one("usual") for _ in range(4)] == ["urgent"] * 3 + ["usual"]
 
 
-async def test_with_no_runner_that_schedules_episodes_go_where_the_last_release_looks_for_them(cluster):
+async def test_a_run_that_comes_while_the_runners_are_away_waits_in_the_backlog(cluster):
     async with connect(cluster.url, "test") as bus:
         await queue.submit(bus, RunEntry(spec=Spec(episodes=9).model_dump_json()), "run")
-        assert (await shares.counted(bus, QUEUE), await shares.counted(bus, BACKLOG)) == ({"run": 4}, {})
+        assert (await shares.counted(bus, QUEUE), await shares.counted(bus, BACKLOG)) == ({}, {"run": 4})
         (share,) = await shares.current(bus, Store(), runners=False)
         assert (share.running, share.waiting, share.cap, share.reason) == (0, 4, 4, "no runner is up")
-
-
-async def test_a_run_that_comes_while_the_runners_are_away_waits_in_the_backlog_unless_an_old_one_is_back(
-    cluster,
-):
-    run = RunEntry(spec=Spec(episodes=9).model_dump_json())
-    async with connect(cluster.url, "gone") as bus:
-        await queue.announce_scheduling(bus)
-    async with connect(cluster.url, "test") as bus:
-        await queue.submit(bus, run, "away")
-        async with discovery.announced(bus, lambda: discovery.Replica(service="runner")):
-            await queue.submit(bus, run, "back")
-        assert (await shares.counted(bus, QUEUE), await shares.counted(bus, BACKLOG)) == (
-            {"back": 4},
-            {"away": 4},
-        )
 
 
 async def test_the_oldest_replica_does_the_job_and_the_next_takes_it_over(cluster, monkeypatch):

@@ -33,7 +33,6 @@ LEASE_SECONDS = {QUEUE: 2, TRAININGS: 5, FEED: 5}
 """How long work stays with a service that has gone silent."""
 MAX_QUEUED = 100_000
 
-_EARLIER_LEASE_SECONDS = 5
 _NO_ROOM = (10005, 10023, 10047)
 _SMALLEST_BYTES = 2**16
 _HOUR = 3600
@@ -75,12 +74,6 @@ async def provision(js: JetStreamContext, replicas: int) -> None:
             max_ack_pending=MAX_QUEUED,
             max_waiting=65_536,
         )
-
-
-async def shorten_leases(js: JetStreamContext) -> None:
-    """Those of episodes, if they are as an earlier release made them."""
-    if (config := (await js.consumer_info(QUEUE, WORKERS)).config).ack_wait == _EARLIER_LEASE_SECONDS:
-        await js.add_consumer(QUEUE, config.evolve(ack_wait=LEASE_SECONDS[QUEUE]))
 
 
 def label(stream: str) -> str:

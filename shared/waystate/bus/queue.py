@@ -11,17 +11,14 @@ import hashlib
 from collections.abc import Container, Sequence
 
 import nats.errors
-from nats.aio.msg import Msg
 from nats.js.api import RawStreamMsg
 
-from waystate.bus import discovery
-from waystate.bus.connection import Bus, StoreFull
+from waystate.bus.connection import Bus
 from waystate.bus.layout import BACKLOG, JOURNAL, KEYS, MAX_QUEUED, QUEUE, RUNS, SUMMARIES
 from waystate.errors import BadInput, Overloaded, not_found
 from waystate.spec.runs import RunEntry
 from waystate.v1.trajectory_pb2 import Started
 
-_SCHEDULING_SUBJECT, _SCHEDULED_KEY = "waystate.scheduling", "scheduled"
 _WRITTEN_AT_ONCE = 256
 
 
@@ -97,29 +94,7 @@ async def begin(bus: Bus, run_id: str, entry: RunEntry) -> RunEntry:
 
 async def enqueue(bus: Bus, *episodes: Started, again: bool = False) -> None:
     """Episodes of one run. None is ever queued twice. With `again`, nor is one that has begun."""
-    await _write(bus, episodes, waits=await _is_scheduled(bus), again=again)
-
-
-async def _is_scheduled(bus: Bus) -> bool:
-    """The runners of release c20f56e know only the queue. If none is up, the next is taken to be like the last."""
-    try:
-        await bus.nats.request(_SCHEDULING_SUBJECT, timeout=1)
-    except nats.errors.NoRespondersError:
-        return bool(await bus.get(KEYS, _SCHEDULED_KEY)) and not await discovery.is_up(bus, "runner")
-    except nats.errors.Error:
-        pass
-    return True
-
-
-async def announce_scheduling(bus: Bus) -> None:
-    """Tell clients that this runner reads the backlog."""
-
-    async def say_yes(question: Msg) -> None:
-        await question.respond(b"")
-
-    await bus.nats.subscribe(_SCHEDULING_SUBJECT, "runner", say_yes)
-    with contextlib.suppress(StoreFull):
-        await bus.put(KEYS, _SCHEDULED_KEY, b"1")
+    await _write(bus, episodes, waits=True, again=again)
 
 
 async def _write(bus: Bus, episodes: Sequence[Started], *, waits: bool, again: bool) -> None:

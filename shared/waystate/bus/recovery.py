@@ -4,9 +4,8 @@ A server keeps a queue's entries and its leases in separate files. If it is kill
 that was finished is back and has no lease, or one that was not has lost its lease, and neither is ever delivered
 again. Such an entry also keeps nats-server 2.9 from forgetting the leases of later entries that are gone.
 
-NATS does not list its leases, but their renewals can be overheard, whichever release sends them. An entry that was
-delivered, and that nobody renews for longer than a lease, is written anew. Whoever takes it then finds out whether
-anything is left to do.
+NATS does not list its leases, but their renewals can be overheard. An entry that was delivered, and that nobody
+renews for longer than a lease, is written anew. Whoever takes it then finds out whether anything is left to do.
 """
 
 import asyncio
