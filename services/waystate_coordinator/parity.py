@@ -85,10 +85,6 @@ class Parity:
         """The learner packs the samples together, as it does in an update."""
         values = await self._weights.logprobs(version, samples, strength)
         ends = [0, *itertools.accumulate(len(sample.sampled_ids) for sample in samples)]
-        if len(values) != ends[-1]:
-            raise ModelFailure(
-                "the learner is of an older release than the coordinator; upgrade it, and resume"
-            )
         return [list(values[start:end]) for start, end in itertools.pairwise(ends)]
 
 

@@ -80,11 +80,7 @@ class BusWeights:
         self, version: int, samples: Sequence[TokenRecord], strength: float
     ) -> Sequence[float]:
         request = messages.LogprobsRequest(
-            training=self._run_store.id,
-            version=version,
-            tokens=samples[0],
-            more=samples[1:],
-            strength=strength,
+            training=self._run_store.id, version=version, samples=samples, strength=strength
         )
         return list((await self._caller.call(request, patience=PATIENCE)).logprobs)
 

@@ -117,12 +117,8 @@ class _Service:
         run_store = TrainingStore(self._bus, request.training)
         async with self._lock:
             learner = await self._at(run_store, await run_store.entry(), request.version)
-            strength = request.strength if request.HasField("strength") else 1
-            return messages.LogprobsResponse(
-                logprobs=await asyncio.to_thread(
-                    learner.logprobs, request.tokens, *request.more, strength=strength
-                )
-            )
+            values = await asyncio.to_thread(learner.logprobs, *request.samples, strength=request.strength)
+            return messages.LogprobsResponse(logprobs=values)
 
     async def _make(self, run_store: TrainingStore, entry: Entry, batch: messages.Batch) -> None:
         # A folder of its own, so that the files of two learners cannot mix.

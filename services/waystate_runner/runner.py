@@ -5,7 +5,6 @@ import contextlib
 import functools
 import os
 import socket
-import time
 from weakref import WeakValueDictionary
 
 import nats.errors
@@ -127,8 +126,8 @@ class Runner:
             if suspect := fruitless >= _SUSPECT_CLAIMS:
                 await stack.enter_async_context(self._quarantine)
             writer, driver = await self._claim(started, resumes, known)
-            deadline = time.time() + started.timeout - writer.seconds if started.timeout else started.deadline
-            playing = asyncio.ensure_future(_within(driver, cancelled, deadline))
+            seconds = started.timeout - writer.seconds if started.timeout else None
+            playing = asyncio.ensure_future(_within(driver, cancelled, seconds))
             try:
                 if suspect:
                     playing.add_done_callback(lambda _: writer.progressed.set())
@@ -167,10 +166,10 @@ class Runner:
         return run is not None and not run.cancelled
 
 
-async def _within(driver: Driver, cancelled: asyncio.Event, deadline: float) -> Episode | None:
+async def _within(driver: Driver, cancelled: asyncio.Event, seconds: float | None) -> Episode | None:
     async def stop() -> None:
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(deadline - time.time() if deadline else None):
+            async with asyncio.timeout(seconds):
                 await cancelled.wait()
 
     return await ending.unless(stop(), driver.run(), _GRACE_SECONDS)

@@ -26,7 +26,7 @@ from waystate.v1 import origin_pb2 as waystate_dot_v1_dot_origin__pb2
 from waystate.v1 import trajectory_pb2 as waystate_dot_v1_dot_trajectory__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1awaystate/v1/training.proto\x12\x0bwaystate.v1\x1a\x18waystate/v1/origin.proto\x1a\x1cwaystate/v1/trajectory.proto\"\x9a\x02\n\x05\x42\x61tch\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x16\n\x0epolicy_version\x18\x02 \x01(\r\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12(\n\x06groups\x18\x04 \x03(\x0b\x32\x18.waystate.v1.Batch.Group\x12,\n\x05\x64rops\x18\x05 \x03(\x0b\x32\x1d.waystate.v1.Batch.DropsEntry\x1a\x17\n\x03\x41rm\x12\x10\n\x08\x65pisodes\x18\x01 \x03(\r\x1a\x39\n\x05Group\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x04\x61rms\x18\x02 \x03(\x0b\x32\x16.waystate.v1.Batch.Arm\x1a,\n\nDropsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x0f\n\rStatusRequest\"\xc0\x01\n\x0eStatusResponse\x12\x10\n\x08training\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x10\n\x08updating\x18\x03 \x01(\x08\x12\x0e\n\x06paused\x18\x04 \x01(\x08\x12\x39\n\x07\x66igures\x18\x05 \x03(\x0b\x32(.waystate.v1.StatusResponse.FiguresEntry\x1a.\n\x0c\x46iguresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x1e\n\x0cPauseRequest\x12\x0e\n\x06paused\x18\x01 \x01(\x08\"\x0f\n\rPauseResponse\"\xaa\x01\n\x0fLogprobsRequest\x12\x10\n\x08training\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12(\n\x06tokens\x18\x03 \x01(\x0b\x32\x18.waystate.v1.TokenRecord\x12&\n\x04more\x18\x04 \x03(\x0b\x32\x18.waystate.v1.TokenRecord\x12\x15\n\x08strength\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\x0b\n\t_strength\"$\n\x10LogprobsResponse\x12\x10\n\x08logprobs\x18\x01 \x03(\x02\"\x90\x01\n\x0e\x44\x65liverRequest\x12\x0c\n\x04\x62\x61se\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x61pter\x18\x02 \x01(\t\x12*\n\x08messages\x18\x03 \x03(\x0b\x32\x18.waystate.v1.ChatMessage\x12\x0f\n\x07\x63hoices\x18\x04 \x03(\t\x12\x15\n\x08strength\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\x0b\n\t_strength\"N\n\x0f\x44\x65liverResponse\x12\x10\n\x08has_base\x18\x01 \x01(\x08\x12)\n\x07samples\x18\x02 \x03(\x0b\x32\x18.waystate.v1.TokenRecord\"7\n\x0ePreviewRequest\x12%\n\x07started\x18\x01 \x01(\x0b\x32\x14.waystate.v1.Started\"4\n\x0fPreviewResponse\x12!\n\x05reset\x18\x01 \x01(\x0b\x32\x12.waystate.v1.Reset\"\x1d\n\rSurveyRequest\x12\x0c\n\x04spec\x18\x01 \x01(\t\"\xcd\x01\n\x0eSurveyResponse\x12\r\n\x05seeds\x18\x01 \x03(\x04\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12;\n\x08versions\x18\x03 \x03(\x0b\x32).waystate.v1.SurveyResponse.VersionsEntry\x12\x13\n\x0b\x64\x61ta_sha256\x18\x04 \x01(\t\x12\x1a\n\x12\x65nvironment_sha256\x18\x05 \x01(\t\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\xdc\x01\n\x0eLearnerService\x12\x41\n\x06Status\x12\x1a.waystate.v1.StatusRequest\x1a\x1b.waystate.v1.StatusResponse\x12>\n\x05Pause\x12\x19.waystate.v1.PauseRequest\x1a\x1a.waystate.v1.PauseResponse\x12G\n\x08Logprobs\x12\x1c.waystate.v1.LogprobsRequest\x1a\x1d.waystate.v1.LogprobsResponse2V\n\x0e\x43ourierService\x12\x44\n\x07\x44\x65liver\x12\x1b.waystate.v1.DeliverRequest\x1a\x1c.waystate.v1.DeliverResponse2\x98\x01\n\rRunnerService\x12\x44\n\x07Preview\x12\x1b.waystate.v1.PreviewRequest\x1a\x1c.waystate.v1.PreviewResponse\x12\x41\n\x06Survey\x12\x1a.waystate.v1.SurveyRequest\x1a\x1b.waystate.v1.SurveyResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1awaystate/v1/training.proto\x12\x0bwaystate.v1\x1a\x18waystate/v1/origin.proto\x1a\x1cwaystate/v1/trajectory.proto\"\x9a\x02\n\x05\x42\x61tch\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x16\n\x0epolicy_version\x18\x02 \x01(\r\x12\x0e\n\x06run_id\x18\x03 \x01(\t\x12(\n\x06groups\x18\x04 \x03(\x0b\x32\x18.waystate.v1.Batch.Group\x12,\n\x05\x64rops\x18\x05 \x03(\x0b\x32\x1d.waystate.v1.Batch.DropsEntry\x1a\x17\n\x03\x41rm\x12\x10\n\x08\x65pisodes\x18\x01 \x03(\r\x1a\x39\n\x05Group\x12\n\n\x02id\x18\x01 \x01(\t\x12$\n\x04\x61rms\x18\x02 \x03(\x0b\x32\x16.waystate.v1.Batch.Arm\x1a,\n\nDropsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\r:\x02\x38\x01\"\x0f\n\rStatusRequest\"\xc0\x01\n\x0eStatusResponse\x12\x10\n\x08training\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12\x10\n\x08updating\x18\x03 \x01(\x08\x12\x0e\n\x06paused\x18\x04 \x01(\x08\x12\x39\n\x07\x66igures\x18\x05 \x03(\x0b\x32(.waystate.v1.StatusResponse.FiguresEntry\x1a.\n\x0c\x46iguresEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x1e\n\x0cPauseRequest\x12\x0e\n\x06paused\x18\x01 \x01(\x08\"\x0f\n\rPauseResponse\"w\n\x0fLogprobsRequest\x12\x10\n\x08training\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\r\x12)\n\x07samples\x18\x03 \x03(\x0b\x32\x18.waystate.v1.TokenRecord\x12\x10\n\x08strength\x18\x05 \x01(\x01J\x04\x08\x04\x10\x05\"$\n\x10LogprobsResponse\x12\x10\n\x08logprobs\x18\x01 \x03(\x02\"\x90\x01\n\x0e\x44\x65liverRequest\x12\x0c\n\x04\x62\x61se\x18\x01 \x01(\t\x12\x0f\n\x07\x61\x64\x61pter\x18\x02 \x01(\t\x12*\n\x08messages\x18\x03 \x03(\x0b\x32\x18.waystate.v1.ChatMessage\x12\x0f\n\x07\x63hoices\x18\x04 \x03(\t\x12\x15\n\x08strength\x18\x05 \x01(\x01H\x00\x88\x01\x01\x42\x0b\n\t_strength\"N\n\x0f\x44\x65liverResponse\x12\x10\n\x08has_base\x18\x01 \x01(\x08\x12)\n\x07samples\x18\x02 \x03(\x0b\x32\x18.waystate.v1.TokenRecord\"7\n\x0ePreviewRequest\x12%\n\x07started\x18\x01 \x01(\x0b\x32\x14.waystate.v1.Started\"4\n\x0fPreviewResponse\x12!\n\x05reset\x18\x01 \x01(\x0b\x32\x12.waystate.v1.Reset\"\x1d\n\rSurveyRequest\x12\x0c\n\x04spec\x18\x01 \x01(\t\"\xcd\x01\n\x0eSurveyResponse\x12\r\n\x05seeds\x18\x01 \x03(\x04\x12\r\n\x05\x63ount\x18\x02 \x01(\r\x12;\n\x08versions\x18\x03 \x03(\x0b\x32).waystate.v1.SurveyResponse.VersionsEntry\x12\x13\n\x0b\x64\x61ta_sha256\x18\x04 \x01(\t\x12\x1a\n\x12\x65nvironment_sha256\x18\x05 \x01(\t\x1a/\n\rVersionsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\xdc\x01\n\x0eLearnerService\x12\x41\n\x06Status\x12\x1a.waystate.v1.StatusRequest\x1a\x1b.waystate.v1.StatusResponse\x12>\n\x05Pause\x12\x19.waystate.v1.PauseRequest\x1a\x1a.waystate.v1.PauseResponse\x12G\n\x08Logprobs\x12\x1c.waystate.v1.LogprobsRequest\x1a\x1d.waystate.v1.LogprobsResponse2V\n\x0e\x43ourierService\x12\x44\n\x07\x44\x65liver\x12\x1b.waystate.v1.DeliverRequest\x1a\x1c.waystate.v1.DeliverResponse2\x98\x01\n\rRunnerService\x12\x44\n\x07Preview\x12\x1b.waystate.v1.PreviewRequest\x1a\x1c.waystate.v1.PreviewResponse\x12\x41\n\x06Survey\x12\x1a.waystate.v1.SurveyRequest\x1a\x1b.waystate.v1.SurveyResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -57,28 +57,28 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PAUSEREQUEST']._serialized_end=626
   _globals['_PAUSERESPONSE']._serialized_start=628
   _globals['_PAUSERESPONSE']._serialized_end=643
-  _globals['_LOGPROBSREQUEST']._serialized_start=646
-  _globals['_LOGPROBSREQUEST']._serialized_end=816
-  _globals['_LOGPROBSRESPONSE']._serialized_start=818
-  _globals['_LOGPROBSRESPONSE']._serialized_end=854
-  _globals['_DELIVERREQUEST']._serialized_start=857
-  _globals['_DELIVERREQUEST']._serialized_end=1001
-  _globals['_DELIVERRESPONSE']._serialized_start=1003
-  _globals['_DELIVERRESPONSE']._serialized_end=1081
-  _globals['_PREVIEWREQUEST']._serialized_start=1083
-  _globals['_PREVIEWREQUEST']._serialized_end=1138
-  _globals['_PREVIEWRESPONSE']._serialized_start=1140
-  _globals['_PREVIEWRESPONSE']._serialized_end=1192
-  _globals['_SURVEYREQUEST']._serialized_start=1194
-  _globals['_SURVEYREQUEST']._serialized_end=1223
-  _globals['_SURVEYRESPONSE']._serialized_start=1226
-  _globals['_SURVEYRESPONSE']._serialized_end=1431
-  _globals['_SURVEYRESPONSE_VERSIONSENTRY']._serialized_start=1384
-  _globals['_SURVEYRESPONSE_VERSIONSENTRY']._serialized_end=1431
-  _globals['_LEARNERSERVICE']._serialized_start=1434
-  _globals['_LEARNERSERVICE']._serialized_end=1654
-  _globals['_COURIERSERVICE']._serialized_start=1656
-  _globals['_COURIERSERVICE']._serialized_end=1742
-  _globals['_RUNNERSERVICE']._serialized_start=1745
-  _globals['_RUNNERSERVICE']._serialized_end=1897
+  _globals['_LOGPROBSREQUEST']._serialized_start=645
+  _globals['_LOGPROBSREQUEST']._serialized_end=764
+  _globals['_LOGPROBSRESPONSE']._serialized_start=766
+  _globals['_LOGPROBSRESPONSE']._serialized_end=802
+  _globals['_DELIVERREQUEST']._serialized_start=805
+  _globals['_DELIVERREQUEST']._serialized_end=949
+  _globals['_DELIVERRESPONSE']._serialized_start=951
+  _globals['_DELIVERRESPONSE']._serialized_end=1029
+  _globals['_PREVIEWREQUEST']._serialized_start=1031
+  _globals['_PREVIEWREQUEST']._serialized_end=1086
+  _globals['_PREVIEWRESPONSE']._serialized_start=1088
+  _globals['_PREVIEWRESPONSE']._serialized_end=1140
+  _globals['_SURVEYREQUEST']._serialized_start=1142
+  _globals['_SURVEYREQUEST']._serialized_end=1171
+  _globals['_SURVEYRESPONSE']._serialized_start=1174
+  _globals['_SURVEYRESPONSE']._serialized_end=1379
+  _globals['_SURVEYRESPONSE_VERSIONSENTRY']._serialized_start=1332
+  _globals['_SURVEYRESPONSE_VERSIONSENTRY']._serialized_end=1379
+  _globals['_LEARNERSERVICE']._serialized_start=1382
+  _globals['_LEARNERSERVICE']._serialized_end=1602
+  _globals['_COURIERSERVICE']._serialized_start=1604
+  _globals['_COURIERSERVICE']._serialized_end=1690
+  _globals['_RUNNERSERVICE']._serialized_start=1693
+  _globals['_RUNNERSERVICE']._serialized_end=1845
 # @@protoc_insertion_point(module_scope)

@@ -77,18 +77,16 @@ class PauseResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class LogprobsRequest(_message.Message):
-    __slots__ = ("training", "version", "tokens", "more", "strength")
+    __slots__ = ("training", "version", "samples", "strength")
     TRAINING_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
-    TOKENS_FIELD_NUMBER: _ClassVar[int]
-    MORE_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
     STRENGTH_FIELD_NUMBER: _ClassVar[int]
     training: str
     version: int
-    tokens: _origin_pb2.TokenRecord
-    more: _containers.RepeatedCompositeFieldContainer[_origin_pb2.TokenRecord]
+    samples: _containers.RepeatedCompositeFieldContainer[_origin_pb2.TokenRecord]
     strength: float
-    def __init__(self, training: _Optional[str] = ..., version: _Optional[int] = ..., tokens: _Optional[_Union[_origin_pb2.TokenRecord, _Mapping]] = ..., more: _Optional[_Iterable[_Union[_origin_pb2.TokenRecord, _Mapping]]] = ..., strength: _Optional[float] = ...) -> None: ...
+    def __init__(self, training: _Optional[str] = ..., version: _Optional[int] = ..., samples: _Optional[_Iterable[_Union[_origin_pb2.TokenRecord, _Mapping]]] = ..., strength: _Optional[float] = ...) -> None: ...
 
 class LogprobsResponse(_message.Message):
     __slots__ = ("logprobs",)

@@ -152,7 +152,7 @@ class Event(_message.Message):
     def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., started: _Optional[_Union[Started, _Mapping]] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ..., beliefs_read: _Optional[_Union[BeliefsRead, _Mapping]] = ..., strategized: _Optional[_Union[Strategized, _Mapping]] = ..., proposed: _Optional[_Union[Proposed, _Mapping]] = ..., realized: _Optional[_Union[Realized, _Mapping]] = ..., decided: _Optional[_Union[Decided, _Mapping]] = ..., acted: _Optional[_Union[Acted, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., validated: _Optional[_Union[Validated, _Mapping]] = ..., revoked: _Optional[_Union[Revoked, _Mapping]] = ..., replanned: _Optional[_Union[Replanned, _Mapping]] = ..., scored: _Optional[_Union[Scored, _Mapping]] = ..., stopped: _Optional[_Union[Stopped, _Mapping]] = ..., judged: _Optional[_Union[Judged, _Mapping]] = ..., advised: _Optional[_Union[Advised, _Mapping]] = ...) -> None: ...
 
 class Started(_message.Message):
-    __slots__ = ("run_id", "index", "seed", "spec", "rollout", "policy", "strategy", "deadline", "pins", "fork", "timeout")
+    __slots__ = ("run_id", "index", "seed", "spec", "rollout", "policy", "strategy", "pins", "fork", "timeout")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
@@ -160,7 +160,6 @@ class Started(_message.Message):
     ROLLOUT_FIELD_NUMBER: _ClassVar[int]
     POLICY_FIELD_NUMBER: _ClassVar[int]
     STRATEGY_FIELD_NUMBER: _ClassVar[int]
-    DEADLINE_FIELD_NUMBER: _ClassVar[int]
     PINS_FIELD_NUMBER: _ClassVar[int]
     FORK_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
@@ -171,11 +170,10 @@ class Started(_message.Message):
     rollout: int
     policy: _operators_pb2.Policy
     strategy: _operators_pb2.Strategy
-    deadline: float
     pins: Pins
     fork: Fork
     timeout: float
-    def __init__(self, run_id: _Optional[str] = ..., index: _Optional[int] = ..., seed: _Optional[int] = ..., spec: _Optional[str] = ..., rollout: _Optional[int] = ..., policy: _Optional[_Union[_operators_pb2.Policy, _Mapping]] = ..., strategy: _Optional[_Union[_operators_pb2.Strategy, _Mapping]] = ..., deadline: _Optional[float] = ..., pins: _Optional[_Union[Pins, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., timeout: _Optional[float] = ...) -> None: ...
+    def __init__(self, run_id: _Optional[str] = ..., index: _Optional[int] = ..., seed: _Optional[int] = ..., spec: _Optional[str] = ..., rollout: _Optional[int] = ..., policy: _Optional[_Union[_operators_pb2.Policy, _Mapping]] = ..., strategy: _Optional[_Union[_operators_pb2.Strategy, _Mapping]] = ..., pins: _Optional[_Union[Pins, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., timeout: _Optional[float] = ...) -> None: ...
 
 class Fork(_message.Message):
     __slots__ = ("parent", "step", "action", "tokens", "cost")
