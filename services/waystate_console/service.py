@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
-from waystate.bus import leases
+from waystate.bus import ending
 from waystate.serving.service import ServiceSettings, busy_port
 from waystate_console import access, application, comparing, episodes, fleet, runs, trainings
 from waystate_console.sources import Sources
@@ -27,7 +27,7 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
         url, opened = f"http://{host}:{server.addresses[0][1]}", asyncio.Event()
         following = asyncio.create_task(sources.follow(url, opened.set))
         following.add_done_callback(lambda _: opened.set())
-        stack.push_async_callback(leases.end, [following])
+        stack.push_async_callback(ending.end, [following])
         await opened.wait()
         if following.done():
             following.result()

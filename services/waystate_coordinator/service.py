@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from nats.aio.msg import Msg
 from pydantic import ValidationError
 
-from waystate.bus import discovery, leases
+from waystate.bus import discovery, ending, leases
 from waystate.bus.calls import Caller
 from waystate.bus.connection import Bus, connect
 from waystate.bus.layout import TRAININGS
@@ -66,7 +66,7 @@ async def _work(bus: Bus, caller: Caller, router: Router, message: Msg) -> None:
             await asyncio.sleep(_CHECK_SECONDS)
 
     try:
-        if entry.state == "running" and await leases.unless(
+        if entry.state == "running" and await ending.unless(
             superseded(), _train(run_store, entry, BusStage(bus, caller, router), weights, caller)
         ):
             await run_store.end(entry.turn, state="finished")

@@ -14,12 +14,10 @@ from waystate.bus import recovery
 from waystate.bus.chores import keep_doing
 from waystate.bus.connection import Bus
 from waystate.bus.election import in_one_replica
-from waystate.bus.ending import end, unless
+from waystate.bus.ending import end
 from waystate.bus.layout import BACKLOG, LEASE_SECONDS, QUEUE, WORKERS, label
 from waystate.errors import Fenced, one_line
 from waystate.system import telemetry
-
-__all__ = ["Leases", "drop", "end", "is_again", "unless"]
 
 Work = Callable[[Msg], Awaitable[None]]
 

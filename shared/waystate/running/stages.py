@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Coroutine, Iterator
 from typing import Protocol
 
 from waystate import journal
-from waystate.bus import leases, queue
+from waystate.bus import ending, queue
 from waystate.bus.connection import Bus
 from waystate.environments.hosting.hosts import Hosts
 from waystate.errors import WaystateError
@@ -109,7 +109,7 @@ async def alongside(work: Coroutine[None, None, None]) -> AsyncIterator[None]:
         try:
             yield
         finally:
-            await leases.end([task])
+            await ending.end([task])
 
 
 @contextlib.contextmanager
