@@ -9,12 +9,14 @@ import waystate
 from harness.support import journal_of, of_kind
 from samples.guided_episode import GuidedEpisode
 from samples.known_episode import HALL, HOLD, OPEN, SEE, UNLOCK, known, store
+from samples.tool_tasks import calls
 from waystate import Setup, plugins
 from waystate.analysis.forms import Forms
 from waystate.agent import State
+from waystate.methods.beliefs import Memory
 from waystate.v1 import operators_pb2 as messages
-from waystate.v1.trajectory_pb2 import TRUTH_FAILS, TRUTH_UNSPECIFIED, Event
-from waystate.v1.world_pb2 import Aids, Belief, Task, Tool
+from waystate.v1.trajectory_pb2 import TRUTH_FAILS, TRUTH_UNSPECIFIED, Acted, Event
+from waystate.v1.world_pb2 import Aids, Belief, Observation, Task, Tool
 
 CORRIDOR = {f"{role}.implementation": "corridor" for role in ("proposer", "realizer", "replanner")}
 CORRIDOR |= {"env": "corridor", "validator.implementation": "literal"}
@@ -135,10 +137,13 @@ def test_an_episode_can_be_explained_at_any_point_and_its_costs_add_up():
 
 
 def test_the_actions_tried_with_tools_are_counted_by_tool():
-    find, cancel = ({"name": name, "arguments": {"id": "A1"}} for name in ("findOrder", "cancel"))
+    find, cancel = calls(findOrder={"id": "A1"}, cancel={"id": "A1"})
     episode = GuidedEpisode(horizon=3, tools=[Tool(name="findOrder"), Tool(name="cancel")]).planned("Known.")
-    episode.act(0, action=json.dumps(find))
-    episode.act(0, action=json.dumps([find, cancel]))
+    for made in ([find], [find, cancel]):
+        episode.answer(messages.RealizeResponse(calls=made))
+        action, seen = episode.state.intended, Observation(text="So.", results=["So."] * len(made))
+        episode.note(acted=Acted(kind=action.kind, calls=action.calls, observation=seen))
+        episode.answer(messages.ValidateResponse(k=0))
     episode.act(None, action="It is shipped.")
     store(episode.events)
     assert waystate.analyse().failures[0].verbs == {"findOrder": 2, "cancel": 1, "answer": 1}
@@ -188,7 +193,8 @@ def test_a_run_adds_its_episodes_up_and_groups_like_failures():
 )
 def test_a_predicates_form_is_its_template_or_else_its_text_without_names(predicate, form):
     aids = Aids(predicate_templates=["You take the <object>.", "You take the <object> from the <place>."])
-    state = State(task=Task(goal="You take the ring.", aids=aids), beliefs={"red door": Belief()})
+    task = Task(goal="You take the ring.", aids=aids)
+    state = State(task=task, request=task.goal, memory=Memory(table={"red door": Belief()}))
     assert Forms().of(predicate, state) == form
 
 

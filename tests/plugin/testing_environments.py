@@ -5,7 +5,7 @@ import subprocess
 import time
 from pathlib import Path
 
-from waystate import Environment
+from waystate import Environment, ToolEnvironment, tool
 from waystate.v1.trajectory_pb2 import Realized
 from waystate.v1.world_pb2 import Fact, Field, Observation, Task
 
@@ -253,3 +253,11 @@ class Rooms(Environment):
 
 class RoomsOnce(Rooms):
     replay = "never"
+
+
+class Scribe(ToolEnvironment):
+    """Its result is half as long as its call."""
+
+    @tool
+    def halve(self, text: str) -> str:
+        return text[::2]

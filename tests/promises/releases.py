@@ -24,9 +24,16 @@ def unpack(path, folder):
         archive.extractall(folder, filter="data")
 
 
+def upgraded(spec):
+    """A release's whole spec, after the steps that CHANGELOG.md gives."""
+    sdp = {"max_actions" if key == "patience" else key: value for key, value in spec["sdp"].items()}
+    return {key: value for key, value in spec.items() if key != "memory"} | {"sdp": sdp}
+
+
 def changes(old, new, path):
     """Later releases may add keys."""
     if isinstance(old, dict) and isinstance(new, dict):
+        old = upgraded(old) if old.keys() >= {"sdp", "memory"} else old
         for key, inner in old.items():
             yield from changes(inner, new[key], f"{path}.{key}") if key in new else [f"{path}.{key} is gone"]
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):

@@ -2,13 +2,17 @@
 
 import asyncio
 import json
+import random
 import signal
 import subprocess
 
 import pytest
 
 import waystate
-from harness.support import COMMAND, cli, cli_json, eventually, fetch, until
+from fakes.model import calling, completion
+from harness.support import COMMAND, cli, cli_json, eventually, fetch, journal_of, of_kind, until
+from samples.tool_tasks import task_file
+from waystate.calls import arguments_of
 from waystate.bus import queue
 from waystate.bus.connection import connect
 from waystate.bus.layout import JOURNAL, KEPT_PAYLOADS
@@ -124,6 +128,22 @@ async def test_pruning_removes_whole_old_episodes_and_leaves_their_summaries(fle
     assert waystate.load(old.run, server=fleet.url) == old
     assert "removed by `waystate prune`" in cli("show", old.episodes[0].id).stderr
     assert cli("report", old.run).returncode == 0
+
+
+def test_a_call_of_200_kb_and_a_result_of_100_kb_cross_the_bus_whole(cluster, model, tmp_path):
+    text = random.Random(0).randbytes(100_000).hex()
+    model.answer = lambda body: (
+        completion("Halved.") if body["messages"][-1]["role"] == "tool" else calling(("halve", {"text": text}))
+    )
+    cluster.serve("runner", "realizer", flags=[f"--base-url={model.url}", f"--data-root={tmp_path}"])
+    data = task_file(tmp_path, {"answer": "halved"})
+    run = waystate.run(env="scribe", data=data, agent="react", server=cluster.url)
+    assert run.success_rate == 1
+    *_, called, result = model.bodies[-1]["messages"]
+    assert json.loads(called["tool_calls"][0]["function"]["arguments"]) == {"text": text}
+    assert result["content"] == text[::2]
+    acted, _ = of_kind(journal_of(run, server=cluster.url), "acted")
+    assert (arguments_of(acted.calls[0]), acted.observation.results) == ({"text": text}, [text[::2]])
 
 
 def test_the_number_of_series_levels_off(fleet):

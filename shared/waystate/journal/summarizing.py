@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from waystate.agent import State, requests
+from waystate.agent import State
 from waystate.journal.spending import call_figures
 from waystate.journal.summary import Episode, ratio
 from waystate.methods import probing
@@ -25,7 +25,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
     origins = [event.origin for event in journal if event.HasField("origin")]
     calls = [call for origin in origins for call in origin.calls]
     task, measured = state.task or Task(), _last_measured(journal) if scored else Observation()
-    planning, hints = state.planning, requests.hints(state)
+    planning = state.planning
     return Episode(
         id=state.id,
         task=state.task.name if state.task else state.spec.env,
@@ -43,7 +43,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         failed_at=state.first_failed if lost and planning.plan is not None else "",
         stop_reason=stop_reason_name(reason),
         detail=state.stopped.detail if state.stopped else "",
-        hints=bool(calls and hints and hints.ByteSize()),
+        hints=bool(calls and state.spec.shows_hints and task.aids.ByteSize()),
         aids=("small" if state.spec.is_aided else "none") if calls else None,
         expert=state.spec.expert.share > 0,
         dtypes=sorted({call.dtype for call in calls if call.dtype}),

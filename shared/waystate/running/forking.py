@@ -12,7 +12,7 @@ from waystate.errors import BadInput
 from waystate.journal.attempts import Spent
 from waystate.journal.jetstream import StreamJournal
 from waystate.journal.stores import Stores
-from waystate.running import launch, starting
+from waystate.running import launch
 from waystate.running.progress import Progress
 from waystate.spec import Spec, merged
 from waystate.spec.presets import PRESETS
@@ -54,7 +54,7 @@ class Parent:
             values = _without(values, merged(*(PRESETS.get(name, {}) for name in presets)))
         model = changes["model"] if isinstance(changes.get("model"), Mapping) else {}
         if model.get("name", self.spec.model.name) != self.spec.model.name:
-            del values["model"]["price"], values["aids"]
+            del values["model"]["price"]
         if self.end.started.policy.model and "name" not in model:
             raise BadInput(
                 f"{self.end.id} was played by weights that were being trained; "
@@ -65,7 +65,9 @@ class Parent:
             raise BadInput(
                 f"every fork plays its parent's task, so `{fixed[0]}` cannot be set; --episodes says how many to play"
             )
-        return starting.with_aids(spec)
+        if "aids" not in changes and spec.model_of("realizer").name != same.model_of("realizer").name:
+            return spec.model_copy(update={"aids": None})  # They are chosen again at the launch.
+        return spec
 
     def state_at(self, step: int, spec: Spec) -> State:
         """Where a fork with that spec begins to play."""

@@ -46,13 +46,13 @@ async def run_remote(
         follower = _Follower(bus, progress)
         await require(bus, ["runner", *spec.operators])
         await follower.check_store(refusing=True)
-        if spec.uses_model and not spec.aids:
-            variant = (await routes.current(bus)).route("realizer").stable
-            spec = starting.with_aids(spec, await discovery.model_names(bus, variant, spec.for_episode))
-        entry = starting.first_entry(spec, await _survey(bus, spec), fork)
-        await _require_reader(bus, entry, progress.run_id)
         if key:
             progress.run_id = await queue.run_for_key(bus, key, progress.run_id)
+            if not spec.aids and (earlier := await queue.entry(bus, progress.run_id)):
+                spec = spec.model_copy(update={"aids": earlier.settings.aids})
+        spec = starting.with_aids(spec, await served_names(bus, spec))
+        entry = starting.first_entry(spec, await _survey(bus, spec), fork)
+        await _require_reader(bus, entry, progress.run_id)
         await follower.listen()
         async with _ours(bus, progress, follower):
             progress.entry = await queue.submit(bus, entry, progress.run_id)
@@ -107,6 +107,14 @@ async def _ours(bus: Bus, progress: Progress, follower: "_Follower") -> AsyncIte
         except (TimeoutError, WaystateError, nats.errors.Error):
             progress.waiting(f"{bus.address} does not answer, so run {progress.run_id} may go on there")
         raise
+
+
+async def served_names(bus: Bus, spec: Spec) -> list[str]:
+    """Of the acting model, if `aids` is still to be chosen by them."""
+    if spec.aids or not spec.uses_model:
+        return []
+    variant = (await routes.current(bus)).route("realizer").stable
+    return await discovery.model_names(bus, variant, spec.for_episode)
 
 
 async def _survey(bus: Bus, spec: Spec) -> SurveyResponse:

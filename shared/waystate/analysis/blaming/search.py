@@ -16,7 +16,7 @@ from waystate.errors import BadInput, Missing, Unavailable
 from waystate.journal.stores import Stores
 from waystate.journal.summary import Episode, Run
 from waystate.operators.dispatch import Dispatcher
-from waystate.running import embedded, launch, remote
+from waystate.running import embedded, launch, remote, starting
 from waystate.running.forking import Parent, bus_for
 from waystate.running.progress import Progress
 from waystate.running.stages import FileStage, Stage, StreamStage, alongside, first_error
@@ -62,12 +62,12 @@ async def blame(
     spec, bus = first.changed(changes), await bus_for(stores, name, server)
     with first_error():
         async with (
-            _on_the_bus(bus, spec) if bus else _embedded(spec, progress) as stage,
+            _on_the_bus(bus, spec) if bus else _embedded(spec, progress) as (stage, served),
             stage.run(RunEntry(blames=name)) as progress.run_id,
             asyncio.TaskGroup() as workers,
         ):
             progress.began()
-            search, names = _Search(stage, spec, progress, budget), iter(lost)
+            search, names = _Search(stage, served, spec, progress, budget), iter(lost)
             for _ in range(spec.concurrency):
                 workers.create_task(search.work(stores, names, changes, shares=bool(bus)))
     return await verdicts.read(stores, progress.run_id)
@@ -86,8 +86,9 @@ def _sampled(parent: Parent, changes: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 class _Search:
-    def __init__(self, stage: Stage, spec: Spec, progress: Progress, budget: int) -> None:
+    def __init__(self, stage: Stage, served: list[str], spec: Spec, progress: Progress, budget: int) -> None:
         self._stage = stage
+        self._served = served
         self._progress = progress
         self._budget = budget
         self._room = asyncio.Semaphore(spec.concurrency)
@@ -104,7 +105,7 @@ class _Search:
                 continue
             if shares:
                 await parent.share(stores)
-            await self._examine(parent, parent.changed(changes))
+            await self._examine(parent, starting.with_aids(parent.changed(changes), self._served))
 
     async def _examine(self, parent: Parent, spec: Spec) -> None:
         trials, played = verdicts.no_trials(parent, spec), 0
@@ -133,16 +134,18 @@ class _Search:
 
 
 @contextlib.asynccontextmanager
-async def _embedded(spec: Spec, progress: Progress) -> AsyncIterator[Stage]:
+async def _embedded(spec: Spec, progress: Progress) -> AsyncIterator[tuple[Stage, list[str]]]:
+    """The stage, and its server's names for the acting model."""
     async with contextlib.aclosing(Hosts(spec.concurrency)) as hosts:
         await embedded.check(spec, hosts)
         async with embedded.model_client(spec, progress) as models:
+            served = await models.names_of(acting) if (acting := spec.acting_model) else []
             with pauses.watched(progress.paused):
-                yield FileStage(Dispatcher(models), hosts)
+                yield FileStage(Dispatcher(models), hosts), served
 
 
 @contextlib.asynccontextmanager
-async def _on_the_bus(bus: Bus, spec: Spec) -> AsyncIterator[Stage]:
+async def _on_the_bus(bus: Bus, spec: Spec) -> AsyncIterator[tuple[Stage, list[str]]]:
     async def watch() -> None:
         seen = time.monotonic()
         while time.monotonic() - seen < bus.patience:
@@ -152,4 +155,4 @@ async def _on_the_bus(bus: Bus, spec: Spec) -> AsyncIterator[Stage]:
 
     await remote.require(bus, ["runner", *spec.operators])
     async with alongside(watch()):
-        yield StreamStage(bus)
+        yield StreamStage(bus), await remote.served_names(bus, spec)
