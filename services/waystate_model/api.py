@@ -277,12 +277,10 @@ class Api:
     def _choice(
         self, request: _ChatRequest, index: int, thought: Thought, generation: Generation
     ) -> dict[str, Any]:
-        text = self._text(generation.tokens)
-        for stop in request.stop:
-            text = text.partition(stop)[0]
+        text = _before(request.stop, self._text(generation.tokens))
         message: dict[str, Any] = {"role": "assistant", "content": text}
         reason = generation.finish_reason
-        if request.tools and self._template.calls and (found := self._template.calls.read(text))[1]:
+        if request.tools and (found := self._calls_in(generation.tokens, request.stop))[1]:
             calls = [
                 ToolCall(id=secrets.token_hex(5)[:9], name=c.name, arguments=c.arguments) for c in found[1]
             ]
@@ -301,9 +299,21 @@ class Api:
             "token_ids": generation.tokens if request.return_token_ids else None,
         }
 
+    def _calls_in(self, tokens: list[int], stops: list[str]) -> tuple[str, list[ToolCall]]:
+        """The marker of a call may be a special token, which the reply's text leaves out."""
+        assert self._template.calls
+        said = [token for token in tokens if token not in self._end_tokens]
+        return self._template.calls.read(_before(stops, self._tokenizer.decode(said)))
+
     def _logprob(self, token: int, logprob: float) -> dict[str, Any]:
         return {"token": self._tokenizer.decode([token]), "logprob": max(logprob, -9999.0)}
 
     def _text(self, tokens: list[int]) -> str:
         said = [token for token in tokens if token not in self._end_tokens]  # Not every end token is special.
         return str(self._tokenizer.decode(said, skip_special_tokens=True))
+
+
+def _before(stops: list[str], text: str) -> str:
+    for stop in stops:
+        text = text.partition(stop)[0]
+    return text

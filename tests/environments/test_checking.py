@@ -69,7 +69,9 @@ def test_a_file_that_cannot_work_is_refused_with_the_reason(tmp_path, source, sa
 
 
 def test_a_spec_names_its_file_from_its_own_folder():
-    assert read_file(DEPLOY / "training/train-own.yaml")["env"] == str(DEPLOY / "examples/own_environment.py")
+    assert (DEPLOY / "examples/own_environment.py").samefile(
+        read_file(DEPLOY / "training/train-own.yaml")["env"]
+    )
 
 
 def test_a_runner_loads_no_file_even_under_its_data_root(cluster, tmp_path):

@@ -35,7 +35,7 @@ def test_twx_beliefs_follow_the_object_and_a_probe_agrees(java):
         ("die", "environment_failure", "died in step"),
         ("raise", "environment_failure", "no such door"),
         ("careless", "environment_failure", "in what it returned: TypeError"),
-        ("huge", "environment_failure", "the limit is 65,536"),
+        ("huge", "environment_failure", "the limit is 1,048,576"),
     ],
 )
 def test_a_faulty_simulator_costs_one_unscored_episode_and_leaves_no_process(tmp_path, fault, reason, said):
@@ -84,6 +84,12 @@ def test_missing_java_is_named_with_its_cure(tmp_path):
 
 
 def test_an_environment_with_only_the_minimum_runs_unprobed_on_beliefs_read_from_text(model):
-    run = waystate.run(env="bare", agent="sdp-probe", base_url=model.url, horizon=8)
+    run = waystate.run(env="bare", agent="sdp-probe", beliefs="text", base_url=model.url, horizon=8)
     assert run.episodes[0].probes == 0 and run.episodes[0].belief_accuracy is None
     assert len(of_kind(journal_of(run), "beliefs_read")) == run.episodes[0].steps + 1
+
+
+def test_react_makes_one_call_for_each_step_where_there_are_no_facts(model):
+    run = waystate.run(env="bare", agent="react", base_url=model.url, horizon=4)
+    assert len(model.bodies) == run.episodes[0].steps == 4
+    assert not of_kind(journal_of(run), "beliefs_read")

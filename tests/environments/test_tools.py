@@ -101,9 +101,7 @@ async def test_calls_run_in_order_and_each_mistake_is_that_calls_result(tmp_path
         "no tool",
     ]
     assert bad.invalid and all(words in result for words, result in zip(wanted, bad.results, strict=True))
-    assert (
-        "at most 64" in (await post.call_tools([call_of("send", {"parcel": {"grams": 1}})] * 65)).text
-    )
+    assert "at most 64" in (await post.call_tools([call_of("send", {"parcel": {"grams": 1}})] * 65)).text
     assert post.stamps == ["sea"]
     with pytest.raises(WaystateError, match="the tool close failed: strike"):
         await post.call_tools(calls(close={"why": "strike"}))

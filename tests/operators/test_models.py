@@ -67,7 +67,9 @@ def test_only_the_trained_roles_use_a_trained_adapter_unless_the_spec_says_other
     cards = [{"id": "tuned", "owned_by": "waystate", "frozen": "base"}, {"id": "base"}]
     model.gate = lambda request: request.command == "GET" and (200, {"data": cards})
     model.answer = lambda body: completion(sensible(body))
-    (episode,) = waystate.run({"env": "gate", "beliefs": "text", "model.base_url": model.url} | settings).episodes
+    (episode,) = waystate.run(
+        {"env": "gate", "beliefs": "text", "model.base_url": model.url} | settings
+    ).episodes
     roles = ("realizer", "validator", "proposer", "prober")
     assert episode.models == {role: ["tuned" if role in adapted else "base"] for role in roles}
     assert any("used base" in note for note in episode.adjustments) == (len(adapted) < 4)

@@ -54,7 +54,9 @@ def test_a_fork_with_nothing_changed_has_its_parents_events_at_every_step(model,
 
 
 @pytest.mark.parametrize("agent", ["react", "sdp"])
-def test_an_episode_with_tools_is_forked_with_its_conversation_and_can_be_given_a_call(model, agent, tmp_path):
+def test_an_episode_with_tools_is_forked_with_its_conversation_and_can_be_given_a_call(
+    model, agent, tmp_path
+):
     def looks_up_and_answers(body):
         if not body.get("tools"):
             return arbitrary(body)

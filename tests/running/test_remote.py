@@ -133,7 +133,9 @@ async def test_pruning_removes_whole_old_episodes_and_leaves_their_summaries(fle
 def test_a_call_of_200_kb_and_a_result_of_100_kb_cross_the_bus_whole(cluster, model, tmp_path):
     text = random.Random(0).randbytes(100_000).hex()
     model.answer = lambda body: (
-        completion("Halved.") if body["messages"][-1]["role"] == "tool" else calling(("halve", {"text": text}))
+        completion("Halved.")
+        if body["messages"][-1]["role"] == "tool"
+        else calling(("halve", {"text": text}))
     )
     cluster.serve("runner", "realizer", flags=[f"--base-url={model.url}", f"--data-root={tmp_path}"])
     data = task_file(tmp_path, {"answer": "halved"})

@@ -16,7 +16,7 @@ from waystate.v1.world_pb2 import Tool
 from waystate_model.api import Api
 from waystate_model.calling import Grammars
 from waystate_model.engines import Engines
-from waystate_model.generation import Generation, Sampling
+from waystate_model.generation import Draw, Generation, Sampling
 
 pytestmark = pytest.mark.slow
 
@@ -120,3 +120,37 @@ async def test_tools_are_taken_or_refused_by_name(tmp_path, template, schema, re
         assert refusal in answer["error"]["message"] and answer["error"]["param"] == "tools"
     else:
         assert answer["usage"]["prompt_tokens"] > plain["usage"]["prompt_tokens"] + 10
+
+
+WAIT = '[{"name": "wait", "arguments": {}}]'
+
+
+@pytest.mark.parametrize(
+    ("written", "content", "calls"),
+    [
+        (f"<|tool_call|>{WAIT}", None, 1),
+        (f"One moment.\n<|tool_call|>{WAIT}", "One moment.", 1),
+        (WAIT, None, 1),
+        (f"You could send this:\n{WAIT}", f"You could send this:\n{WAIT}", 0),
+    ],
+)
+async def test_a_call_is_known_by_its_marker_though_that_is_a_special_token(
+    tmp_path, monkeypatch, written, content, calls
+):
+    name, tokenizer = tiny_models.save("qwen3", tmp_path), tokenizer_with("listed")
+    tokenizer.add_tokens(["<|tool_call|>"], special_tokens=True)
+    engines = Engines(name, 512, "float32", print)
+
+    async def write(generation):
+        generation.draws += [Draw(token, 0, []) for token in tokenizer.encode(written)]
+        generation.finish_reason = "stop"
+
+    monkeypatch.setattr(engines.usual, "complete", write)
+    body = {
+        "model": name,
+        "messages": [{"role": "user", "content": "Go."}],
+        "tools": tool_use.declared(TOOLS),
+    }
+    async with TestClient(TestServer(Api({name: None}, engines, tokenizer).application())) as http:
+        (choice,) = (await (await http.post("/v1/chat/completions", json=body)).json())["choices"]
+    assert (choice["message"]["content"], len(choice["message"].get("tool_calls", ()))) == (content, calls)

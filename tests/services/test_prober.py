@@ -28,7 +28,9 @@ def chosen(policy, asked, **settings):
 
 def test_the_score_is_the_sum_of_its_four_terms():
     key = belief("red key", seen=1, confidence=0.8, criticality=0.5)
-    door = Belief(field=Field(id="red door", about=["red door", "red key"]), value="locked")
+    door = Belief(
+        field=Field(id="red door", about=["red door", "red key"], blocked_as="locked"), value="locked"
+    )
     asked = request(key, door, uses=["red key"])
     assert score.score(key, asked, "csud") == pytest.approx(0.5 + 0.3 + 0.2 + (0.5 + 0.5 / 3))
     assert score.score(key, asked, "su") == pytest.approx(0.5)

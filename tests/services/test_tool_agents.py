@@ -157,7 +157,7 @@ def test_a_server_with_no_place_for_a_later_system_message_is_told_that_it_is_no
 def test_a_probe_is_a_call_and_its_result(model, tasks):
     model.answer = clerk
     run = waystate.run(
-        env=Shop, data=tasks, agent="react", probe={"policy": "random"}, horizon=7, base_url=model.url
+        env=Shop, data=tasks, agent="react", probe={"policy": "periodic"}, horizon=7, base_url=model.url
     )
     (probed,) = of_kind(journal_of(run), "probed")
     turns = [(m["role"], m["content"]) for m in acting(model)[-1]]

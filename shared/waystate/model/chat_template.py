@@ -32,8 +32,12 @@ class CallFormat(NamedTuple):
         return f"{text}\n{self.opener}{action}".lstrip()
 
     def read(self, reply: str) -> tuple[str, list[ToolCall]]:
-        """What a reply says, and the calls that it makes after the marker."""
-        said, marker, rest = reply.partition(self.opener)
+        """What a reply says, and the calls that it makes after the marker.
+
+        As in vLLM's parser for Granite, a reply that begins with the list needs no marker.
+        """
+        is_bare = not self.closer and reply.lstrip().startswith("[{")
+        said, marker, rest = ("", "", reply) if is_bare else reply.partition(self.opener)
         calls = tool_use.found_in(marker + rest)[1]
         return (said.strip(), calls) if calls else (reply, [])
 
