@@ -1,7 +1,6 @@
 """Each analysis, against answers that were worked out from the episode's description."""
 
 import copy
-import json
 
 import pytest
 
@@ -11,8 +10,8 @@ from samples.guided_episode import GuidedEpisode
 from samples.known_episode import HALL, HOLD, OPEN, SEE, UNLOCK, known, store
 from samples.tool_tasks import calls
 from waystate import Setup, plugins
-from waystate.analysis.forms import Forms
 from waystate.agent import State
+from waystate.analysis.forms import Forms
 from waystate.methods.beliefs import Memory
 from waystate.v1 import operators_pb2 as messages
 from waystate.v1.trajectory_pb2 import TRUTH_FAILS, TRUTH_UNSPECIFIED, Acted, Event

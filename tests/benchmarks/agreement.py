@@ -16,12 +16,12 @@ import sys
 from replaying import YES_OR_NO, Results, calls_of
 
 import waystate
+from waystate.aids import is_default_model
 from waystate.model import replies
 from waystate.model.client import ModelClient
 from waystate.spec.sections import ModelSpec
 from waystate.v1.origin_pb2 import ChatMessage, ModelCall
 from waystate_validator.calibration import THRESHOLD
-from waystate.aids import is_default_model
 
 AT_ONCE = 6
 

@@ -24,9 +24,9 @@ from waystate import journal
 from waystate.bus import queue
 from waystate.bus.connection import connect
 from waystate.bus.layout import SUMMARIES
-from waystate.spec.runs import RunEntry
 from waystate.journal import files
 from waystate.journal.jetstream import subject_of
+from waystate.spec.runs import RunEntry
 
 RUNS = {f"20260101_{n:06}": 10 for n in range(1000)} | {"20260102_small": 1000, "20260103_large": 10_000}
 *_, SMALL, LARGE = RUNS

@@ -4,8 +4,8 @@ import json
 from typing import NamedTuple
 
 import waystate
-from waystate.agent.requests import offered_actions
 from waystate.agent import moments
+from waystate.agent.requests import offered_actions
 from waystate.system.home import home
 from waystate.v1.origin_pb2 import ModelCall
 

@@ -12,10 +12,10 @@ from instant import ROLES, SPEC
 from harness.support import Cluster
 from waystate.bus import queue
 from waystate.bus.connection import connect
-from waystate.spec.runs import RunEntry
 from waystate.journal import new_run_id
 from waystate.journal.jetstream import StreamJournal
 from waystate.spec.files import spec_from
+from waystate.spec.runs import RunEntry
 
 SLOTS, SECONDS, SINGLES, EQUAL_EPISODES = 8, 4, 20, 40
 SLOW = SPEC | {"horizon": 1, "realizer.implementation": "dice", "realizer.options.pause": SECONDS}

@@ -14,9 +14,9 @@ import waystate
 from fakes.model import completion
 from harness.support import chromium, cli, console, fetch
 from samples.known_episode import OPEN, known, store
-from waystate.spec.runs import RunEntry, TrainingPart
 from waystate.journal.files import FileJournal
 from waystate.local import stack
+from waystate.spec.runs import RunEntry, TrainingPart
 from waystate.training.checkpoints import Checkpoint, Checkpoints
 from waystate.training.settings import Training
 from waystate.v1.origin_pb2 import ToolCall

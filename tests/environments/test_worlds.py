@@ -7,8 +7,8 @@ from waystate.benchmarks.worlds.graph import Graph
 from waystate.benchmarks.worlds.objects import Objects
 from waystate.benchmarks.worlds.tools import Tools
 from waystate.benchmarks.worlds.world import REGIMES
-from waystate.methods import beliefs
 from waystate.environments.hosting.scoring import wrong_fields
+from waystate.methods import beliefs
 
 worlds = pytest.mark.parametrize("kind", [Objects, Graph, Tools])
 

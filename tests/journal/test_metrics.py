@@ -7,13 +7,13 @@ import pytest
 
 from waystate import Run
 from waystate.agent import fold
-from waystate.kernel import commands
 from waystate.display.terminal import as_text
 from waystate.display.terminal.run import totals
 from waystate.environments.hosting.session import checked
 from waystate.errors import EnvironmentFailure
 from waystate.journal.intervals import wilson_interval
 from waystate.journal.summarizing import summarize
+from waystate.kernel import commands
 from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.world_pb2 import Observation, Task
 

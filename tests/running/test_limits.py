@@ -6,8 +6,8 @@ import pytest
 
 import waystate
 from harness.support import cli
-from waystate.methods import beliefs
 from waystate.environments.hosting import session
+from waystate.methods import beliefs
 from waystate.operators.dispatch import Dispatcher
 from waystate.system import pauses
 

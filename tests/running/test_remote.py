@@ -12,16 +12,16 @@ import waystate
 from fakes.model import calling, completion
 from harness.support import COMMAND, cli, cli_json, eventually, fetch, journal_of, of_kind, until
 from samples.tool_tasks import task_file
-from waystate.calls import arguments_of
 from waystate.bus import queue
 from waystate.bus.connection import connect
 from waystate.bus.layout import JOURNAL, KEPT_PAYLOADS
-from waystate.spec.runs import RunEntry
+from waystate.calls import arguments_of
 from waystate.errors import Overloaded
 from waystate.journal.jetstream import StreamJournal
 from waystate.running.launch import execute
 from waystate.running.progress import Progress
 from waystate.spec import Spec
+from waystate.spec.runs import RunEntry
 from waystate.system import processes
 from waystate.v1.trajectory_pb2 import Event, Strategized
 

@@ -14,7 +14,6 @@ import waystate
 from harness.support import eventually, journal_of, metric, of_kind, until, without_origin
 from waystate.bus import queue
 from waystate.bus.connection import connect
-from waystate.spec.runs import RunEntry
 from waystate.journal import events_of
 from waystate.journal.jetstream import StreamJournal
 from waystate.running.launch import execute
@@ -23,6 +22,7 @@ from waystate.running.remote import _WIND_DOWN_SECONDS, _Follower
 from waystate.running.stages import StreamStage
 from waystate.spec import Spec
 from waystate.spec.presets import PRESETS
+from waystate.spec.runs import RunEntry
 from waystate.v1.trajectory_pb2 import Started
 from waystate_runner.runner import _CHECK_SECONDS, _within
 

@@ -12,8 +12,8 @@ from waystate.bus.election import in_one_replica
 from waystate.bus.layout import BACKLOG, QUEUE, WAITING, WORKERS
 from waystate.bus.leases import Leases
 from waystate.bus.storage import Store
-from waystate.spec.runs import RunEntry
 from waystate.spec import Spec
+from waystate.spec.runs import RunEntry
 from waystate.v1.trajectory_pb2 import Started
 from waystate_runner.scheduler import Scheduler
 from waystate_runner.store import StoreWatch

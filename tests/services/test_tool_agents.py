@@ -159,10 +159,10 @@ def test_a_probe_is_a_call_and_its_result(model, tasks):
     run = waystate.run(
         env=Shop, data=tasks, agent="react", probe={"policy": "periodic"}, horizon=7, base_url=model.url
     )
-    (probed,) = of_kind(journal_of(run), "probed")
-    turns = [(m["role"], m["content"]) for m in acting(model)[-1]]
-    ids = [m.get("tool_call_id") for m in acting(model)[-1]]
-    assert probed.call.name == "price" and turns[ids.index(probed.call.id)] == ("tool", probed.result)
+    *_, called, result, answer = fold(journal_of(run)).conversation
+    assert (run.episodes[0].probes, called.tool_calls[0].name) == (1, "price")
+    assert (result.role, result.content, result.tool_call_id) == ("tool", "42", called.tool_calls[0].id)
+    assert answer.content.startswith("Sold")
 
 
 def test_replans_are_refilled_for_a_new_request(model, tasks):

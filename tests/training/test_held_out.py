@@ -7,12 +7,12 @@ import math
 
 import pytest
 
-from waystate.spec.runs import RunEntry
 from waystate.environments.hosting.hosts import Hosts
 from waystate.environments.hosting.survey import survey
 from waystate.errors import BadInput
 from waystate.journal.summary import Episode
 from waystate.spec.files import layered
+from waystate.spec.runs import RunEntry
 from waystate.training import launch
 from waystate.training.checkpoints import Checkpoint, Checkpoints, frozen_model
 from waystate.training.settings import Training

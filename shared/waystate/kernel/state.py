@@ -96,7 +96,7 @@ def _acted(state: Core, event: events.Acted) -> Changes:
         messages, reply = [*_exchange(thought, event.calls, seen.results)], seen.goal
     else:
         messages, reply = [ChatMessage(role="assistant", content=event.action)], seen.goal or seen.text
-    messages += [ChatMessage(role="user", content=reply)] if reply else []
+    messages += [ChatMessage(role="user", content=reply)] if reply and not seen.done else []
     return {
         "tools": tuple({tool.name: tool for tool in (*state.tools, *seen.tools)}.values()),
         "request": seen.goal or state.request,
