@@ -20,7 +20,7 @@ from waystate.spec.runs import RunEntry, TrainingPart
 from waystate.training.checkpoints import Checkpoint, Checkpoints
 from waystate.training.settings import Training
 from waystate.v1.origin_pb2 import ToolCall
-from waystate.v1.trajectory_pb2 import Realized
+from waystate.v1.trajectory_pb2 import ACTION_KIND_CALLS, Realized
 from waystate.v1.world_pb2 import Tool
 
 pytestmark = pytest.mark.slow
@@ -284,8 +284,12 @@ def test_tool_calls_thoughts_and_awkward_text_are_readable(page):
     events[1].reset.observation.tools.append(tool := Tool(name="find", description="Look it up."))
     realized = next(event for event in events if event.HasField("realized"))
     acted = next(event.acted for event in events if event.HasField("acted"))
-    acted.action = json.dumps([{"name": "find", "arguments": {"id": n}} for n in (1, 2)])
-    realized.realized.MergeFrom(Realized(action=acted.action, thought="I should look.", actions_cut=7))
+    calls = [ToolCall(id=f"c{n}", name="find", arguments=json.dumps({"id": n})) for n in (1, 2)]
+    realized.realized.CopyFrom(
+        Realized(kind=ACTION_KIND_CALLS, calls=calls, thought="I should look.", actions_cut=7)
+    )
+    acted.action, acted.kind = "", ACTION_KIND_CALLS
+    acted.calls.extend(calls)
     realized.origin.calls[0].tools.append(tool)
     realized.origin.calls[0].tool_calls.append(ToolCall(name="find", arguments='{"id": 1}'))
     acted.observation.results.extend(["שלום עולם!", "none"])

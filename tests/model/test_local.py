@@ -30,7 +30,9 @@ def test_each_operator_gets_its_own_weights_and_the_run_records_their_revisions(
     taught = adapter(tmp_path / "taught", base, base, 0)
     trained = adapter(tmp_path / "trained", base, taught, 1)
     settings = {"env": "gate", "agent": "strata", "horizon": 1, "model.max_tokens": 4, "strategy.judge": True}
-    (episode,) = waystate.run(settings | {"prober.model.name": SMALL_MODEL}, model=trained).episodes
+    (episode,) = waystate.run(
+        settings | {"beliefs": "text", "prober.model.name": SMALL_MODEL}, model=trained
+    ).episodes
     found = {
         role: re.fullmatch(r"(.*) \((\w{12})\+?(\w*)\)", name) for role, (name,) in episode.models.items()
     }

@@ -154,7 +154,7 @@ def test_a_run_on_the_bus_is_interrupted_while_it_has_no_runner(doorman, cluster
 def test_a_run_on_the_bus_does_not_start_without_the_prober_that_its_environment_needs(cluster, model):
     cluster.serve("runner", "realizer", flags=[f"--base-url={model.url}"])
     with pytest.raises(waystate.WaystateError, match="there is no prober"):
-        waystate.run(env="gate", agent="react", server=cluster.url)
+        waystate.run(env="gate", agent="react", compact=True, server=cluster.url)
     assert waystate.runs(server=cluster.url) == []
 
 

@@ -90,7 +90,8 @@ RANK = """
 import sys
 for module in ("aiohttp", "grpc", "google.protobuf", "nats", "pydantic", "structlog"):
     sys.modules[module] = None
-import plain_learner, torch
+import torch
+from samples import plain_learner
 from waystate_learner.policy import Policy, Settings
 folder, rank = sys.argv[1], int(sys.argv[2])
 torch.distributed.init_process_group("gloo", init_method=f"file://{folder}/meeting", rank=rank, world_size=2)

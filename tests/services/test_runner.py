@@ -21,7 +21,7 @@ from waystate.running.progress import Progress
 from waystate.running.remote import _WIND_DOWN_SECONDS, _Follower
 from waystate.running.stages import StreamStage
 from waystate.spec import Spec
-from waystate.spec.presets import PRESETS
+from waystate.spec.presets import METHODS, PRESETS
 from waystate.spec.runs import RunEntry
 from waystate.v1.trajectory_pb2 import Started
 from waystate_runner.runner import _CHECK_SECONDS, _within
@@ -188,6 +188,7 @@ def test_what_is_missing_or_wrong_is_named(cluster):
 async def test_a_runner_that_cannot_read_a_run_says_so(cluster, monkeypatch):
     cluster.serve("runner", "realizer")
     monkeypatch.setitem(PRESETS, "novel", PRESETS["random"])
+    monkeypatch.setitem(METHODS, "novel", METHODS["random"])
     from_a_later_release = Spec(agent="novel")
     with pytest.raises(waystate.WaystateError, match="may need upgrading: agent"):
         await execute(from_a_later_release, Progress(), cluster.url)
