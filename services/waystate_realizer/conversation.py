@@ -59,8 +59,7 @@ async def _ask(model: Consultation, request: RealizeRequest | ReactRequest, chat
 
 def _news(model: Consultation, request: RealizeRequest, chat: Sequence[ChatMessage]) -> str:
     """What the plan has to say, unless it was the last thing said since the user spoke."""
-    text = model.text("milestone")
     since = itertools.takewhile(lambda message: message.role != "user", reversed(chat))
-    return (
-        "" if text == next((message.content for message in since if message.role == "system"), "") else text
-    )
+    told = next((message.content for message in since if message.role == "system"), "")
+    text = model.text("milestone", told=told)
+    return "" if text == told else text

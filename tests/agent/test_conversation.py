@@ -105,6 +105,32 @@ def test_a_result_of_100_kb_is_shown_whole_and_a_call_of_200_kb_is_made(play, ag
     assert len(text) > 100_000 and Desk.heard == ["", text * 2, "Done."] and episode.success
 
 
+@pytest.mark.parametrize("server", [{"most_tokens": 6000}, {"context_tokens": 6000}])
+def test_a_reply_gets_the_room_that_there_is_though_twice_as_much_is_refused(play, server):
+    episode, _ = play(lambda _: completion("x" * 22_000), server={"default_tokens": 4096} | server)
+    assert Desk.heard == ["x" * 22_000] and not episode.adjustments
+
+
+def test_a_name_that_the_model_made_up_does_not_turn_the_servers_tools_off(play):
+    _, asked = play(in_turn(calling(("functions.use", {})), completion("Done.")))
+    *_, called, result = asked[-1]["messages"]
+    assert called["tool_calls"][0]["function"]["name"] == "functions_use"
+    assert "there is no tool 'functions.use'" in result["content"]
+
+
+def test_a_fork_to_react_is_not_sent_the_plan_of_a_conversation_that_was_shortened(play, model):
+    def act(messages):
+        return calling(("use", {})) if "last" not in results(messages) else completion("Done.")
+
+    pages = [*["page " * 2000] * 3, "last"]
+    episode, _ = play(act, {"results": pages}, {"context_tokens": 7000}, agent="sdp")
+    assert episode.adjustments
+    model.answer = lambda body: completion("Done.")
+    waystate.fork(episode.id, 4, agent="react", env=Desk)
+    sent = model.bodies[-1]["messages"]
+    assert results(sent) == pages and sent == without_system(sent)
+
+
 @pytest.mark.parametrize(
     ("server", "settings", "named"),
     [

@@ -55,6 +55,7 @@ def obeying(answer, *, default_tokens=32_000, most_tokens=None, context_tokens=N
         ]:
             if len(part[key] or "") > room:
                 part[key], choice["finish_reason"] = part[key][:room], "length"
+                reply["usage"]["completion_tokens"] = room // 4
         return status, reply
 
     return obey

@@ -225,3 +225,23 @@ def test_an_episode_whose_journal_is_damaged_does_not_call_its_tools_again(model
         with contextlib.suppress(waystate.WaystateError):
             waystate.resume(env=Shop)
         assert "damaged journal" in waystate.load().episodes[0].detail and not model.bodies
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_neither_a_watchers_tokens_nor_its_failure_can_lose_the_episode(model, tasks, fails):
+    thinking = completion("", finish_reason="length")
+    model.answer = lambda body: thinking if fails and "tools" not in body else clerk(body)
+    run = waystate.run(
+        env=Shop, data=tasks, sdp={"mode": "watch"}, limits={"episode_tokens": 40}, base_url=model.url
+    )
+    assert run.episodes[0].success and run.episodes[0].prompt_tokens > 40
+
+
+def test_the_model_is_told_once_that_a_plan_was_withdrawn(model, tasks):
+    plans = iter(["The sofa's price is known."])
+    model.answer = lambda body: (
+        calling(("price", {"item": "sofa"})) if "tools" in body else completion(next(plans, "none"))
+    )
+    waystate.run(env=Shop, data=tasks, sdp={"attempts": 1}, horizon=4, base_url=model.url)
+    told = [message["content"] for message in acting(model)[-1] if message["role"] == "system"]
+    assert ["withdrawn" in text for text in told] == [False, True]

@@ -115,3 +115,7 @@ def test_the_manual_lists_every_key():
 
 def test_the_readme_shows_the_desk_as_it_is():
     assert (ROOT / "deploy/examples/desk.py").read_text() in (ROOT / "README.md").read_text()
+
+
+def test_a_keys_new_name_goes_before_its_old_one():
+    assert Spec.of({"sdp": {"patience": 3, "max_actions": 7}}).sdp.max_actions == 7

@@ -29,17 +29,24 @@ def first_steps(journal: Sequence[Event], step: int) -> Iterator[Event]:
 
 def kept(parent: Sequence[Event], step: int, spec: Spec) -> Iterator[Event]:
     """What follows a fork's own `started` event. The model calls stay with the parent, which paid for them."""
+    was = stored_spec(parent[0].started.spec)
+    is_told_alike = (spec.is_guided, spec.model_of("realizer").name) == (
+        was.is_guided,
+        was.model_of("realizer").name,
+    )
     for event in without_calls(first_steps(parent, step)):
         kind = event.WhichOneof("kind")
         if kind == "started" or (kind in _PLANNING and not spec.plans):
             continue
         if kind == "reset":
-            same = step and stored_spec(parent[0].started.spec).beliefs == spec.beliefs and spec.uses_model
+            same = step and was.beliefs == spec.beliefs and spec.uses_model
             event.reset.reads_text = bool(same and event.reset.reads_text) or notes.are_taken(
                 spec, event.reset
             )
         if kind == "realized" and not spec.is_guided:
             event.realized.ClearField("told")
+        if kind == "realized" and not is_told_alike:  # It is shortened again if it has to be.
+            event.realized.ClearField("shortened")
         yield event
         if kind == "reset" and parent[0].started.HasField("strategy"):
             yield Event(strategized=Strategized(strategy=parent[0].started.strategy.text))

@@ -145,6 +145,8 @@ class Dialect:
         )
         if question.tools and not native:
             messages = tool_use.written_out(messages, question.tools)
+        elif question.tools:
+            messages = tool_use.with_valid_names(messages, question.tools)
         body: dict[str, Any] = {
             "model": model,
             "messages": [tool_use.sent(message, self.provider.call_fields) for message in messages],

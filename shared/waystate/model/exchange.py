@@ -20,7 +20,7 @@ TRIVIAL = Question(
     [ChatMessage(role="system", content="Be brief."), ChatMessage(role="user", content="Say OK.")], 0, 16
 )
 _LEAST_TOKENS, _MOST_TOKENS = 2048, 262_144
-_GROWTH = 1.2
+_GROWTH = 1.05
 
 
 class _NoRoom(Exception):
@@ -38,25 +38,29 @@ class Exchange:
         self._settings = settings
         self._question = question
         self._dialect = Dialect(server.provider)
+        self._refused_room = 2 * _MOST_TOKENS
 
     async def reply(self) -> Reply:
         """The last reply, even if it was cut off, or the model never got past its thinking."""
         began, discarded = time.monotonic(), list[ModelCall]()
-        reply, again = await self._attempt()
+        (reply, again), overflows = await self._attempt(), False
         while again or self._makes_room(reply, discarded):
             RETRIES.inc()
             try:
                 later, again = await self._attempt()
             except (ContextOverflow, _NoRoom) as error:
-                if again:
+                if again or not self._question.room:
                     raise
-                reply = replace(reply, fills_context=isinstance(error, ContextOverflow))
-                break
+                self._refused_room, overflows = self._question.room, isinstance(error, ContextOverflow)
+                continue
             discarded.append(reply.call)
             reply = later
+        if reply.call.finish_reason == "length":
+            reply = replace(reply, fills_context=reply.fills_context or overflows)
+            reply = replace(reply, limit=self._limit(reply))
         reply.call.seconds = time.monotonic() - began
         records.charge(reply.call, discarded, self._settings.price)
-        return replace(reply, limit=self._limit(reply)) if reply.call.finish_reason == "length" else reply
+        return reply
 
     async def _attempt(self) -> tuple[Reply, bool]:
         """A reply, and whether it has just shown that the model needs room to think."""
@@ -76,14 +80,18 @@ class Exchange:
         return replace(reply, fills_context=is_full and call.finish_reason == "length"), again
 
     def _makes_room(self, reply: Reply, earlier: Sequence[ModelCall]) -> bool:
-        """A server may have a small limit of its own for a request that gives none. Twice that is asked for."""
+        """A server may have a small limit of its own for a request that gives none.
+
+        Twice that is asked for, or half of the way to a limit that the server has refused.
+        """
         length, is_fixed = _length(reply.call), self._question.max_tokens or self._settings.max_tokens
         if reply.call.finish_reason != "length" or is_fixed or reply.fills_context or length >= _MOST_TOKENS:
             return False
-        if self._question.room and length < _GROWTH * _length(earlier[-1]):
+        if earlier and length < _GROWTH * _length(earlier[-1]):
             return False
-        self._question = replace(self._question, room=min(max(2 * length, _LEAST_TOKENS), _MOST_TOKENS))
-        return True
+        room = min(max(2 * length, _LEAST_TOKENS), _MOST_TOKENS, (length + self._refused_room) // 2)
+        self._question = replace(self._question, room=room)
+        return room > max(_GROWTH * length, length + 1)
 
     def _limit(self, reply: Reply) -> str:
         if reply.fills_context:
@@ -138,4 +146,4 @@ class Exchange:
 def _length(call: ModelCall) -> int:
     """In tokens. Some servers do not count them."""
     written = len(call.reply) + len(call.thinking) + sum(len(each.arguments) for each in call.tool_calls)
-    return max(call.completion_tokens, written // 4)
+    return call.completion_tokens or written // 4

@@ -80,6 +80,17 @@ def written_out(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> list[
     return plain
 
 
+def with_valid_names(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> list[ChatMessage]:
+    """A server may refuse a history in which the model made up a name such as `functions.find`."""
+    offered, kept = {tool.name for tool in tools}, list(messages)
+    for at, message in enumerate(messages):
+        if any(call.name not in offered for call in message.tool_calls):
+            kept[at] = copy.deepcopy(message)
+            for call in (call for call in kept[at].tool_calls if call.name not in offered):
+                call.name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "_"
+    return kept
+
+
 def without_asides(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
     """Where only the first message may be the system's, a later one is added to the message before it."""
     kept: list[ChatMessage] = []

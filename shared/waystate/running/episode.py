@@ -17,6 +17,8 @@ from waystate.environments.hosting.session import Session, features
 from waystate.environments.tools.effects import UNKNOWN_CALLS, has_lasting_tools, lasting_call
 from waystate.errors import (
     BadInput,
+    CallFailure,
+    ContextOverflow,
     DeadlineExceeded,
     Fenced,
     InternalError,
@@ -38,6 +40,7 @@ from waystate.spec import stored_spec
 from waystate.system import pauses, telemetry
 from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.operators_pb2 import DecideRequest
+from waystate.v1.origin_pb2 import Origin
 
 _OUTSIDE_CAUSES = (
     events.STOP_REASON_CANCELLED,
@@ -165,7 +168,7 @@ class Driver:
             session = Session(host)
             await session.replay(self._stored, self.state)
             if EpisodeLimits.apply_to(spec.limits):
-                self._limits = EpisodeLimits(spec.limits, Spent(fork.tokens, fork.cost).after(self._stored))
+                self._limits = EpisodeLimits(spec, Spent(fork.tokens, fork.cost), self._stored)
             with pauses.watched(self._limits.paused) if self._limits else contextlib.nullcontext():
                 while command := next_command(self.state):
                     await self._step(command, session)
@@ -204,6 +207,11 @@ class Driver:
         try:
             async with pauses.deadline(min(spec.operator_timeout, left)):
                 return event_for(self.state, await self._operators.call(request))
+        except (CallFailure, ContextOverflow) as error:
+            if spec.sdp.mode != "watch" or command.call not in ("propose", "validate", "replan"):
+                raise
+            # Whoever only watches may not end the episode. It has given no plan, or no verdict.
+            return event_for(self.state, method_of(request).response(origin=Origin.FromString(error.spent)))
         except TimeoutError:
             if left < spec.operator_timeout:
                 raise out_of_time(spec.limits) from None

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterable
 
 from waystate.errors import BadInput, TimeLimit
 from waystate.journal.attempts import Spent
@@ -18,9 +19,10 @@ _ERROR_SHARE, _ERRORS = 0.2, 20
 class EpisodeLimits:
     """Its clock starts when the episode is taken up, and stands still during a pause."""
 
-    def __init__(self, limits: LimitSpec, earlier: Spent) -> None:
-        self._limits = limits
-        self._spent = earlier
+    def __init__(self, spec: Spec, inherited: Spent, journal: Iterable[events.Event]) -> None:
+        self._limits = limits = spec.limits
+        self._is_watched = spec.sdp.mode == "watch"
+        self._spent = inherited.after(filter(self._is_the_agents, journal))
         self._end = time.monotonic() + (limits.episode_seconds or math.inf)
         self._paused_at: float | None = None
 
@@ -39,7 +41,7 @@ class EpisodeLimits:
             self._end, self._paused_at = self._end + time.monotonic() - self._paused_at, None
 
     def count(self, event: events.Event) -> None:
-        self._spent = self._spent.after([event])
+        self._spent = self._spent.after(filter(self._is_the_agents, [event]))
         if self._limits.episode_cost or self._limits.run_cost:
             for call in event.origin.calls:
                 if call.prompt_tokens and not call.HasField("cost"):
@@ -58,6 +60,9 @@ class EpisodeLimits:
         if self.seconds_left <= 0 and not isinstance(command, commands.Note):
             raise out_of_time(self._limits)
         return None
+
+    def _is_the_agents(self, event: events.Event) -> bool:
+        return not (self._is_watched and event.WhichOneof("kind") in ("proposed", "validated", "replanned"))
 
 
 def out_of_time(limits: LimitSpec) -> TimeLimit:

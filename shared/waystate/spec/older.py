@@ -7,17 +7,14 @@ _WRITTEN_OUT = {"mask", "hints", "step_timeout", "operator_timeout", "proposer",
 
 
 def upgraded(old: Mapping[str, Any]) -> dict[str, Any]:
-    values = {
-        key: value for key, value in old.items() if key != "memory"
-    }  # It sized notes that are not taken now.
+    # `memory` sized notes that are not taken now.
+    values = {key: value for key, value in old.items() if key != "memory"}
     if "aids" not in values and values.keys() >= _WRITTEN_OUT:  # Every agent had them then.
         values["aids"] = "small"
     if isinstance(sdp := values.get("sdp"), Mapping):
         values["sdp"] = _renamed(sdp, "patience", "max_actions")
-    if (
-        isinstance(probe := values.get("probe"), Mapping)
-        and str(probe.get("policy")).strip().lower() == "judge"
-    ):
+    probe = values.get("probe")
+    if isinstance(probe, Mapping) and str(probe.get("policy")).strip().lower() == "judge":
         values["probe"] = {**probe, "policy": "ask"}
     if isinstance(prober := values.get("prober"), Mapping) and isinstance(prober.get("prompts"), Mapping):
         values["prober"] = {**prober, "prompts": _renamed(prober["prompts"], "judge", "ask")}
@@ -26,4 +23,4 @@ def upgraded(old: Mapping[str, Any]) -> dict[str, Any]:
 
 def _renamed(section: Mapping[str, Any], old: str, new: str) -> dict[str, Any]:
     kept = {key: value for key, value in section.items() if key != old}
-    return kept | {new: section[old]} if old in section else kept
+    return {new: section[old]} | kept if old in section else kept
