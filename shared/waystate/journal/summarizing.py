@@ -59,6 +59,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         split=task.split,
         task_type=task.type,
         instance=task.instance,
+        task_digest=task.digest,
         metrics=dict(sorted(measured.metrics.items())),
         metric_weights=dict(sorted(measured.metric_weights.items())),
         repeat=state.started.rollout if state.spec.repeats > 1 else 0,

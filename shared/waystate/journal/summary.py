@@ -81,6 +81,8 @@ class Episode(BaseModel):
     task_type: str = ""
     instance: str = ""
     """What the benchmark calls this one task."""
+    task_digest: str = ""
+    """A hash of the task's content. Empty in a run of release 9fd887f or before."""
     metrics: dict[str, float] = {}
     """The benchmark's own measures; 1 is 100%."""
     metric_weights: dict[str, float] = {}

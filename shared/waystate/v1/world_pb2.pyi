@@ -121,7 +121,7 @@ class Tool(_message.Message):
     def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., parameters: _Optional[str] = ..., read_only: _Optional[bool] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("name", "goal", "horizon", "aids", "split", "type", "instance", "instructions")
+    __slots__ = ("name", "goal", "horizon", "aids", "split", "type", "instance", "instructions", "digest")
     NAME_FIELD_NUMBER: _ClassVar[int]
     GOAL_FIELD_NUMBER: _ClassVar[int]
     HORIZON_FIELD_NUMBER: _ClassVar[int]
@@ -130,6 +130,7 @@ class Task(_message.Message):
     TYPE_FIELD_NUMBER: _ClassVar[int]
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
     name: str
     goal: str
     horizon: int
@@ -138,7 +139,8 @@ class Task(_message.Message):
     type: str
     instance: str
     instructions: str
-    def __init__(self, name: _Optional[str] = ..., goal: _Optional[str] = ..., horizon: _Optional[int] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., split: _Optional[str] = ..., type: _Optional[str] = ..., instance: _Optional[str] = ..., instructions: _Optional[str] = ...) -> None: ...
+    digest: str
+    def __init__(self, name: _Optional[str] = ..., goal: _Optional[str] = ..., horizon: _Optional[int] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., split: _Optional[str] = ..., type: _Optional[str] = ..., instance: _Optional[str] = ..., instructions: _Optional[str] = ..., digest: _Optional[str] = ...) -> None: ...
 
 class Aids(_message.Message):
     __slots__ = ("hint", "predicate_templates", "examples")

@@ -1,8 +1,9 @@
-"""The hash of a data file or folder, by which two runs can tell that they had the same."""
+"""The hash of a task, a data file or a folder, by which two runs can tell that they had the same."""
 
 import asyncio
 import contextlib
 import hashlib
+import json
 import os
 import threading
 from collections.abc import Iterator
@@ -14,6 +15,11 @@ from waystate.system.home import home
 
 _CHUNK_BYTES = 2**20
 _REMEMBERED_BYTES = 50 * 2**20
+
+
+def of_value(value: object) -> str:
+    """A short hash of a task's content. The order of keys does not count."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 async def sha256(path: Path) -> str:

@@ -9,6 +9,7 @@ from waystate.agent import State, answers, fold, requests
 from waystate.aids import notes
 from waystate.calls import identified
 from waystate.environments import interface
+from waystate.environments.datasets import digests
 from waystate.environments.hosting.finding import find
 from waystate.environments.hosting.hosts import Host, Hosts
 from waystate.environments.hosting.scoring import Gold, score, wrong_fields
@@ -162,7 +163,10 @@ class Session:
         check_agent(state.spec)
         match await self._host.call("reset", state.started.seed):
             case (Task() as task, observation) if task.goal:
-                task.name = task.name or state.spec.env
+                task.name, task.digest = (
+                    task.name or state.spec.env,
+                    task.digest or digests.of_value(task.goal),
+                )
                 reset = events.Reset(
                     task=task,
                     observation=checked(observation),

@@ -135,6 +135,7 @@ class ToolEnvironment(Environment):
             split=row.label("split").lower(),
             type=row.label("type"),
             instance=row.id,
+            digest=row.digest,
         )
         text = storable(opening) if isinstance(opening, str) else ""
         return task, Observation(text=text, tools=[each.tool for each in episode.offered.values()])

@@ -8,6 +8,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, TypeAdapter
 
 from waystate import plugins
+from waystate.environments.datasets import digests
 from waystate.environments.datasets.records import OR_DOWNLOAD, table, valid
 from waystate.environments.interface import Setup
 from waystate.errors import BadInput, one_line
@@ -34,6 +35,12 @@ class Row(NamedTuple):
         """Its `type` or `split`. A field of that name which is not a short text is the environment's own."""
         value = self.fields.get(name)
         return value.strip() if isinstance(value, str) and len(value) <= 200 else ""
+
+    @property
+    def digest(self) -> str:
+        """Of all but its id and the fields that only sort it or teach it."""
+        others = {name: value for name, value in self.fields.items() if name not in _OURS}
+        return digests.of_value([self.requests, self.answers, others])
 
     @property
     def answers(self) -> list[str]:
