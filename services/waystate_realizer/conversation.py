@@ -61,5 +61,6 @@ def _news(model: Consultation, request: RealizeRequest, chat: Sequence[ChatMessa
     """What the plan has to say, unless it was the last thing said since the user spoke."""
     since = itertools.takewhile(lambda message: message.role != "user", reversed(chat))
     told = next((message.content for message in since if message.role == "system"), "")
-    text = model.text("milestone", told=told)
+    is_ordered = model.spec.is_aided and "milestone" not in model.spec.realizer.prompts
+    text = model.text("order" if is_ordered else "milestone", told=told)
     return "" if text == told else text

@@ -4,7 +4,7 @@ from waystate_realizer import choosing, conversation
 
 
 class LlmRealizer(Operator):
-    templates = ("realize", "react", "compact", "call", "milestone", "go_on")
+    templates = ("realize", "react", "compact", "call", "milestone", "order", "go_on")
 
     async def realize(self, request: RealizeRequest) -> RealizeResponse:
         model = self.consult(request, "realizer")

@@ -245,3 +245,11 @@ def test_the_model_is_told_once_that_a_plan_was_withdrawn(model, tasks):
     waystate.run(env=Shop, data=tasks, sdp={"attempts": 1}, horizon=4, base_url=model.url)
     told = [message["content"] for message in acting(model)[-1] if message["role"] == "system"]
     assert ["withdrawn" in text for text in told] == [False, True]
+
+
+@pytest.mark.parametrize("aids", ["small", "none"])
+def test_only_a_small_model_is_given_orders(model, tasks, aids):
+    model.answer = lambda body: calling(("price", {"item": "sofa"})) if "tools" in body else clerk(body)
+    waystate.run(env=Shop, data=tasks, aids=aids, horizon=2, base_url=model.url)
+    said = str(acting(model)[-1])
+    assert ("Next, call the tool" in said, "That call failed" in said) == (aids == "small",) * 2

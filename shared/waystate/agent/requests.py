@@ -85,6 +85,7 @@ def realize(state: State) -> operators.RealizeRequest:
         request.tools.extend(state.tools)
         request.conversation.extend(_dialogue(state) if strict else state.conversation)
         request.opening = state.history[0].observation
+        request.call_failed = state.observation.invalid
         request.plan.extend(plan[:1] if strict and plan[1:] else plan[:-1])
     elif not strict:
         request.beliefs.extend(_known(state))

@@ -87,7 +87,7 @@ class ProposeResponse(_message.Message):
     def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., targets: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RealizeRequest(_message.Message):
-    __slots__ = ("call", "state", "target", "beliefs", "aids", "strategy", "actions", "tools", "goal", "tried", "observation", "instructions", "conversation", "opening", "plan", "history")
+    __slots__ = ("call", "state", "target", "beliefs", "aids", "strategy", "actions", "tools", "goal", "tried", "observation", "instructions", "conversation", "opening", "plan", "history", "call_failed")
     CALL_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
@@ -104,6 +104,7 @@ class RealizeRequest(_message.Message):
     OPENING_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
+    CALL_FAILED_FIELD_NUMBER: _ClassVar[int]
     call: Call
     state: CertifiedState
     target: str
@@ -120,7 +121,8 @@ class RealizeRequest(_message.Message):
     opening: str
     plan: _containers.RepeatedScalarFieldContainer[str]
     history: _containers.RepeatedCompositeFieldContainer[Turn]
-    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., target: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., goal: _Optional[str] = ..., tried: _Optional[_Iterable[str]] = ..., observation: _Optional[str] = ..., instructions: _Optional[str] = ..., conversation: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., opening: _Optional[str] = ..., plan: _Optional[_Iterable[str]] = ..., history: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ...) -> None: ...
+    call_failed: bool
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., target: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., goal: _Optional[str] = ..., tried: _Optional[_Iterable[str]] = ..., observation: _Optional[str] = ..., instructions: _Optional[str] = ..., conversation: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., opening: _Optional[str] = ..., plan: _Optional[_Iterable[str]] = ..., history: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ..., call_failed: _Optional[bool] = ...) -> None: ...
 
 class RealizeResponse(_message.Message):
     __slots__ = ("origin", "action", "thought", "actions_cut", "calls", "limit", "shortened", "told")
