@@ -8,10 +8,10 @@ class LlmRealizer(Operator):
 
     async def realize(self, request: RealizeRequest) -> RealizeResponse:
         model = self.consult(request, "realizer")
-        step = conversation.step(model, request) if request.tools else choosing.step(model, request)
-        return RealizeResponse(**await step, origin=model.origin)
+        step = conversation.step if request.conversation else choosing.step
+        return RealizeResponse(**await step(model, request), origin=model.origin)
 
     async def react(self, request: ReactRequest) -> ReactResponse:
         model = self.consult(request, "realizer")
-        step = conversation.step(model, request) if request.tools else choosing.step(model, request)
-        return ReactResponse(**await step, origin=model.origin)
+        step = conversation.step if request.conversation else choosing.step
+        return ReactResponse(**await step(model, request), origin=model.origin)

@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, field
 
 from waystate.journal.jetstream import StreamJournal
+from waystate.journal.summary import Episode
 from waystate.running.limits import RunLimits, too_many_errors
 from waystate.spec.runs import RunEntry
 
@@ -23,13 +24,14 @@ class SharedLimits:
         self._journal = journal
         self._counts: dict[tuple[str, int], _Count] = {}
 
-    async def reached(self, run_id: str, run: RunEntry, *, failed: bool) -> str:
-        """`failed` says that an episode just has. Without that, a run that has no limits costs no request."""
+    async def reached(self, run_id: str, run: RunEntry, ended: Episode | None = None) -> str:
+        """Unless the episode that has just `ended` went wrong, a run that has no limits costs no request."""
         limits = run.settings.limits
+        is_late = limits.run_seconds and RunLimits(run).seconds_left <= 0
         if not (
-            limits.run_tokens or limits.run_cost or (limits.run_seconds and RunLimits(run).seconds_left <= 0)
+            limits.run_tokens or limits.run_cost or is_late or (ended and ended.stop_reason == "scorer_error")
         ):
-            if not failed:
+            if not ended or ended.success is not None:
                 return ""
             tally = await self._journal.tally(run_id)
             if not too_many_errors(run.settings, tally.unscored, tally.won + tally.lost):

@@ -107,7 +107,7 @@ class Runner:
             return None
         if episode.ends_run:
             await queue.cancel(self._bus, run_id, episode.detail or episode.stop_reason)
-        elif reason := await self._limits.reached(run_id, run, failed=episode.success is None):
+        elif reason := await self._limits.reached(run_id, run, episode):
             await queue.cancel(self._bus, run_id, reason)
         else:
             full = self._store.now.is_full
@@ -161,7 +161,7 @@ class Runner:
     async def _is_wanted(self, run_id: str) -> bool:
         run = await queue.entry(self._bus, run_id)
         timed = run and not run.cancelled and run.settings.limits.run_seconds
-        if run and timed and (reason := await self._limits.reached(run_id, run, failed=False)):
+        if run and timed and (reason := await self._limits.reached(run_id, run)):
             run = await queue.cancel(self._bus, run_id, reason)
         return run is not None and not run.cancelled
 

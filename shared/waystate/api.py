@@ -21,7 +21,7 @@ from waystate.journal.summary import Run
 from waystate.local import stack
 from waystate.local.doctor import examine
 from waystate.local.stores import reading
-from waystate.running import forking, launch, sweeping
+from waystate.running import forking, launch, rescoring, sweeping
 from waystate.running.classes import Classes
 from waystate.running.progress import Progress
 from waystate.spec import Spec
@@ -98,6 +98,19 @@ def fork(
         reading(server, lambda stores: forking.fork(stores, episode, at, action, changes, progress, server)),
         classes,
     )
+    if error := launch.fatal(progress.run):
+        raise error
+    return progress.run
+
+
+def rescore(run: str = LAST, *, server: str | None = None, **settings: Any) -> Run:
+    """Score a stored run's answers again with today's scorer, as a new run. The agent's model is not called.
+
+    Keywords may change `env`, `env_options` and `data`. A class that was passed to `run` must be passed again.
+    """
+    classes, progress = Classes(), Progress()
+    changes = layered(*_layers(None, settings, classes))
+    _wait(reading(server, lambda stores: rescoring.rescore(stores, run, changes, progress)), classes)
     if error := launch.fatal(progress.run):
         raise error
     return progress.run

@@ -52,6 +52,13 @@ class ContextOverflow(WaystateError):
     stop_reason = "context_overflow"
 
 
+class ReplyLimit(WaystateError):
+    """A model used all its tokens on thinking."""
+
+    status = "ALREADY_EXISTS"  # Any status that gRPC does not raise by itself would do.
+    stop_reason = "reply_limit"
+
+
 class Unavailable(WaystateError):
     """NATS or an operator cannot be reached."""
 
@@ -74,8 +81,26 @@ class EnvironmentFailure(WaystateError):
     stop_reason = "environment_failure"
 
 
-class EnvironmentTimeout(EnvironmentFailure):
+class EnvironmentCrash(EnvironmentFailure):
+    """The environment failed without saying whose fault it was. If the agent's action led to that, it is a loss."""
+
+
+class EnvironmentTimeout(EnvironmentCrash):
     stop_reason = "environment_timeout"
+
+
+class ActionFailure(WaystateError):
+    stop_reason = "action_failure"
+
+
+class ActionTimeout(ActionFailure):
+    stop_reason = "action_timeout"
+
+
+class ScorerError(ActionFailure):
+    """The scorer could not take the agent's answer."""
+
+    stop_reason = "scorer_error"
 
 
 class ReplayMismatch(EnvironmentFailure):
@@ -111,6 +136,7 @@ def from_status(status: str, message: str) -> WaystateError:
         ModelFailure,
         CallFailure,
         ContextOverflow,
+        ReplyLimit,
         Unavailable,
         Overloaded,
         DeadlineExceeded,

@@ -21,7 +21,11 @@ class GuidedEpisode:
             tools=tools,
         )
         features = events.Features(reports_done=reports_done, probes=True)
-        self.note(reset=events.Reset(task=Task(goal="Goal."), observation=first, features=features))
+        self.note(
+            reset=events.Reset(
+                task=Task(goal="Goal.", conversation=bool(tools)), observation=first, features=features
+            )
+        )
 
     def note(self, **event):
         self.take(events.Event(**event))

@@ -62,7 +62,7 @@ def event_for(state: State, response: Response) -> events.Event:
 
 def from_text(state: State, text: str) -> events.Realized:
     """An action as an expert or a person writes one. With tools, calls are JSON, and other text is an answer."""
-    return _typed(state, text, calls_in(text) if state.tools else ()) if text else events.Realized()
+    return _typed(state, text, calls_in(text) if state.converses else ()) if text else events.Realized()
 
 
 def chain(targets: Iterable[str], goal: str, limit: int) -> list[str]:
@@ -77,9 +77,9 @@ def chain(targets: Iterable[str], goal: str, limit: int) -> list[str]:
 
 
 def _typed(state: State, text: str, calls: Sequence[ToolCall]) -> events.Realized:
-    if state.tools and calls:
+    if state.converses and calls:
         return events.Realized(kind=events.ACTION_KIND_CALLS, calls=identified(calls, state.steps))
-    if state.tools:
+    if state.converses:
         return events.Realized(kind=events.ACTION_KIND_ANSWER, action=text)
     kind = events.ACTION_KIND_CHOICE if text in state.observation.actions else events.ACTION_KIND_TEXT
     return events.Realized(kind=kind, action=text) if text else events.Realized()
@@ -91,7 +91,7 @@ def _realized(state: State, response: operators.RealizeResponse | operators.Reac
         return events.Realized(
             limit=response.limit[:1000] or f"the limit of {MAX_ACTION_CHARS:,} characters for one action"
         )
-    realized = _typed(state, response.action if state.tools else response.action.strip(), response.calls)
+    realized = _typed(state, response.action if state.converses else response.action.strip(), response.calls)
     realized.thought, realized.actions_cut = response.thought, response.actions_cut
     realized.shortened.extend(response.shortened)
     realized.told = response.told if isinstance(response, operators.RealizeResponse) else ""
@@ -99,7 +99,7 @@ def _realized(state: State, response: operators.RealizeResponse | operators.Reac
 
 
 def _goal(state: State) -> str:
-    return requests.SERVED if state.tools else state.request
+    return requests.SERVED if state.converses else state.request
 
 
 def _proposed(state: State, response: operators.ProposeResponse) -> events.Proposed:
@@ -109,7 +109,7 @@ def _proposed(state: State, response: operators.ProposeResponse) -> events.Propo
         ahead = (target for target in response.targets if gist(target) not in reached)
         return events.Proposed(targets=chain(ahead, goal, len(own.plan)), complete=True)
     targets = [
-        target for target in response.targets if not state.tools or gist(target) != gist(state.request)
+        target for target in response.targets if not state.converses or gist(target) != gist(state.request)
     ]
     if settings.mode != "strict":
         return events.Proposed(targets=chain(targets, goal, settings.max_plan), complete=True)

@@ -10,7 +10,7 @@ from waystate.aids import blanks
 from waystate.kernel import Command, Method
 from waystate.kernel.commands import Act, Ask, Note, Query
 from waystate.methods import advice, beliefs, planning, probing, strategy
-from waystate.v1.trajectory_pb2 import Event
+from waystate.v1.trajectory_pb2 import Event, Proposed
 
 
 def next_command(state: State) -> Command | None:
@@ -31,6 +31,7 @@ def _methods(plans: bool, aided: bool) -> list[Method[State]]:
                 strategy.revise(s.strategy, s, s.plans_made) if planning.will_replan(s.planning, s) else None
             ),
         ),
+        plans and Method[State](settle=_plan_of_one_answer),
         plans and aided and Method[State](settle=lambda s: blanks.settle(s.planning, s)),
         plans
         and Method[State](
@@ -42,6 +43,13 @@ def _methods(plans: bool, aided: bool) -> list[Method[State]]:
         Method[State](intercept=lambda s: probing.intercept(s.probing, s)),
     ]
     return [method for method in methods if method]
+
+
+def _plan_of_one_answer(state: State) -> Command | None:
+    """A conversation with no tools leaves nothing to plan."""
+    if state.converses and not state.tools and state.planning.plan is None:
+        return Note(Event(proposed=Proposed(targets=[requests.SERVED], complete=True)))
+    return None
 
 
 def _given(state: State) -> Command | None:

@@ -52,7 +52,7 @@ def judge(state: State) -> operators.JudgeRequest:
 
 def propose(state: State) -> operators.ProposeRequest:
     own = state.planning
-    shown = {} if state.spec.beliefs == "none" or state.tools else state.memory.table
+    shown = {} if state.spec.beliefs == "none" or state.converses else state.memory.table
     return operators.ProposeRequest(
         call=_call(state, "proposer"),
         state=operators.CertifiedState(predicate=own.draft[-1] if own.draft else beliefs.describe(shown)),
@@ -60,7 +60,7 @@ def propose(state: State) -> operators.ProposeRequest:
         beliefs=_grounding(state),
         history=_unbelieved(state),
         conversation=_dialogue(state),
-        reached=[certified.predicate for certified in own.standing] if state.tools else (),
+        reached=[certified.predicate for certified in own.standing] if state.converses else (),
         aids=hints(state),
         instructions=_instructions(state),
         strategy=state.strategy.text,
@@ -76,12 +76,12 @@ def realize(state: State) -> operators.RealizeRequest:
         call=_call(state, "realizer"),
         state=state.planning.current,
         target=plan[0],
-        goal=state.goal if state.tools or not strict else "",
+        goal=state.goal if state.converses or not strict else "",
         aids=hints(state),
         instructions=_instructions(state),
         strategy=state.strategy.text,
     )
-    if state.tools:
+    if state.converses:
         request.tools.extend(state.tools)
         request.conversation.extend(_dialogue(state) if strict else state.conversation)
         request.opening = state.history[0].observation
@@ -109,7 +109,7 @@ def react(state: State) -> operators.ReactRequest:
         instructions=_instructions(state),
         strategy=state.strategy.text,
     )
-    if state.tools:
+    if state.converses:
         request.tools.extend(state.tools)
         request.conversation.extend(state.conversation)
         request.opening = state.history[0].observation
@@ -237,7 +237,7 @@ def _last(history: Sequence[operators.Turn], turns: int | None) -> Sequence[oper
 
 def _unbelieved(state: State) -> Sequence[operators.Turn]:
     """An agent that has no beliefs to plan from would be blind without its history."""
-    if state.tools:  # The conversation has all but the opening.
+    if state.converses:  # The conversation has all but the opening.
         return [
             turn for turn in state.history[:1] if turn.observation not in ("", state.conversation[0].content)
         ]
@@ -250,7 +250,7 @@ def _unbelieved(state: State) -> Sequence[operators.Turn]:
 
 
 def _without_asides(state: State) -> list[ChatMessage]:
-    return [message for message in state.conversation if message.role != "system"] if state.tools else []
+    return [message for message in state.conversation if message.role != "system"] if state.converses else []
 
 
 def _dialogue(state: State) -> list[ChatMessage]:
@@ -263,7 +263,7 @@ def _grounding(state: State) -> list[Belief]:
 
 def _known(state: State) -> list[Belief]:
     """Under `beliefs: none` a view is still kept, for the action mask and for scoring, but no model sees it."""
-    known = [] if state.spec.beliefs == "none" or state.tools else beliefs.known(state.memory.table)
+    known = [] if state.spec.beliefs == "none" or state.converses else beliefs.known(state.memory.table)
     if not state.spec.is_focused:
         return known
     head = (state.planning.plan or ())[:1] if state.spec.is_guided else ()

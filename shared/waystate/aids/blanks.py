@@ -25,5 +25,5 @@ def before_any(targets: tuple[str, ...], own: Planning, core: Core) -> tuple[str
 
 
 def _has_blank(target: str, own: Planning, core: Core) -> bool:
-    can_be_filled = core.spec.sdp.mode != "strict" and not core.tools and target != own.goal
+    can_be_filled = core.spec.sdp.mode != "strict" and not core.converses and target != own.goal
     return can_be_filled and bool(_BLANK.search(target))

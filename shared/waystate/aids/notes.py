@@ -23,7 +23,7 @@ def are_taken(spec: Spec, reset: Reset) -> bool:
     is_needed = (
         spec.compact and spec.beliefs == "view" and spec.uses_model and not (seen.facts or seen.fields)
     )
-    return not seen.tools and (spec.beliefs == "text" or is_needed)
+    return not reset.task.conversation and (spec.beliefs == "text" or is_needed)
 
 
 def taken(memory: Memory, core: Core, read: Sequence[Fact]) -> BeliefsRead:

@@ -13,13 +13,13 @@ from waystate.analysis.findings import Cost, Findings, examine
 from waystate.analysis.forms import OTHERS, Forms
 from waystate.calls import calls_in
 from waystate.journal.stores import Stores
-from waystate.journal.summary import ratio
+from waystate.journal.summary import Episode, ratio
 from waystate.v1.trajectory_pb2 import Event
 
 PROGRESS_BINS = 5
 """Of equal width. One more holds the episodes that certified their whole plan."""
 
-_EXAMPLES = 5
+_EXAMPLES, _WRONG_ANSWERS = 5, 20
 _MAX_VERBS = 50
 _VERB = re.compile(r"\w{1,40}")
 
@@ -58,6 +58,16 @@ class FailureGroup(BaseModel):
     """The first few episodes, each with its predicate."""
 
 
+class WrongAnswer(BaseModel):
+    episode: str
+    task: str
+    answer: str
+    expected: str | list[str] | None
+    scorer: str
+    explanation: str
+    """The scorer's, or why it failed."""
+
+
 class Progress(BaseModel):
     mean: float | None = None
     mean_when_lost: float | None = None
@@ -76,6 +86,8 @@ class Analysis(BaseModel):
     missing: int = 0
     """Scored episodes that were left out, since their steps are gone."""
     failures: list[FailureGroup] = []
+    wrong_answers: list[WrongAnswer] = []
+    """The first few."""
     credit: list[CreditGroup] = []
     progress: Progress = Progress()
     cascades: dict[int, int] = {}
@@ -114,6 +126,19 @@ class Totals:
             self._progress[found.outcome] += found.progress
         self._add_failure(found, state)
 
+    def add_answer(self, e: Episode) -> None:
+        if (
+            not e.success
+            and e.scorer
+            and e.answer is not None
+            and len(self._sum.wrong_answers) < _WRONG_ANSWERS
+        ):
+            said = e.model_dump(include={"answer", "expected", "scorer"})
+            why = e.explanation or e.detail
+            self._sum.wrong_answers.append(
+                WrongAnswer(episode=e.id, task=e.instance, explanation=why, **said)
+            )
+
     def _add_failure(self, found: Findings, state: State) -> None:
         if not (failure := found.failure):
             return
@@ -151,10 +176,11 @@ async def analyse(stores: Stores, name: str, limit: int | None = None) -> Analys
     totals = Totals(name := await stores.resolve(name), await stores.asked(name))
     async for stored in stores.episodes(name, ("won", "lost"), limit):
         totals.add(stored.outline)
+        totals.add_answer(stored.summary)
     return totals.result()
 
 
 def _verbs(action: str, state: State) -> list[str]:
-    if state.tools:
+    if state.converses:
         return [call.name[:64] for call in calls_in(action)] or ["answer"]
     return [word[0].lower() if (word := _VERB.search(action)) else OTHERS]

@@ -1,4 +1,4 @@
-"""`waystate run`, `attach` and `cancel`."""
+"""`waystate run`, `rescore`, `attach` and `cancel`."""
 
 import asyncio
 import contextlib
@@ -88,6 +88,36 @@ def run(
     if detach and finished:
         return typer.echo(display.run.model_dump_json() if as_json else display.run_id, stdout)
     return conclude(display, stdout, as_json, None if finished else "interrupted")
+
+
+def rescore(
+    name: Annotated[str, Argument(metavar="[RUN]", help="The run's id. `last` is the newest run.")] = "last",
+    settings: Annotated[
+        list[str] | None,
+        Option(
+            "--set",
+            metavar="KEY=VALUE",
+            help="Change env, env_options or data, as in env_options.scorer=number.",
+        ),
+    ] = None,
+    server: options.Server = None,
+    as_json: options.Json = False,
+) -> None:
+    """Score a run's answers again with today's scorer, as a new run. The agent's model is not called."""
+    from rich.console import Console
+
+    from waystate.display.terminal.live import Display
+    from waystate.local.stores import reading
+    from waystate.running import rescoring
+    from waystate.spec import files
+    from waystate.system import output, telemetry
+
+    stdout = output.reserve_stdout()
+    changes, display = files.layered({}, files.parse_settings(settings or [])), Display(Console(stderr=True))
+    telemetry.configure_command("rescore")
+    with display.live:
+        asyncio.run(reading(server, lambda stores: rescoring.rescore(stores, name, changes, display)))
+    conclude(display, stdout, as_json, None)
 
 
 def attach(name: RunName = "last", server: options.Server = None, as_json: options.Json = False) -> None:

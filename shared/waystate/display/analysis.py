@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from waystate.analysis.audit import Confusion
 from waystate.analysis.totals import Analysis
+from waystate.display import answers
 from waystate.display.sheets import Sheet, counts, money, percent
 from waystate.errors import one_line
 
@@ -26,7 +27,7 @@ def lines(found: Analysis) -> Iterator[str]:
 
 
 def sheets(found: Analysis) -> Iterator[Sheet]:
-    for headers, rows in (_failures(found), credit(found), audit(found), cost(found)):
+    for headers, rows in (_failures(found), wrong_answers(found), credit(found), audit(found), cost(found)):
         if rows:
             more = [[f"… and {len(rows) - _ROWS} more; --json has all", *[""] * (len(headers) - 1)]]
             yield Sheet(headers, [*rows[:_ROWS], *(more if len(rows) > _ROWS else [])])
@@ -62,6 +63,12 @@ def credit(found: Analysis) -> Sheet:
     ]
     means = ("actions each", "failed each", "tokens each", "reward each")
     return Sheet(("credit", "pursued", *endings, "revoked", *means), rows)
+
+
+def wrong_answers(found: Analysis) -> Sheet:
+    texts = ((w.task, w.answer, answers.expected(w), w.scorer, w.explanation) for w in found.wrong_answers)
+    rows = [[one_line(text, 60) for text in row] for row in texts]
+    return Sheet(("lost task", "answer", "expected", "scorer", "explanation"), rows)
 
 
 def audit(found: Analysis) -> Sheet:

@@ -62,16 +62,17 @@ def _complete(event: events.Event, state: State, lookups: dict[str, ToolCall]) -
 def _reset(event: events.Reset, state: State) -> None:
     seen, source = event.observation, state.spec.beliefs
     lacks_view = source == "view" and not (seen.facts or seen.fields) and state.spec.uses_model
+    event.task.conversation = bool(seen.tools)
     event.reads_text = not seen.tools and (source == "text" or lacks_view)
     if seen.tools and state.spec.shows_hints:
         event.task.instructions = event.task.aids.hint
 
 
 def _type(event: events.Realized | events.Acted, state: State) -> None:
-    if state.tools and (calls := calls_in(event.action)):
+    if state.converses and (calls := calls_in(event.action)):
         event.kind = events.ACTION_KIND_CALLS
         event.calls.extend(identified(calls, state.steps))
-    elif event.action and state.tools:
+    elif event.action and state.converses:
         event.kind = events.ACTION_KIND_ANSWER
     elif event.action:
         is_listed = event.action in state.observation.actions
@@ -80,7 +81,7 @@ def _type(event: events.Realized | events.Acted, state: State) -> None:
 
 def _asked(state: State) -> int:
     plan, seen, settings = state.planning.plan or (), state.observation, state.spec.sdp
-    if state.tools:
+    if state.converses:
         failed = seen.invalid and len(seen.results) == 1 and settings.check
         plan = plan[:-1] if seen.results and not failed else ()
     elif settings.mode != "strict":

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from waystate.agent import State
+from waystate.environments.tools import grading
 from waystate.journal.spending import call_figures
 from waystate.journal.summary import Episode, ratio
 from waystate.methods import probing
@@ -15,6 +16,7 @@ from waystate.v1.world_pb2 import Category, Observation, Task
 
 _COLLAPSED_BELOW = 0.6
 _RECOVERY_STEPS = 3
+_SHOWN_CHARS, _SHOWN_ANSWERS = 20_000, 100
 
 
 def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> Episode:
@@ -23,7 +25,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
     scored = 0 < reason < events.STOP_REASON_CANCELLED
     lost = scored and not state.observation.success
     origins = [event.origin for event in journal if event.HasField("origin")]
-    calls = [call for origin in origins for call in origin.calls]
+    calls = [call for origin in origins if origin.operator != grading.OPERATOR for call in origin.calls]
     task, measured = state.task or Task(), _last_measured(journal) if scored else Observation()
     planning = state.planning
     return Episode(
@@ -43,6 +45,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         failed_at=state.first_failed if lost and planning.plan is not None else "",
         stop_reason=stop_reason_name(reason),
         detail=state.stopped.detail if state.stopped else "",
+        **_answer_figures(state, journal),
         hints=bool(calls and state.spec.shows_hints and task.aids.ByteSize()),
         aids=("small" if state.spec.is_aided else "none") if calls else None,
         expert=state.spec.expert.share > 0,
@@ -73,6 +76,26 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
     )
 
 
+def _answer_figures(state: State, journal: Sequence[events.Event]) -> dict[str, Any]:
+    """An answer counts even if the scorer failed on it."""
+    last = next(
+        (event.realized for event in reversed(journal) if event.HasField("realized")), events.Realized()
+    )
+    task = state.task or Task()
+    shown = task.expected[:_SHOWN_ANSWERS]
+    expected = [_short(text, _SHOWN_CHARS // len(shown)) for text in shown]
+    return {
+        "answer": _short(last.action) if last.kind == events.ACTION_KIND_ANSWER else None,
+        "expected": expected if len(expected) > 1 else next(iter(expected), None),
+        "scorer": task.scorer,
+        "explanation": _short(state.observation.explanation),
+    }
+
+
+def _short(text: str, limit: int = _SHOWN_CHARS) -> str:
+    return text if len(text) <= limit else f"{text[:limit]}…"
+
+
 def _last_measured(journal: Sequence[events.Event]) -> Observation:
     observations = ((e.reset if e.HasField("reset") else e.acted).observation for e in reversed(journal))
     return next((observation for observation in observations if observation.metrics), Observation())
@@ -89,10 +112,9 @@ def variants_of(origins: Iterable[Origin]) -> dict[str, list[str]]:
 def stop_reason_name(reason: events.StopReason) -> str:
     if not reason:
         return "running"
-    known = reason in events.StopReason.values()
-    return (
-        events.StopReason.Name(reason).removeprefix("STOP_REASON_").lower() if known else f"reason_{reason}"
-    )
+    if reason not in events.StopReason.values():
+        return f"reason_{reason}"
+    return events.StopReason.Name(reason).removeprefix("STOP_REASON_").removeprefix("UNSCORED_").lower()
 
 
 def collapse_onset(accuracy: Sequence[float]) -> int | None:

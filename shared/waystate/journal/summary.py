@@ -49,6 +49,13 @@ class Episode(BaseModel):
     """In a lost episode with a plan, the first predicate that failed."""
     stop_reason: str
     detail: str = ""
+    answer: str | None = None
+    """In a conversation, what the agent last said to the user. Only the journal has the whole of a very long one."""
+    expected: str | list[str] | None = None
+    """The task's own answer, or a list if several are right."""
+    scorer: str = ""
+    explanation: str = ""
+    """What the scorer said of its score."""
     hints: bool = False
     """Whether a model was shown the environment's hint or examples."""
     aids: str | None = None
@@ -128,6 +135,8 @@ class Episode(BaseModel):
 
 class Estimate(BaseModel):
     mean: float
+    episodes: int = 0
+    """Those that have the metric."""
     low: float | None
     high: float | None
     """With `low`, the 95% Wilson interval, which errs wide for partial credit. None for values outside 0 to 1."""
@@ -301,10 +310,11 @@ def _means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
 
 
 def estimates(scored: Sequence[Episode]) -> dict[str, Estimate]:
-    """Each metric, over the episodes that have it. An episode with none has `score` and `success`."""
+    """Each metric, over the episodes that have it. `score` and `success` are there unless a benchmark has its own."""
     columns: dict[str, list[tuple[Episode, float, float]]] = {}
     for e in scored:
-        for name, value in (e.metrics or {"score": e.score or 0, "success": bool(e.success)}).items():
+        plain = {"score": e.score or 0, "success": bool(e.success)} if e.scorer or not e.metrics else {}
+        for name, value in (e.metrics | plain).items():
             columns.setdefault(name, []).append((e, value, e.metric_weights.get(name, 1)))
     return {name: _estimate(*zip(*rows, strict=True)) for name, rows in sorted(columns.items())}
 
@@ -312,7 +322,7 @@ def estimates(scored: Sequence[Episode]) -> dict[str, Estimate]:
 def _estimate(episodes: Sequence[Episode], values: Sequence[float], weights: Sequence[float]) -> Estimate:
     bounded = all(0 <= value <= 1 for value in values)
     low, high = _interval(episodes, values, weights) if bounded else (None, None)
-    return Estimate(mean=statistics.fmean(values, weights), low=low, high=high)
+    return Estimate(mean=statistics.fmean(values, weights), episodes=len(values), low=low, high=high)
 
 
 def _interval(

@@ -39,6 +39,11 @@ class Core:
         return episode_id(self.started.run_id, self.started.index)
 
     @property
+    def converses(self) -> bool:
+        """Whether an action is calls or an answer, and not a choice or free text."""
+        return bool(self.task and self.task.conversation)
+
+    @property
     def actions(self) -> int:
         return max(len(self.history) - 1, 0)
 

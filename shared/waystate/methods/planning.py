@@ -109,7 +109,7 @@ def settle(own: Planning, core: Core, memory: Memory) -> Command | None:
 def checkable(own: Planning, core: Core) -> tuple[str, ...]:
     """With tools, only the environment can judge the goal, and only a call that works can reach anything."""
     plan, seen = own.plan or (), core.observation
-    if core.tools:
+    if core.converses:
         failed = seen.invalid and len(seen.results) == 1 and core.spec.sdp.check
         plan = plan[:-1] if seen.results and not failed else ()
     return plan if core.spec.sdp.cascade else plan[:1]
@@ -210,7 +210,7 @@ def _proposed(own: Planning, core: Core, event: Proposed, memory: Memory) -> Pla
 
 def _adopted(own: Planning, core: Core, plan: Sequence[str], *, may_hold: bool) -> Planning:
     """The head of a new plan may hold already. A tool's result cannot tell, since it shows only its own call."""
-    is_checked = may_hold and core.spec.sdp.check and not core.tools
+    is_checked = may_hold and core.spec.sdp.check and not core.converses
     return own._replace(plan=tuple(plan), unjudged="plan" if is_checked else None)
 
 

@@ -9,7 +9,7 @@ import tenacity
 from opentelemetry.trace import SpanKind
 from prometheus_client import Counter, Histogram
 
-from waystate.errors import BadInput, CallFailure
+from waystate.errors import BadInput, ReplyLimit
 from waystate.model.dialect import Question
 from waystate.model.exchange import TRIVIAL, Exchange
 from waystate.model.keys import Keys
@@ -103,7 +103,7 @@ class ModelClient:
             calls.append(reply.call)
         said = reply.call.reply or reply.call.tool_calls
         if reply.limit and not said and max_tokens and not settings.record_tokens:
-            raise CallFailure(  # Not a loss, since a limit of ours cut it off.
+            raise ReplyLimit(
                 f"the model {reply.call.model} used up its tokens on thinking, and gave no reply; "
                 "raise model.max_tokens, or have it think less with model.extra_body"
             )

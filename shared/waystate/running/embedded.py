@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+from waystate.environments.datasets import digests
 from waystate.environments.hosting.hosts import Hosts
 from waystate.environments.hosting.session import check_agent
 from waystate.environments.hosting.survey import survey
@@ -29,7 +31,8 @@ async def check(spec: Spec, hosts: Hosts) -> None:
     """A bad setup should not have to wait for a model to load."""
     check_operators(spec)
     check_agent(spec)
-    async with hosts.lend(spec):
+    data = hosts.screen(spec)
+    async with hosts.lend(spec, await digests.sha256(Path(data).expanduser()) if data else ""):
         pass
 
 

@@ -23,6 +23,7 @@ from waystate.errors import (
     Fenced,
     InternalError,
     JournalFailure,
+    ReplyLimit,
     WaystateError,
     one_line,
 )
@@ -141,10 +142,7 @@ class Driver:
                 # Operators and environments explain their own, so any other is ours.
                 error = failure if isinstance(failure, WaystateError) else _bug(failure)
                 telemetry.log.debug("episode failed", exc_info=True)
-                stop = commands.stop(f"STOP_REASON_{error.stop_reason.upper()}", one_line(error, 2000))
-                stop.stopped.ends_run = error.ends_run
-                if error.spent:
-                    stop.origin.MergeFromString(error.spent)
+                stop = stop_for(error)
                 span.set_status(StatusCode.ERROR, stop.stopped.detail)
                 if not self.state.stopped:
                     self._note(stop)
@@ -164,7 +162,7 @@ class Driver:
     async def _play(self) -> None:
         if (fork := self._started.fork).parent and self.state.task is None:
             await self._keep_steps()
-        async with self._hosts.lend(spec := self.state.spec) as host:
+        async with self._hosts.lend(spec := self.state.spec, self._started.data_sha256) as host:
             session = Session(host)
             await session.replay(self._stored, self.state)
             if EpisodeLimits.apply_to(spec.limits):
@@ -207,7 +205,7 @@ class Driver:
         try:
             async with pauses.deadline(min(spec.operator_timeout, left)):
                 return event_for(self.state, await self._operators.call(request))
-        except (CallFailure, ContextOverflow) as error:
+        except (CallFailure, ContextOverflow, ReplyLimit) as error:
             if spec.sdp.mode != "watch" or command.call not in ("propose", "validate", "replan"):
                 raise
             # Whoever only watches may not end the episode. It has given no plan, or no verdict.
@@ -241,6 +239,14 @@ class Driver:
         if not self._counted:
             episode_metrics.record(self.state.spec, summary)
         return summary
+
+
+def stop_for(error: WaystateError) -> events.Event:
+    stop = commands.stop(f"STOP_REASON_{error.stop_reason.upper()}", one_line(error, 2000))
+    stop.stopped.ends_run = error.ends_run
+    if error.spent:
+        stop.origin.MergeFromString(error.spent)
+    return stop
 
 
 def _bug(error: Exception) -> InternalError:

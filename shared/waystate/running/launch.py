@@ -7,6 +7,7 @@ from waystate import journal
 from waystate.errors import BadInput, ModelFailure, WaystateError
 from waystate.journal.stores import Stores
 from waystate.journal.summary import Run
+from waystate.running.limits import broken_scorer
 from waystate.running.progress import Progress
 from waystate.spec import Spec
 from waystate.spec.runs import Forking
@@ -55,6 +56,8 @@ async def resume(
 
 def fatal(run: Run) -> WaystateError | None:
     """The failure that ended the run, or that of an operator which let no episode be scored."""
+    if reason := broken_scorer(run.episodes):
+        return BadInput(reason)
     kinds = {"bad_input": BadInput, "model_failure": ModelFailure}
     for episode in run.episodes:
         if episode.ends_run and run.stopped in ("", episode.detail, episode.stop_reason):

@@ -13,6 +13,8 @@ from waystate.spec.runs import RunEntry
 from waystate.spec.sections import LimitSpec
 from waystate.v1 import trajectory_pb2 as events
 
+BROKEN_SCORER = "the scorer has failed on every answer"
+
 _ERROR_SHARE, _ERRORS = 0.2, 20
 
 
@@ -78,6 +80,8 @@ class RunLimits:
         self._scored: set[int] = set()
         self._failed: set[int] = set()
         self._last_fault = ""
+        self._answered: list[Episode] = []
+        """The first few."""
 
     @property
     def seconds_left(self) -> float:
@@ -91,6 +95,9 @@ class RunLimits:
             (episode.cost or 0) + episode.discarded_cost,
         )
         self._tokens, self._cost = self._tokens + now.tokens - was.tokens, self._cost + now.cost - was.cost
+        is_first = len(self._answered) < _ERRORS and episode.stop_reason == "scorer_error"
+        if is_first or episode.stop_reason == "environment_done":
+            self._answered = [*self._answered[: _ERRORS - 1], episode]
         if episode.success is not None:
             self._scored.add(index)
         elif not earlier and episode.stop_reason != "cancelled":
@@ -100,7 +107,10 @@ class RunLimits:
     def reached(self) -> str:
         """Why the run must stop, if it must. One that has nothing left to play need not."""
         limits, failed, scored = self._spec.limits, len(self._failed), len(self._scored)
-        if failed + scored >= self._spec.asked:
+        is_over = failed + scored >= self._spec.asked
+        if (is_over or len(self._answered) >= _ERRORS) and (reason := broken_scorer(self._answered)):
+            return reason
+        if is_over:
             return ""
         if too_many_errors(self._spec, failed, scored):
             return (
@@ -116,6 +126,14 @@ class RunLimits:
     @property
     def out_of_time(self) -> str:
         return f"it has had the {self._spec.limits.run_seconds:g} s of limits.run_seconds"
+
+
+def broken_scorer(episodes: Iterable[Episode]) -> str:
+    """What to tell the user, if that is what these show. One answer proves nothing, and forks may share theirs."""
+    answered = [e for e in episodes if e.stop_reason in ("environment_done", "scorer_error") and not e.parent]
+    if len(answered) < 2 or any(episode.stop_reason != "scorer_error" for episode in answered):
+        return ""
+    return f"{BROKEN_SCORER}; mend it, and then run `waystate rescore`. The last time, {answered[-1].detail}"
 
 
 def too_many_errors(spec: Spec, failed: int, scored: int) -> bool:

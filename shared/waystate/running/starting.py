@@ -10,7 +10,7 @@ from waystate import aids
 from waystate.errors import BadInput
 from waystate.journal.summary import Episode
 from waystate.model import hub
-from waystate.running.limits import RunLimits
+from waystate.running.limits import BROKEN_SCORER, RunLimits
 from waystate.running.progress import Progress
 from waystate.spec import ALL, Spec, merged
 from waystate.spec.checking import differing
@@ -43,9 +43,7 @@ def first_entry(spec: Spec, found: SurveyResponse, fork: Forking | None = None) 
         spec = spec.model_copy(update={"tasks": ALL})
     if spec.tasks:
         spec = Spec.of(spec.model_dump() | {"episodes": found.count or len(found.seeds), "seed": 0})
-    return RunEntry(
-        spec=spec.model_dump_json(), seeds=list(found.seeds), starts=[_start(found, {})], fork=fork
-    )
+    return RunEntry(spec=spec.model_dump_json(), seeds=list(found.seeds), starts=[start_of(found)], fork=fork)
 
 
 def changed_spec(run_id: str, entry: RunEntry, changes: Mapping[str, Any]) -> Spec:
@@ -69,10 +67,12 @@ def changed_spec(run_id: str, entry: RunEntry, changes: Mapping[str, Any]) -> Sp
 
 def next_entry(entry: RunEntry, spec: Spec, found: SurveyResponse, progress: Progress) -> RunEntry:
     changes = {key: now for key, (_, now) in differing(entry.settings, spec).items()}
-    start = _start(found, changes)
+    start = start_of(found, changes)
     if entry.starts:
         _compare(entry.starts[-1], start, spec, progress)
-    if found.seeds != entry.seeds or (spec.tasks and found.count not in (0, spec.episodes)):
+    # A rescored run's seeds are rows of the data that was first played.
+    has_moved = entry.rescores and entry.starts[0].data_sha256 != start.data_sha256
+    if has_moved or found.seeds != entry.seeds or (spec.tasks and found.count not in (0, spec.episodes)):
         raise BadInput(
             f"the tasks of {spec.env_name} are no longer those of {progress.run_id}; start a new run"
         )
@@ -83,6 +83,7 @@ def next_entry(entry: RunEntry, spec: Spec, found: SurveyResponse, progress: Pro
         starts=starts,
         resumes=entry.resumes + 1,
         fork=entry.fork,
+        rescores=entry.rescores,
     )
 
 
@@ -91,28 +92,33 @@ def limits_left(entry: RunEntry, earlier: Iterable[Episode]) -> RunLimits:
     for episode in earlier:
         limits.count(episode, earlier=True)
     if limits.seconds_left > 0 and (reason := limits.reached()):
-        raise BadInput(f"the run cannot go on: {reason}; raise that with --set")
+        cure = "" if reason.startswith(BROKEN_SCORER) else "; raise that with --set"
+        raise BadInput(f"the run cannot go on: {reason}{cure}")
     return limits
 
 
-def _start(found: SurveyResponse, changes: dict[str, Any]) -> Start:
+def start_of(found: SurveyResponse, changes: dict[str, Any] | None = None) -> Start:
     return Start(
         time=time.time(),
         versions=dict(sorted(found.versions.items())),
         data_sha256=found.data_sha256,
         environment_sha256=found.environment_sha256,
-        changes=changes,
+        tasks_digest=found.tasks_digest,
+        changes=changes or {},
     )
 
 
 def _compare(was: Start, now: Start, spec: Spec, progress: Progress) -> None:
     """Mending an environment is a reason to resume, and a folder may only have gained a file, so those are told."""
     if was.data_sha256 and was.data_sha256 != now.data_sha256:
-        if "data" in now.changes or not Path(spec.data or "").expanduser().is_dir():
+        is_folder = now.tasks_digest or Path(spec.data or "").expanduser().is_dir()
+        if "data" in now.changes or not is_folder or was.tasks_digest not in ("", now.tasks_digest):
             raise BadInput(f"{spec.data} is not the data that {progress.run_id} began with; put that back")
         progress.warn(f"the files in {spec.data} have changed since the run was last played")
     if was.environment_sha256 != now.environment_sha256:
-        progress.warn(f"{spec.env_name} has changed since the run was last played")
+        progress.warn(
+            f"{spec.env_name} has changed since the run was last played; if its score has, rescore the run"
+        )
     for name, version in now.versions.items():
         if was.versions.get(name, version) != version:
             progress.warn(f"{name} was {was.versions[name]}, and is now {version}")

@@ -18,6 +18,8 @@ class Start(BaseModel):
     data_sha256: str = ""
     environment_sha256: str = ""
     """Of the environment's file, if it is given as one."""
+    tasks_digest: str = ""
+    """Of the ids of the tasks in their order, if the data is a folder."""
     changes: dict[str, JsonValue] = {}
     """The settings that a resume changed, by dotted key."""
 
@@ -62,6 +64,8 @@ class RunEntry(BaseModel):
     fork: Forking | None = None
     blames: str = ""
     """If `blame` made it, the run or the episode whose losses its forks examine."""
+    rescores: str = ""
+    """If `rescore` made it, the run whose episodes these are."""
     part_of: TrainingPart | None = None
 
     @property
@@ -75,12 +79,15 @@ class RunEntry(BaseModel):
 
     def started(self, run_id: str, index: int) -> Started:
         """The repeats of a task follow each other, so that a server still has their common prompt cached."""
+        data = self.starts[-1].data_sha256 if self.starts else ""
         if self.fork:
-            return self.fork.started(run_id, index, self.spec, index)
+            started = self.fork.started(run_id, index, self.spec, index)
+            started.data_sha256 = data
+            return started
         task, repeat = divmod(index, (spec := self.settings).repeats)
         seed = self.seeds[task] if self.seeds else spec.seed + task
         text = spec.for_episode if spec.tasks else self.spec
-        return Started(run_id=run_id, index=index, seed=seed, rollout=repeat, spec=text)
+        return Started(run_id=run_id, index=index, seed=seed, rollout=repeat, spec=text, data_sha256=data)
 
     def halted(self, reason: str = "") -> Self:
         """The first cause stands."""

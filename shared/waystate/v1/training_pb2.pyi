@@ -135,7 +135,7 @@ class SurveyRequest(_message.Message):
     def __init__(self, spec: _Optional[str] = ...) -> None: ...
 
 class SurveyResponse(_message.Message):
-    __slots__ = ("seeds", "count", "versions", "data_sha256", "environment_sha256")
+    __slots__ = ("seeds", "count", "versions", "data_sha256", "environment_sha256", "tasks_digest")
     class VersionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -148,9 +148,11 @@ class SurveyResponse(_message.Message):
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
     DATA_SHA256_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENT_SHA256_FIELD_NUMBER: _ClassVar[int]
+    TASKS_DIGEST_FIELD_NUMBER: _ClassVar[int]
     seeds: _containers.RepeatedScalarFieldContainer[int]
     count: int
     versions: _containers.ScalarMap[str, str]
     data_sha256: str
     environment_sha256: str
-    def __init__(self, seeds: _Optional[_Iterable[int]] = ..., count: _Optional[int] = ..., versions: _Optional[_Mapping[str, str]] = ..., data_sha256: _Optional[str] = ..., environment_sha256: _Optional[str] = ...) -> None: ...
+    tasks_digest: str
+    def __init__(self, seeds: _Optional[_Iterable[int]] = ..., count: _Optional[int] = ..., versions: _Optional[_Mapping[str, str]] = ..., data_sha256: _Optional[str] = ..., environment_sha256: _Optional[str] = ..., tasks_digest: _Optional[str] = ...) -> None: ...

@@ -47,6 +47,10 @@ class StopReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STOP_REASON_TOKEN_LIMIT: _ClassVar[StopReason]
     STOP_REASON_COST_LIMIT: _ClassVar[StopReason]
     STOP_REASON_REPLY_LIMIT: _ClassVar[StopReason]
+    STOP_REASON_SCORER_ERROR: _ClassVar[StopReason]
+    STOP_REASON_ACTION_FAILURE: _ClassVar[StopReason]
+    STOP_REASON_ACTION_TIMEOUT: _ClassVar[StopReason]
+    STOP_REASON_TIME_LIMIT: _ClassVar[StopReason]
     STOP_REASON_CANCELLED: _ClassVar[StopReason]
     STOP_REASON_BAD_INPUT: _ClassVar[StopReason]
     STOP_REASON_MODEL_FAILURE: _ClassVar[StopReason]
@@ -57,7 +61,7 @@ class StopReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STOP_REASON_INTERRUPTED: _ClassVar[StopReason]
     STOP_REASON_CALL_FAILURE: _ClassVar[StopReason]
     STOP_REASON_INTERNAL_ERROR: _ClassVar[StopReason]
-    STOP_REASON_TIME_LIMIT: _ClassVar[StopReason]
+    STOP_REASON_UNSCORED_TIME_LIMIT: _ClassVar[StopReason]
 RETRY_UNSPECIFIED: Retry
 RETRY_AFRESH: Retry
 RETRY_ONWARD: Retry
@@ -81,6 +85,10 @@ STOP_REASON_CONTEXT_OVERFLOW: StopReason
 STOP_REASON_TOKEN_LIMIT: StopReason
 STOP_REASON_COST_LIMIT: StopReason
 STOP_REASON_REPLY_LIMIT: StopReason
+STOP_REASON_SCORER_ERROR: StopReason
+STOP_REASON_ACTION_FAILURE: StopReason
+STOP_REASON_ACTION_TIMEOUT: StopReason
+STOP_REASON_TIME_LIMIT: StopReason
 STOP_REASON_CANCELLED: StopReason
 STOP_REASON_BAD_INPUT: StopReason
 STOP_REASON_MODEL_FAILURE: StopReason
@@ -91,7 +99,7 @@ STOP_REASON_REPLAY_MISMATCH: StopReason
 STOP_REASON_INTERRUPTED: StopReason
 STOP_REASON_CALL_FAILURE: StopReason
 STOP_REASON_INTERNAL_ERROR: StopReason
-STOP_REASON_TIME_LIMIT: StopReason
+STOP_REASON_UNSCORED_TIME_LIMIT: StopReason
 
 class Record(_message.Message):
     __slots__ = ("format_version", "epoch", "runner", "time", "events", "removed", "resumes", "retry")
@@ -152,7 +160,7 @@ class Event(_message.Message):
     def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., started: _Optional[_Union[Started, _Mapping]] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ..., beliefs_read: _Optional[_Union[BeliefsRead, _Mapping]] = ..., strategized: _Optional[_Union[Strategized, _Mapping]] = ..., proposed: _Optional[_Union[Proposed, _Mapping]] = ..., realized: _Optional[_Union[Realized, _Mapping]] = ..., decided: _Optional[_Union[Decided, _Mapping]] = ..., acted: _Optional[_Union[Acted, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., validated: _Optional[_Union[Validated, _Mapping]] = ..., revoked: _Optional[_Union[Revoked, _Mapping]] = ..., replanned: _Optional[_Union[Replanned, _Mapping]] = ..., scored: _Optional[_Union[Scored, _Mapping]] = ..., stopped: _Optional[_Union[Stopped, _Mapping]] = ..., judged: _Optional[_Union[Judged, _Mapping]] = ..., advised: _Optional[_Union[Advised, _Mapping]] = ...) -> None: ...
 
 class Started(_message.Message):
-    __slots__ = ("run_id", "index", "seed", "spec", "rollout", "policy", "strategy", "pins", "fork", "timeout")
+    __slots__ = ("run_id", "index", "seed", "spec", "rollout", "policy", "strategy", "pins", "fork", "timeout", "data_sha256")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
@@ -163,6 +171,7 @@ class Started(_message.Message):
     PINS_FIELD_NUMBER: _ClassVar[int]
     FORK_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
+    DATA_SHA256_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     index: int
     seed: int
@@ -173,7 +182,8 @@ class Started(_message.Message):
     pins: Pins
     fork: Fork
     timeout: float
-    def __init__(self, run_id: _Optional[str] = ..., index: _Optional[int] = ..., seed: _Optional[int] = ..., spec: _Optional[str] = ..., rollout: _Optional[int] = ..., policy: _Optional[_Union[_operators_pb2.Policy, _Mapping]] = ..., strategy: _Optional[_Union[_operators_pb2.Strategy, _Mapping]] = ..., pins: _Optional[_Union[Pins, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., timeout: _Optional[float] = ...) -> None: ...
+    data_sha256: str
+    def __init__(self, run_id: _Optional[str] = ..., index: _Optional[int] = ..., seed: _Optional[int] = ..., spec: _Optional[str] = ..., rollout: _Optional[int] = ..., policy: _Optional[_Union[_operators_pb2.Policy, _Mapping]] = ..., strategy: _Optional[_Union[_operators_pb2.Strategy, _Mapping]] = ..., pins: _Optional[_Union[Pins, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., timeout: _Optional[float] = ..., data_sha256: _Optional[str] = ...) -> None: ...
 
 class Fork(_message.Message):
     __slots__ = ("parent", "step", "action", "tokens", "cost")

@@ -63,7 +63,7 @@ class Belief(_message.Message):
     def __init__(self, field: _Optional[_Union[Field, _Mapping]] = ..., value: _Optional[str] = ..., confidence: _Optional[float] = ..., verified_at: _Optional[int] = ...) -> None: ...
 
 class Observation(_message.Message):
-    __slots__ = ("text", "reward", "score", "done", "success", "invalid", "actions", "facts", "fields", "metrics", "metric_weights", "tools", "results", "goal")
+    __slots__ = ("text", "reward", "score", "done", "success", "invalid", "actions", "facts", "fields", "metrics", "metric_weights", "tools", "results", "goal", "explanation")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -92,6 +92,7 @@ class Observation(_message.Message):
     TOOLS_FIELD_NUMBER: _ClassVar[int]
     RESULTS_FIELD_NUMBER: _ClassVar[int]
     GOAL_FIELD_NUMBER: _ClassVar[int]
+    EXPLANATION_FIELD_NUMBER: _ClassVar[int]
     text: str
     reward: float
     score: float
@@ -106,7 +107,8 @@ class Observation(_message.Message):
     tools: _containers.RepeatedCompositeFieldContainer[Tool]
     results: _containers.RepeatedScalarFieldContainer[str]
     goal: str
-    def __init__(self, text: _Optional[str] = ..., reward: _Optional[float] = ..., score: _Optional[float] = ..., done: _Optional[bool] = ..., success: _Optional[bool] = ..., invalid: _Optional[bool] = ..., actions: _Optional[_Iterable[str]] = ..., facts: _Optional[_Iterable[_Union[Fact, _Mapping]]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., metric_weights: _Optional[_Mapping[str, float]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., goal: _Optional[str] = ...) -> None: ...
+    explanation: str
+    def __init__(self, text: _Optional[str] = ..., reward: _Optional[float] = ..., score: _Optional[float] = ..., done: _Optional[bool] = ..., success: _Optional[bool] = ..., invalid: _Optional[bool] = ..., actions: _Optional[_Iterable[str]] = ..., facts: _Optional[_Iterable[_Union[Fact, _Mapping]]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., metric_weights: _Optional[_Mapping[str, float]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., goal: _Optional[str] = ..., explanation: _Optional[str] = ...) -> None: ...
 
 class Tool(_message.Message):
     __slots__ = ("name", "description", "parameters", "read_only")
@@ -121,7 +123,7 @@ class Tool(_message.Message):
     def __init__(self, name: _Optional[str] = ..., description: _Optional[str] = ..., parameters: _Optional[str] = ..., read_only: _Optional[bool] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("name", "goal", "horizon", "aids", "split", "type", "instance", "instructions", "digest")
+    __slots__ = ("name", "goal", "horizon", "aids", "split", "type", "instance", "instructions", "digest", "expected", "scorer", "conversation")
     NAME_FIELD_NUMBER: _ClassVar[int]
     GOAL_FIELD_NUMBER: _ClassVar[int]
     HORIZON_FIELD_NUMBER: _ClassVar[int]
@@ -131,6 +133,9 @@ class Task(_message.Message):
     INSTANCE_FIELD_NUMBER: _ClassVar[int]
     INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
     DIGEST_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
+    SCORER_FIELD_NUMBER: _ClassVar[int]
+    CONVERSATION_FIELD_NUMBER: _ClassVar[int]
     name: str
     goal: str
     horizon: int
@@ -140,7 +145,10 @@ class Task(_message.Message):
     instance: str
     instructions: str
     digest: str
-    def __init__(self, name: _Optional[str] = ..., goal: _Optional[str] = ..., horizon: _Optional[int] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., split: _Optional[str] = ..., type: _Optional[str] = ..., instance: _Optional[str] = ..., instructions: _Optional[str] = ..., digest: _Optional[str] = ...) -> None: ...
+    expected: _containers.RepeatedScalarFieldContainer[str]
+    scorer: str
+    conversation: bool
+    def __init__(self, name: _Optional[str] = ..., goal: _Optional[str] = ..., horizon: _Optional[int] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., split: _Optional[str] = ..., type: _Optional[str] = ..., instance: _Optional[str] = ..., instructions: _Optional[str] = ..., digest: _Optional[str] = ..., expected: _Optional[_Iterable[str]] = ..., scorer: _Optional[str] = ..., conversation: _Optional[bool] = ...) -> None: ...
 
 class Aids(_message.Message):
     __slots__ = ("hint", "predicate_templates", "examples")

@@ -196,7 +196,7 @@ def _form(found: Blame, state: State, forms: Forms) -> str:
         return "(stopping without an action)" if found.step else NO_STEP
     if calls := calls_in(found.action):
         return ", ".join(f"{name}(…)" for name, _ in itertools.groupby(call.name for call in calls))
-    return "(an answer)" if state.tools else forms.free(found.action, state)
+    return "(an answer)" if state.converses else forms.free(found.action, state)
 
 
 def _estimate(values: tuple[float, float, float]) -> Estimate:

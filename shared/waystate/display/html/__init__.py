@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup
 
 from waystate.analysis import audit
-from waystate.display import actions
+from waystate.display import actions, answers
 from waystate.display import analysis as analysis_view
 from waystate.display import blame as blame_view
 from waystate.display import report as report_view
@@ -33,6 +33,7 @@ def templates(*packages: str) -> jinja2.Environment:
     found.filters |= {"money": money, "spelled": actions.spelled, "with_calls": actions.with_calls}
     found.globals |= {
         "analysis_view": analysis_view,
+        "answers": answers,
         "report_view": report_view,
         "blame_view": blame_view,
         "training_view": training_view,

@@ -110,7 +110,7 @@ def _acted(state: State, acted: Acted, step: str) -> Iterator[RenderableType]:
     if len(calls) > 1 and len(calls) == len(seen.results):
         parts = list(zip(calls, seen.results, strict=True))
     else:
-        parts = [("; ".join(calls) or "answer: " * bool(state.tools) + acted.action, seen.text)]
+        parts = [("; ".join(calls) or "answer: " * state.converses + acted.action, seen.text)]
     for position, (action, result) in enumerate(parts):
         yield _line(
             f"{'    ' if position else step}{one_line(action, 200)}", "yellow" if seen.invalid else ""

@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
+from waystate.display import answers
 from waystate.display.sheets import counts, money, percent
 from waystate.display.terminal.tables import cells, plain_table
+from waystate.errors import one_line
 from waystate.journal.intervals import wilson_interval
 from waystate.journal.overview import Overview
 from waystate.journal.summary import Breakdown, Episode, Estimate, Run, mean_accuracy_by_type, mean_figures
 from waystate.system.terminal import printable
 
 _LISTED = 100
+_ANSWER_CHARS = 40
 _SPENT = (
     "steps",
     "probes",
@@ -42,12 +45,23 @@ _RATES = {
 
 
 def table(run: Run) -> RenderableType:
-    rows = plain_table("episode", "seed", "result", "score", "steps", "probes", "certified", "stop")
-    for e in run.episodes[:_LISTED]:
-        score = "" if e.score is None else f"{e.score:.2f}"
-        rows.add_row(
-            *cells(e.id, e.seed), _result(e), *cells(score, e.steps, e.probes, e.certified, e.stop_reason)
-        )
+    listed = run.episodes[:_LISTED]
+    if any(episode.scorer for episode in listed):
+        rows = plain_table("episode", "task", "result", "steps", "answer", "expected", "stop")
+        for e in listed:
+            texts = (one_line(text, _ANSWER_CHARS) for text in (e.answer or "", answers.expected(e)))
+            stop = "" if e.stop_reason == "environment_done" else e.stop_reason
+            result = _result(e) + (f" {e.score:.2f}" if e.score and not e.success else "")
+            rows.add_row(
+                *cells(e.index, one_line(e.instance, _ANSWER_CHARS)), result, *cells(e.steps, *texts, stop)
+            )
+    else:
+        rows = plain_table("episode", "seed", "result", "score", "steps", "probes", "certified", "stop")
+        for e in listed:
+            score = "" if e.score is None else f"{e.score:.2f}"
+            rows.add_row(
+                *cells(e.id, e.seed), _result(e), *cells(score, e.steps, e.probes, e.certified, e.stop_reason)
+            )
     return rows if len(run.episodes) <= _LISTED else Group(rows, Text("… and more; --json has all", "dim"))
 
 
@@ -119,10 +133,16 @@ def totals(run: Run, whole: Overview | None = None) -> RenderableType:
 
 def outcome(episode: Episode) -> RenderableType:
     detail = f": {printable(episode.detail)}" if episode.detail else ""
-    measured = ", ".join(f"{name} {100 * value:.1f}" for name, value in episode.metrics.items())
+    measured = ", ".join(
+        f"{name} {answers.metric(episode, value)}" for name, value in episode.metrics.items()
+    )
     return Group(
         Text.assemble("\n", _result(episode), f" ({episode.stop_reason}{detail})"),
-        *([Text(printable(f"metrics, in percent: {measured}"))] if measured else []),
+        *(
+            Text(printable(f"{label}: {one_line(text, 1000)}"))
+            for label, text in answers.verdict(episode).items()
+        ),
+        *([Text(printable(f"metrics: {measured}"))] if measured else []),
         *([Text(printable(f"first failed predicate: {episode.failed_at}"))] if episode.failed_at else []),
         *(
             [Text(f"attempt {episode.attempt}; --attempt shows an earlier one")]
@@ -149,9 +169,12 @@ def _metrics(parts: Sequence[Breakdown]) -> list[RenderableType]:
     """A line for each metric of a split, with its interval; then a line for each type of task."""
     shown: list[RenderableType] = []
     for whole in (part for part in parts if part.task_type is None):
-        overall = plain_table(f"\n{whole.split or 'metrics'}, n = {whole.episodes}", "\n%", "\n95% interval")
+        overall = plain_table(
+            f"\n{whole.split or 'metrics'}, n = {whole.episodes}", "\nmean", "\n95% interval"
+        )
         for name, value in whole.values.items():
             interval = "" if value.low is None else f"{value.low:.0%} to {value.high:.0%}"
+            name += f" (n = {value.episodes})" * (value.episodes < whole.episodes)
             overall.add_row(*cells(name, _points(value), interval))
         by_type = plain_table("task type", "n", *(name.replace("_", " ") for name in whole.values))
         for part in parts:
@@ -163,7 +186,7 @@ def _metrics(parts: Sequence[Breakdown]) -> list[RenderableType]:
 
 
 def _points(value: Estimate | None) -> str:
-    return f"{100 * value.mean:.1f}" if value else ""
+    return "" if not value else f"{value.mean:,.6g}" if value.low is None else f"{value.mean:.1%}"
 
 
 def _result(episode: Episode) -> Text:

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import json
 import os
+import stat
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,8 @@ from waystate.system.home import home
 
 _CHUNK_BYTES = 2**20
 _REMEMBERED_BYTES = 50 * 2**20
+_OF_FILES: dict[Path, dict[str, str]] = {}
+"""By stamp. Each episode checks its file of tasks."""
 
 
 def of_value(value: object) -> str:
@@ -27,18 +30,31 @@ async def sha256(path: Path) -> str:
 
     It is empty if `path` is neither.
     """
+    if known := _OF_FILES.get(path, {}).get(stamped := stamp(path)):
+        return known
     cancelled = threading.Event()
     try:
-        return await asyncio.to_thread(_remembered, path, cancelled)
+        digest = await asyncio.to_thread(_remembered, path, cancelled)
     finally:
         cancelled.set()
+    if stamped:
+        _OF_FILES[path] = {stamped: digest}
+    return digest
+
+
+def stamp(path: Path) -> str:
+    """Changes whenever the file is written or replaced. It is empty for anything but a file."""
+    with contextlib.suppress(OSError, ValueError):
+        if stat.S_ISREG((found := path.stat()).st_mode):
+            return f"{found.st_ino}/{found.st_size}/{found.st_mtime_ns}/{found.st_ctime_ns}"
+    return ""
 
 
 def _remembered(path: Path, cancelled: threading.Event) -> str:
     """Large data is read again only when the size or time of one of its files has changed."""
     try:
         files = sorted(_files(path)) if path.is_dir() else [path] if path.is_file() else []
-        stats = [(str(file.absolute()), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+        stats = [(str(file.absolute()), file.stat().st_size, stamp(file)) for file in files]
     except (OSError, ValueError):
         return ""
     memo = home() / "digests" / hashlib.sha256(ascii((str(path.absolute()), stats)).encode()).hexdigest()

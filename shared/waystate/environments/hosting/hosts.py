@@ -9,19 +9,20 @@ import signal
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Callable
-from types import CoroutineType
+from pathlib import Path
 from typing import Any, Protocol
 
 from prometheus_client import Counter
 
 from waystate import plugins
-from waystate.environments.hosting import child, strays
+from waystate.environments.datasets import digests
+from waystate.environments.hosting import child, in_process, strays
 from waystate.environments.hosting.finding import find
 from waystate.environments.interface import Environment, Releases, Setup
-from waystate.errors import BadInput, EnvironmentFailure, EnvironmentTimeout, WaystateError, one_line
+from waystate.environments.tools import grading
+from waystate.errors import BadInput, EnvironmentCrash, EnvironmentFailure, WaystateError, one_line
 from waystate.spec import confinement
 from waystate.spec.sections import EnvironmentSpec, names_file
-from waystate.system import telemetry
 from waystate.system.processes import python_environment
 
 _CHILDREN = Counter("waystate_simulators_started", "Child processes started for environments.")
@@ -29,40 +30,6 @@ _CHILDREN = Counter("waystate_simulators_started", "Child processes started for 
 
 class Host(Protocol):
     async def call(self, method: str, *arguments: object) -> Any: ...
-
-
-class _InProcess:
-    def __init__(self, name: str, environment: Environment, timeout: float) -> None:
-        self._name = name
-        self._environment = environment
-        self._timeout = timeout
-
-    async def call(self, method: str, *arguments: object) -> Any:
-        timeout = None
-        try:
-            if not isinstance(result := getattr(self._environment, method)(*arguments), CoroutineType):
-                return result
-            async with asyncio.timeout(self._timeout) as timeout:
-                return await result
-        except WaystateError:
-            raise
-        except (Exception, SystemExit) as error:
-            if timeout and timeout.expired():
-                raise _too_slow(self._name, method, self._timeout) from None
-            raise child.located_failure(error, self._name, method) from error
-
-    async def end(self) -> None:
-        try:
-            await self.call("close")
-        except WaystateError as error:  # The episode stands.
-            telemetry.log.warning("an environment did not close", error=str(error))
-
-
-def _too_slow(name: str, method: str, seconds: float) -> EnvironmentTimeout:
-    limit = "its open_timeout" if method == "open" else "step_timeout"
-    return EnvironmentTimeout(
-        f"{name} did not finish {method} in {seconds:g} s; raise {limit} if it is only slow"
-    )
 
 
 class _Child:
@@ -86,26 +53,37 @@ class _Child:
         return self.sound and self._process.returncode is None
 
     async def call(self, method: str, *arguments: object) -> Any:
-        stdin, stdout = self._process.stdin, self._process.stdout
-        assert stdin and stdout
+        if self._process.returncode is not None:
+            raise EnvironmentFailure(f"the process of {self._name} died before {method}")
         self.sound = False
         try:
-            async with asyncio.timeout(self.timeout):
-                stdin.write(child.framed((method, arguments)))
-                size = int.from_bytes(await stdout.readexactly(4))
-                data = await stdout.readexactly(size)
+            async with asyncio.timeout(self.timeout) as timeout:
+                reply = await self._exchange((method, arguments), method)
+                while isinstance(reply, grading.Question):
+                    try:
+                        grade: object = await in_process.grade(timeout, reply)
+                    except WaystateError as error:
+                        grade = error
+                    reply = await self._exchange((grade,), method)
         except TimeoutError:
-            raise _too_slow(self._name, method, self.timeout) from None
-        except (asyncio.IncompleteReadError, ConnectionError):
-            raise EnvironmentFailure(f"the process of {self._name} died in {method}") from None
-        try:
-            reply = pickle.loads(data)
-        except Exception as error:
-            raise child.as_failure(error, self._name, f"what {method} returned") from None
+            raise child.too_slow(self._name, method, self.timeout) from None
         if isinstance(reply, WaystateError):
             raise reply
         self.sound = True
         return reply
+
+    async def _exchange(self, message: object, method: str) -> Any:
+        stdin, stdout = self._process.stdin, self._process.stdout
+        assert stdin and stdout
+        try:
+            stdin.write(child.framed(message))
+            data = await stdout.readexactly(int.from_bytes(await stdout.readexactly(4)))
+        except (asyncio.IncompleteReadError, ConnectionError):
+            raise EnvironmentCrash(f"the process of {self._name} died in {method}") from None
+        try:
+            return pickle.loads(data)
+        except Exception as error:
+            raise child.as_failure(error, self._name, f"what {method} returned") from None
 
     async def end(self) -> None:
         assert self._process.stdin
@@ -149,26 +127,30 @@ class Hosts:
         return self._locate(spec.data) if self._locate and spec.data else spec.data
 
     @contextlib.asynccontextmanager
-    async def lend(self, spec: EnvironmentSpec) -> AsyncIterator[Host]:
+    async def lend(self, spec: EnvironmentSpec, data_sha256: str = "") -> AsyncIterator[Host]:
+        """`data_sha256` is what the run has recorded of its data. The environment will have read just that."""
         data, kind = self.screen(spec), find(spec.env_name)
         setup = Setup(spec.env_task, spec.split, data, spec.env_options, *self._allowed)
+        path = Path(data).expanduser() if data else None
         # A child could not import a class that a notebook has defined.
         if (not kind.isolated and not self._isolate) or plugins.is_given(spec.env_name):
+            here = await in_process.InProcess.open(spec.env_name, kind, setup, spec.step_timeout)
             try:
-                here = _InProcess(spec.env_name, kind(setup), spec.step_timeout)
-            except (Exception, SystemExit) as error:
-                raise child.located_failure(error, spec.env_name, "open") from None
-            try:
+                await _require_unchanged(path, data_sha256)
                 yield here
             finally:
                 await here.end()
             return
-        key = json.dumps([spec.env_name, vars(setup)], sort_keys=True)
+        # A child keeps what it has read, so it is not lent again once that has changed.
+        source = digests.stamp(Path(spec.env_name.partition("::")[0])) if names_file(spec.env) else ""
+        version = (digests.stamp(path) or data_sha256) if path else ""
+        key = json.dumps([spec.env_name, vars(setup), source, version], sort_keys=True)
         host = await self._idle_child(key) or await self._new_child(
             spec.env_name, key, setup, kind.open_timeout
         )
         host.timeout = spec.step_timeout
         try:
+            await _require_unchanged(path, data_sha256)
             yield host
         finally:
             await self._take_back(host, release=issubclass(kind, Releases))
@@ -217,3 +199,10 @@ class Hosts:
             await host.end()
             raise
         return host
+
+
+async def _require_unchanged(path: Path | None, recorded: str) -> None:
+    if path and recorded and digests.stamp(path) and await digests.sha256(path) != recorded:
+        raise BadInput(
+            f"{path} was changed while the run was playing it; put it back and resume, or start a new run"
+        )

@@ -1,8 +1,9 @@
 """One episode's use of an environment: commands in, events out."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from waystate.agent import State, answers, fold, requests
@@ -13,13 +14,26 @@ from waystate.environments.datasets import digests
 from waystate.environments.hosting.finding import find
 from waystate.environments.hosting.hosts import Host, Hosts
 from waystate.environments.hosting.scoring import Gold, score, wrong_fields
-from waystate.environments.tools import results
-from waystate.errors import BadInput, EnvironmentFailure, ReplayMismatch, one_line
+from waystate.environments.tools import grading, results
+from waystate.errors import (
+    ActionFailure,
+    ActionTimeout,
+    BadInput,
+    EnvironmentCrash,
+    EnvironmentFailure,
+    EnvironmentTimeout,
+    ReplayMismatch,
+    ScorerError,
+    WaystateError,
+    one_line,
+)
 from waystate.kernel import commands
 from waystate.methods.beliefs import Table
+from waystate.model.client import recorded
 from waystate.spec import Spec
 from waystate.system import telemetry
 from waystate.v1 import trajectory_pb2 as events
+from waystate.v1.origin_pb2 import Origin
 from waystate.v1.world_pb2 import Field, Observation, Task
 
 T = TypeVar("T")
@@ -75,11 +89,12 @@ class Session:
             case commands.Reset():
                 return events.Event(reset=await self._reset(state))
             case commands.Act(action):
-                acted = events.Acted(action=action.action, kind=action.kind, calls=action.calls)
-                acted.observation.CopyFrom(await act(self._host, action))
-                return events.Event(acted=acted)
+                return await self._act(action, state)
             case commands.Probe(field):
-                return events.Event(probed=await self._probe(field, state))
+                with _agents_doing(
+                    events.ACTION_KIND_CALLS if state.converses else events.ACTION_KIND_CHOICE
+                ):
+                    return events.Event(probed=await self._probe(field, state))
             case commands.Query("gold"):
                 return events.Event(scored=await self._against_gold(score, state))
             case commands.Query("expert"):
@@ -107,6 +122,25 @@ class Session:
 
     async def wrong_fields(self, state: State) -> list[str]:
         return await self._against_gold(wrong_fields, state)
+
+    async def _act(self, action: events.Realized, state: State) -> events.Event:
+        event = events.Event(acted=events.Acted(action=action.action, kind=action.kind, calls=action.calls))
+        with recorded() as calls:
+            try:
+                with _agents_doing(action.kind):
+                    event.acted.observation.CopyFrom(await act(self._host, action))
+            except WaystateError as error:
+                error.spent = (
+                    Origin(operator=grading.OPERATOR, calls=calls).SerializeToString() if calls else b""
+                )
+                raise
+        if event.acted.observation.tools and not state.converses:
+            raise BadInput(
+                f"{state.spec.env_name} offers its first tools after the start; set Task.conversation"
+            )
+        if calls:
+            event.origin.CopyFrom(Origin(operator=grading.OPERATOR, calls=calls))
+        return event
 
     async def _probe(self, field: str, state: State) -> events.Probed:
         """An environment with tools also says which call it made, and what that returned."""
@@ -138,11 +172,16 @@ class Session:
 
     async def replay(self, journal: Sequence[events.Event], state: State) -> None:
         """Bring a fresh environment to where the journal left it, checking every step."""
+        if state.converses and state.observation.done:  # The answer is not to be scored, or graded, again.
+            return
         step = 0
         for event in journal:
             match event.WhichOneof("kind"):
                 case "reset":
-                    was, now = event.reset.observation, (await self._reset(state)).observation
+                    was, now = (
+                        event.reset.observation,
+                        (await self._reset_as(state, event.reset.task)).observation,
+                    )
                 case "acted":
                     was, now = event.acted.observation, await act(self._host, event.acted)
                 case "probed":
@@ -159,17 +198,39 @@ class Session:
                 )
             step += 1
 
-    async def _reset(self, state: State) -> events.Reset:
+    async def reset_to(self, state: State, task: Task) -> events.Reset:
+        """To the task with that id, wherever it stands in the data by now. Its content may have changed."""
+        reset = await self._reset(state)
+        if reset.task.instance != task.instance and issubclass(find(state.spec.env_name), interface.HasTasks):
+            ids = list(map(str, await self._host.call("task_ids")))
+            if task.instance in ids:
+                return await self._reset(state, ids.index(task.instance))
+        return reset
+
+    async def _reset_as(self, state: State, task: Task) -> events.Reset:
+        now = (reset := await self.reset_to(state, task)).task
+        # An older journal has no digest, and an environment that replays only scores may word its goal anew.
+        is_edited = task.digest not in ("", digests.of_value(task.goal), now.digest)
+        is_reworded = now.goal != task.goal and state.features.replay == events.REPLAY_EXACT
+        if now.instance != task.instance or is_edited or is_reworded:
+            raise (BadInput if state.started.fork.parent else ReplayMismatch)(
+                f"the task {one_line(task.instance or task.goal, 80)!r} has been changed or removed "
+                "since the episode began; put it back, or start a new run"
+            )
+        return reset
+
+    async def _reset(self, state: State, seed: int | None = None) -> events.Reset:
         check_agent(state.spec)
-        match await self._host.call("reset", state.started.seed):
+        match await self._host.call("reset", state.started.seed if seed is None else seed):
             case (Task() as task, observation) if task.goal:
+                task.conversation |= bool(checked(observation).tools)
                 task.name, task.digest = (
                     task.name or state.spec.env,
                     task.digest or digests.of_value(task.goal),
                 )
                 reset = events.Reset(
                     task=task,
-                    observation=checked(observation),
+                    observation=observation,
                     features=features(state.spec.env_name),
                     trace_id=telemetry.trace_id(),
                 )
@@ -182,12 +243,30 @@ class Session:
         raise EnvironmentFailure("reset must return a Task that has a goal, and an Observation")
 
 
+@contextlib.contextmanager
+def _agents_doing(kind: events.ActionKind) -> Iterator[None]:
+    """An agent must not escape a loss by breaking its environment.
+
+    A choice is one that the environment listed as admissible, so the agent cannot have been wrong to make it.
+    """
+    try:
+        yield
+    except EnvironmentCrash as crash:
+        if kind == events.ACTION_KIND_CHOICE:
+            raise
+        if kind == events.ACTION_KIND_ANSWER:
+            raise ScorerError(str(crash)) from crash
+        raise (ActionTimeout if isinstance(crash, EnvironmentTimeout) else ActionFailure)(
+            str(crash)
+        ) from crash
+
+
 async def act(host: Host, action: events.Realized | events.Acted) -> Observation:
     if not action.calls:
         return checked(await host.call("step", action.action))
     seen = checked(await host.call("call_tools", list(action.calls)))
     if len(seen.results) != len(action.calls):
-        raise EnvironmentFailure(f"call_tools gave {len(seen.results)} results for {len(action.calls)} calls")
+        raise EnvironmentCrash(f"call_tools gave {len(seen.results)} results for {len(action.calls)} calls")
     return seen
 
 
@@ -210,7 +289,7 @@ def _read(method: str, convert: Callable[[], T]) -> T:
 
 def checked(observation: object) -> Observation:
     if not isinstance(observation, Observation):
-        raise EnvironmentFailure(f"expected an Observation, not {type(observation).__name__}")
+        raise EnvironmentCrash(f"expected an Observation, not {type(observation).__name__}")
     for what, size, limit in (
         ("characters of text", len(observation.text), MAX_OBSERVATION_CHARS),
         ("admissible actions", len(observation.actions), MAX_ADMISSIBLE),
@@ -218,14 +297,14 @@ def checked(observation: object) -> Observation:
         ("bytes", observation.ByteSize(), MAX_OBSERVATION_BYTES),
     ):
         if size > limit:
-            raise EnvironmentFailure(f"an observation has {size:,} {what}, and the limit is {limit:,}")
+            raise EnvironmentCrash(f"an observation has {size:,} {what}, and the limit is {limit:,}")
     if not 0 <= observation.score <= 1:
-        raise EnvironmentFailure(f"a score must be from 0 to 1, not {observation.score}")
+        raise EnvironmentCrash(f"a score must be from 0 to 1, not {observation.score}")
     if not math.isfinite(observation.reward):
-        raise EnvironmentFailure(f"a reward must be finite, not {observation.reward}")
+        raise EnvironmentCrash(f"a reward must be finite, not {observation.reward}")
     for name, value in observation.metrics.items():
         if not math.isfinite(value) or not 0 < observation.metric_weights.get(name, 1) < math.inf:
-            raise EnvironmentFailure(f"the metric {name!r} must be finite, and its weight above 0")
+            raise EnvironmentCrash(f"the metric {name!r} must be finite, and its weight above 0")
     if not all(map(math.isfinite, observation.metric_weights.values())):
-        raise EnvironmentFailure("the weight of a metric must be finite")
+        raise EnvironmentCrash("the weight of a metric must be finite")
     return observation

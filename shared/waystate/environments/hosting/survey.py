@@ -9,7 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 from waystate import plugins
-from waystate.environments.datasets.digests import sha256
+from waystate.environments.datasets import digests
 from waystate.environments.hosting.finding import find
 from waystate.environments.hosting.hosts import Hosts
 from waystate.environments.interface import HasTasks
@@ -25,13 +25,16 @@ _EXTRA = re.compile(r"([\w.-]+).*extra == ['\"]([\w-]+)")
 async def survey(hosts: Hosts, spec: Spec) -> SurveyResponse:
     found = SurveyResponse(versions=versions(spec))
     if data := hosts.screen(spec):
-        found.data_sha256 = await sha256(Path(data).expanduser())
+        found.data_sha256 = await digests.sha256(Path(data).expanduser())
     if names_file(spec.env):
-        found.environment_sha256 = await sha256(Path(spec.env_name.partition("::")[0]))
+        found.environment_sha256 = await digests.sha256(Path(spec.env_name.partition("::")[0]))
     # A file of tasks is read now, so that a bad row is found before any episode starts.
-    if not spec.tasks and not issubclass(find(spec.env_name), ToolEnvironment):
+    is_listed = spec.tasks or issubclass(find(spec.env_name), ToolEnvironment)
+    is_folder = bool(data and Path(data).expanduser().is_dir())
+    ids = await _task_ids(hosts, spec, found.data_sha256) if is_listed or is_folder else None
+    found.tasks_digest = digests.of_value(ids) if ids and is_folder else ""
+    if not is_listed:
         return found
-    ids = await _task_ids(hosts, spec)
     if isinstance(spec.tasks, list):
         found.seeds.extend(_seeds(spec.tasks, ids, spec.env_name))
     elif not ids:
@@ -69,11 +72,11 @@ def _with_extra(extra: str) -> dict[str, str]:
     return found
 
 
-async def _task_ids(hosts: Hosts, spec: Spec) -> list[str] | None:
+async def _task_ids(hosts: Hosts, spec: Spec, data_sha256: str) -> list[str] | None:
     if not issubclass(kind := find(spec.env_name), HasTasks):
         return None
     patient = spec.model_copy(update={"step_timeout": max(spec.step_timeout, kind.open_timeout)})
-    async with hosts.lend(patient) as host:
+    async with hosts.lend(patient, data_sha256) as host:
         ids = await host.call("task_ids")
     if isinstance(ids, str) or not isinstance(ids, Iterable):
         raise EnvironmentFailure(f"task_ids must return a list of ids, not {type(ids).__name__}")

@@ -14,7 +14,7 @@ from waystate import plugins
 from waystate.environments.hosting.strays import MARK
 from waystate.environments.mcp import is_url
 from waystate.environments.tools.results import Result, failure, text_of
-from waystate.errors import EnvironmentFailure, one_line
+from waystate.errors import EnvironmentCrash, EnvironmentFailure, one_line
 from waystate.model.keys import Keys
 from waystate.v1.world_pb2 import Tool
 
@@ -144,7 +144,8 @@ class Connection:
             while isinstance(cause, BaseExceptionGroup):
                 cause = cause.exceptions[0]
             problem = one_line(str(cause).partition("\n")[0], 200) or type(cause).__name__
-            raise EnvironmentFailure(
+            # A call can bring down a command of the episode's own. A server elsewhere fails for reasons of its own.
+            raise (EnvironmentFailure if is_url(self._server) else EnvironmentCrash)(
                 f"the MCP server {self._server} {failed}: {problem}{self._last_words()}"
             ) from None
         finally:

@@ -5,7 +5,6 @@ import inspect
 import typing
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
-from numbers import Real
 from typing import Any, ClassVar, Protocol
 
 import pydantic
@@ -14,9 +13,10 @@ from pydantic import Field, TypeAdapter
 from waystate.calls import arguments_of, storable
 from waystate.environments.datasets.records import valid
 from waystate.environments.interface import Environment, Setup
-from waystate.environments.tools import probes, results, scorers, tasks
+from waystate.environments.tools import grading, probes, results, scorers, tasks
 from waystate.environments.tools.functions import Function, Mark, mark_of, marked_methods, outcome
-from waystate.errors import BadInput, EnvironmentFailure, Missing, one_line
+from waystate.environments.tools.score import Score, verdict_of
+from waystate.errors import BadInput, Missing, one_line
 from waystate.spec.sections import ModelSpec, Section
 from waystate.v1.origin_pb2 import ToolCall
 from waystate.v1.trajectory_pb2 import Probed
@@ -50,10 +50,27 @@ class Offered(Protocol):
 class _Episode:
     row: tasks.Row
     offered: dict[str, Offered]
+    transcript: list[dict[str, Any]]
     lookups: dict[str, ToolCall] = field(default_factory=dict)
     """The read-only calls that have been made, by the id of their field."""
     turn: int = 0
     steps: int = 0
+
+    def record(self, calls: Sequence[ToolCall], said: Sequence[str]) -> None:
+        made = [
+            {"id": c.id, "type": "function", "function": {"name": c.name, "arguments": c.arguments}}
+            for c in calls
+        ]
+        self.transcript.append({"role": "assistant", "content": "", "tool_calls": made})
+        for call, text in zip(calls, said, strict=True):
+            self.transcript.append({"role": "tool", "content": text, "tool_call_id": call.id})
+
+
+class _Transcript:
+    """Unlike a property, it gives way to a subclass that has its own use for the name."""
+
+    def __get__(self, owner: "ToolEnvironment | None", _: type) -> list[dict[str, Any]]:
+        return list(owner._transcript()) if owner else []
 
 
 class ToolEnvironment(Environment):
@@ -63,7 +80,7 @@ class ToolEnvironment(Environment):
     """
 
     tools: ClassVar[Sequence[Callable[..., Any]]] = ()
-    """Plain functions to offer beside the marked methods."""
+    """Plain functions to offer beside the marked methods. An empty list says that there are no tools on purpose."""
     instructions: ClassVar[str] = ""
     """What the model is told in every task."""
     scorer: ClassVar[scorers.Scorer] = "exact"
@@ -71,6 +88,8 @@ class ToolEnvironment(Environment):
     horizon: ClassVar[int] = 20
     """Steps for each of the user's requests."""
     expert_recovers = False
+    transcript = _Transcript()
+    """The conversation so far, as the chat API's messages. In `score` it ends with the answer."""
 
     # Our own attributes have two underscores, so that a subclass can use any name for its state.
 
@@ -105,7 +124,7 @@ class ToolEnvironment(Environment):
         """
         return None
 
-    def score(self, answer: str) -> float | Awaitable[float]:
+    def score(self, answer: str) -> float | Score | Awaitable[float | Score]:
         """From 0 to 1, once the last request is answered. Only 1 is a success. This default is async."""
         return self.__compare(answer)
 
@@ -121,13 +140,15 @@ class ToolEnvironment(Environment):
 
     async def reset(self, seed: int) -> tuple[Task, Observation]:
         kind, row = type(self), self.__rows[seed % len(self.__rows)]
-        self.__episode = episode = _Episode(row, {})
+        self.__episode = episode = _Episode(row, {}, [{"role": "user", "content": row.requests[0]}])
         opening = await outcome(self.start, valid(self.__task, copy.deepcopy(row.fields), row.place))
         for each in await self._offered():
             if episode.offered.setdefault(each.tool.name, each) is not each:
                 raise BadInput(f"two tools are named {each.tool.name}; rename one")
-        if not episode.offered:
-            raise BadInput(f"{kind.__name__} has no tools; mark a method with @waystate.tool")
+        if not episode.offered and kind.tools is ToolEnvironment.tools:
+            raise BadInput(
+                f"{kind.__name__} has no tools; mark a method with @waystate.tool, or set tools = []"
+            )
         task = Task(
             goal=row.requests[0],
             horizon=kind.horizon * len(row.requests),
@@ -136,6 +157,9 @@ class ToolEnvironment(Environment):
             type=row.label("type"),
             instance=row.id,
             digest=row.digest,
+            expected=row.answers,
+            scorer=self.__options.scorer if kind.score is ToolEnvironment.score else f"{kind.__name__}.score",
+            conversation=True,
         )
         text = storable(opening) if isinstance(opening, str) else ""
         return task, Observation(text=text, tools=[each.tool for each in episode.offered.values()])
@@ -148,6 +172,7 @@ class ToolEnvironment(Environment):
             refusal = results.refusal(call, episode.offered, calls)
             made.append(refusal or await episode.offered[call.name](arguments_of(call)))
         observation = results.observation_of(made, self.__options.max_result)
+        episode.record(calls, observation.results)
         for call, result in zip(calls, made, strict=True):
             if not result.failed and episode.offered[call.name].tool.read_only:
                 observation.fields.append(seen := probes.field_of(call))
@@ -160,18 +185,19 @@ class ToolEnvironment(Environment):
         episode = self.__episode
         episode.steps += 1
         episode.turn += 1
+        episode.transcript.append({"role": "assistant", "content": action})
         for request in episode.row.requests[episode.turn : episode.turn + 1]:
+            episode.transcript.append({"role": "user", "content": request})
             return Observation(text=request, goal=request)
-        score = await outcome(self.score, action)
-        if not isinstance(score, Real) and type(score).__name__ != "bool":  # NumPy has a bool of its own.
-            cure = "; write `await super().score(answer)`" if inspect.isawaitable(score) else ""
-            raise EnvironmentFailure(
-                f"score must return a number from 0 to 1, not {one_line(repr(score), 60)}{cure}"
-            )
-        score = round(float(score), 9)  # Ten tenths are a success.
-        return Observation(
-            text="The user has your answer.", done=True, success=score == 1, score=score, reward=score
-        )
+        return verdict_of(await outcome(self.score, action))
+
+    def _recall(self, calls: Sequence[ToolCall], said: Sequence[str]) -> None:
+        """For `rescore`: calls enter the transcript with the results that they had, and are not made."""
+        self.__episode.steps += 1
+        self.__episode.record(calls, said)
+
+    def _transcript(self) -> list[dict[str, Any]]:
+        return self.__episode.transcript
 
     async def _offered(self) -> Sequence[Offered]:
         """The tools of the episode that has just started."""
@@ -181,6 +207,7 @@ class ToolEnvironment(Environment):
         call = self.__episode.lookups[field]
         result = await self.__episode.offered[call.name](arguments_of(call))
         shown = results.observation_of([result], self.__options.max_result)
+        self.__episode.record([ToolCall(id="probe", name=call.name, arguments=call.arguments)], [shown.text])
         return Probed(value=probes.value_of(result), call=call, result=shown.text)
 
     async def __compare(self, answer: str) -> float:
@@ -188,7 +215,9 @@ class ToolEnvironment(Environment):
         scorers.check(options.scorer or "exact", row)
         match options.scorer:
             case "model":
-                return await scorers.graded(answer, row.answers, row.requests, options.grader)
+                return await grading.RELAY.get()(
+                    grading.Question(answer, row.answers, row.requests, options.grader)
+                )
             case "number":
                 return any(scorers.number(answer, wanted, options.tolerance) for wanted in row.answers)
             case "contains":
@@ -199,6 +228,13 @@ class ToolEnvironment(Environment):
         valid(self.__task, row.fields, row.place)
         if type(self).score is ToolEnvironment.score:
             scorers.check(self.__options.scorer or "exact", row)
+
+
+class Tasks(ToolEnvironment):
+    """This is `--env tasks`: a file of tasks and a ready scorer, with no tools."""
+
+    tools = []  # noqa: RUF012
+    replay = "exact"
 
 
 def _task_type(start: Callable[..., Any]) -> TypeAdapter[Any]:

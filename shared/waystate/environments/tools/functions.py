@@ -1,9 +1,11 @@
 """A typed Python function as a tool: its schema comes from its type hints and its docstring."""
 
+import contextvars
+import functools
 import inspect
 import json
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Annotated, Any, NamedTuple, TypeVar, overload
 
 import docstring_parser
@@ -16,6 +18,11 @@ from waystate.errors import BadInput, EnvironmentFailure, WaystateError, one_lin
 from waystate.v1.world_pb2 import Tool
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+OUTSIDE_THE_LOOP = contextvars.ContextVar[Callable[[Callable[[], Any]], Awaitable[Any]] | None](
+    "outside_the_loop", default=None
+)
+"""How the host runs a plain function where no event loop is running, so that it can start one of its own."""
 
 _MARK = "_waystate_tool"
 _ARGUMENTS = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
@@ -57,8 +64,10 @@ def marked_methods(kind: type) -> Iterator[tuple[str, Mark]]:
 
 
 async def outcome(function: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-    """Of a function that may be async."""
-    result = function(*arguments, **named)
+    """Of a user's function, which may be async."""
+    call = functools.partial(function, *arguments, **named)
+    run = None if inspect.iscoroutinefunction(function) else OUTSIDE_THE_LOOP.get()
+    result = await run(call) if run else call()
     return await result if inspect.isawaitable(result) else result
 
 

@@ -1,15 +1,12 @@
 """Ready ways to compare an answer with a task's own."""
 
-import contextlib
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
 from typing import Literal
 
 from waystate.environments.tools.tasks import Row
-from waystate.errors import BadInput, EnvironmentFailure, one_line
-from waystate.spec.sections import ModelSpec
+from waystate.errors import BadInput, one_line
 
 Scorer = Literal["exact", "contains", "number", "model"]
 
@@ -17,7 +14,6 @@ _NUMBER = re.compile(
     r"(?:(?<![\w.])-[$€£]?)?(?<![\w.])(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+|(?=\.\d))(?:\.\d+)?(?:e[-+]?\d+)?"
 )
 _AS_WRITTEN = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
-_GRADE_TOKENS = 16
 
 
 def check(scorer: Scorer, row: Row) -> None:
@@ -46,24 +42,6 @@ def number(answer: str, wanted: str, tolerance: float) -> bool:
     return bool(found) and math.isclose(
         float(re.sub("[,$€£]", "", found[-1])), float(wanted), rel_tol=tolerance
     )
-
-
-async def graded(answer: str, wanted: Sequence[str], requests: Sequence[str], grader: ModelSpec) -> bool:
-    from waystate.model import (
-        prompts,
-        replies,
-    )  # Not at the top, where it would slow every other scorer's start.
-    from waystate.model.client import ModelClient
-
-    values = {"answer": answer, "references": wanted, "requests": requests}
-    messages = prompts.render(prompts.packaged(__package__, "grade"), values)
-    async with contextlib.aclosing(ModelClient()) as client:
-        reply = await client.chat(grader, messages, seed=0, max_tokens=_GRADE_TOKENS, choices=["Yes", "No"])
-    if (verdict := replies.yes_or_no(reply.call.reply)) is None:
-        raise EnvironmentFailure(
-            f"the grader said neither yes nor no, but {one_line(reply.call.reply, 80)!r}"
-        )
-    return verdict
 
 
 def _plain(text: str) -> str:

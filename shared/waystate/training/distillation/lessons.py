@@ -128,7 +128,7 @@ def _acting(action: Realized | Acted) -> ModelCall:
 
 
 def _with_plan(state: State, targets: Sequence[str]) -> State:
-    goal = requests.SERVED if state.tools else state.goal
+    goal = requests.SERVED if state.converses else state.goal
     return replace(state, planning=state.planning._replace(goal=goal, plan=(*targets, goal)))
 
 

@@ -1,0 +1,44 @@
+"""The `model` scorer. The runner calls the grader, so that the call is journalled, and no tool is near its key."""
+
+import contextlib
+import contextvars
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from waystate.errors import CallFailure, ContextOverflow, EnvironmentCrash, ReplyLimit, one_line
+from waystate.spec.sections import ModelSpec
+
+OPERATOR = "grader"
+"""Under this name, its calls are journalled and priced."""
+
+_GRADE_TOKENS = 16
+
+
+class Question(NamedTuple):
+    answer: str
+    references: list[str]
+    requests: list[str]
+    grader: ModelSpec
+
+
+async def ask(question: Question) -> bool:
+    """Only the answer differs from one agent to another, so a grade that cannot be had is the answer's fault."""
+    # Not at the top, where they would slow the start of every environment's process.
+    from waystate.model import prompts, replies
+    from waystate.model.client import ModelClient
+
+    messages = prompts.render(prompts.packaged(__package__, "grade"), question._asdict())
+    try:
+        async with contextlib.aclosing(ModelClient()) as client:
+            reply = await client.chat(
+                question.grader, messages, seed=0, max_tokens=_GRADE_TOKENS, choices=["Yes", "No"]
+            )
+    except (CallFailure, ContextOverflow, ReplyLimit) as error:
+        raise EnvironmentCrash(f"the grader gave no grade: {error}") from None
+    if (verdict := replies.yes_or_no(reply.call.reply)) is None:
+        raise EnvironmentCrash(f"the grader said neither yes nor no, but {one_line(reply.call.reply, 80)!r}")
+    return verdict
+
+
+RELAY = contextvars.ContextVar[Callable[[Question], Awaitable[bool]]]("grader", default=ask)
+"""How an environment reaches `ask` from where it is hosted."""

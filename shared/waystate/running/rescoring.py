@@ -1,0 +1,175 @@
+"""A stored run, scored again by today's scorer. It makes a new run, and asks nothing of the agent."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from waystate import journal
+from waystate.agent import State, apply, fold, next_command
+from waystate.environments.hosting.finding import find
+from waystate.environments.hosting.hosts import Host, Hosts
+from waystate.environments.hosting.session import Session, features
+from waystate.environments.hosting.survey import survey
+from waystate.environments.tools import results
+from waystate.environments.tools.effects import lasting_call
+from waystate.environments.tools.environment import ToolEnvironment
+from waystate.errors import BadInput, ReplayMismatch, WaystateError, one_line
+from waystate.journal.attempts import seconds_of
+from waystate.journal.files import FileJournal
+from waystate.journal.stores import Stores
+from waystate.journal.summarizing import summarize
+from waystate.kernel import commands
+from waystate.running import starting
+from waystate.running.episode import stop_for
+from waystate.running.progress import Progress
+from waystate.running.stages import first_error
+from waystate.spec import Spec, merged
+from waystate.spec.checking import differing
+from waystate.spec.runs import RunEntry
+from waystate.v1 import trajectory_pb2 as events
+from waystate.v1.trajectory_pb2 import Event
+
+_CHANGEABLE = ("env", "env_options", "data", "name", "tags", "concurrency", "step_timeout")
+_SCORER_FAILED = (
+    events.STOP_REASON_SCORER_ERROR,
+    events.STOP_REASON_ENVIRONMENT_FAILURE,
+    events.STOP_REASON_ENVIRONMENT_TIMEOUT,
+    events.STOP_REASON_MODEL_FAILURE,
+    events.STOP_REASON_CALL_FAILURE,
+)
+_EVENT_FOR: dict[commands.Command, str] = {
+    commands.Ask("validate"): "validated",
+    commands.Ask("read"): "beliefs_read",
+    commands.Ask("judge"): "judged",
+    commands.Query("gold"): "scored",
+}
+
+
+async def rescore(stores: Stores, name: str, changes: Mapping[str, Any], progress: Progress) -> None:
+    """The new run is stored in files. `changes` are nested settings."""
+    run_id, index = journal.parse_id(await stores.resolve(name))
+    if index is not None:
+        raise BadInput(f"only a whole run can be rescored; give {run_id}")
+    spec = _changed(run_id, was := await stores.entry(run_id), changes)
+    stopped = [episode.id for episode in (await stores.run(run_id)).episodes]
+    for episode in stopped if _needs_the_state(spec) and not features(spec.env_name).replay else ():
+        _require_no_effects(spec, journal.outline_of(await stores.records(episode)))
+
+    async def work(queue: Iterator[str]) -> None:
+        for episode in queue:
+            first, *rest = journal.outline_of(records := await stores.records(episode))
+            first.started.run_id, first.started.spec = progress.run_id, spec.for_episode
+            scored = await _rescored([first, *rest], hosts, start.data_sha256)
+            await (writer := files.create(first.started)).append(scored)
+            await writer.finish(summary := summarize(fold(scored), scored, seconds_of(records)))
+            progress.finished(summary)
+
+    files, queue = FileJournal(), iter(stopped)
+    async with contextlib.aclosing(Hosts(spec.concurrency)) as hosts:
+        start = starting.start_of(await survey(hosts, spec.model_copy(update={"tasks": None})))
+        progress.entry = RunEntry(
+            spec=spec.model_dump_json(),
+            seeds=was.seeds,
+            starts=[*was.starts, start],
+            fork=was.fork,
+            rescores=run_id,
+        )
+        with first_error():
+            async with files.holding(progress.run_id), asyncio.TaskGroup() as workers:
+                files.save(progress.run_id, progress.entry)
+                progress.began()
+                for _ in range(spec.concurrency):
+                    workers.create_task(work(queue))
+
+
+def _changed(run_id: str, was: RunEntry, changes: Mapping[str, Any]) -> Spec:
+    if not was.spec:
+        raise BadInput(f"run {run_id} is part of a training or a blame, and holds no spec of its own")
+    spec = Spec.of(merged(was.settings.model_dump() | {"name": f"rescore of {run_id}"}, changes))
+    if fixed := [key for key in differing(was.settings, spec) if key.partition(".")[0] not in _CHANGEABLE]:
+        raise BadInput(f"the agent does not play again, so `{fixed[0]}` cannot be set; start a new run")
+    return spec
+
+
+def _needs_the_state(spec: Spec) -> bool:
+    """A ready scorer looks only at the answer. Any other may look at what the actions left behind."""
+    return getattr(find(spec.env_name), "score", None) is not ToolEnvironment.score
+
+
+def _require_no_effects(spec: Spec, stored: Sequence[Event]) -> None:
+    if not issubclass(find(spec.env_name), ToolEnvironment) or lasting_call(stored):
+        raise BadInput(
+            f"the score of {spec.env_name} may depend on what the agent did, and doing that again may have side "
+            'effects; if it is safe to repeat, declare replay = "exact"'
+        )
+
+
+async def _rescored(stored: list[Event], hosts: Hosts, data_sha256: str) -> list[Event]:
+    """The same episode with a new verdict. One that never reached its scorer stays as it was."""
+    end = fold(stored)
+    has_answered = end.intended and end.intended.kind == events.ACTION_KIND_ANSWER
+    if has_answered and end.stopped and end.stopped.reason in _SCORER_FAILED:
+        stored = [*stored[:-1], Event(acted=events.Acted(observation={"done": True}))]
+    elif not end.actions or (
+        issubclass(find(end.spec.env_name), ToolEnvironment) and not end.observation.done
+    ):
+        return stored
+    last = max(at for at, event in enumerate(stored) if event.HasField("acted"))
+    kept, state = list[Event](), State()
+    async with hosts.lend(end.spec, data_sha256) as host:
+        try:
+            for at, event in enumerate(stored[: last + 1]):
+                kept.append(await _again(event, state, host, is_last=at == last))
+                state = apply(state, kept[-1])
+        except WaystateError as error:
+            if error.ends_run:
+                raise
+            return [*kept, stop_for(error)]
+    return [*kept, *(_ending(state, stored[last + 1 :]) if state.observation.done else stored[last + 1 :])]
+
+
+async def _again(event: Event, state: State, host: Host, *, is_last: bool) -> Event:
+    """The event, with what the environment now says of the task and the score."""
+    session, now = Session(host), Event.FromString(event.SerializeToString())
+    if event.HasField("reset"):
+        was, task = event.reset.task, (await session.reset_to(state, event.reset.task)).task
+        if (task.instance, task.goal) != (was.instance, was.goal):
+            name = one_line(was.instance or was.goal, 80)
+            raise ReplayMismatch(f"the task {name!r} is gone, or now asks something else")
+        now.reset.task.CopyFrom(task)
+    elif event.probed.HasField("call") and _recalls(state.spec):
+        await host.call("_recall", [event.probed.call], [event.probed.result])
+    elif event.HasField("probed"):
+        await host.call("probe", event.probed.field)
+    elif event.acted.calls and _recalls(state.spec):
+        await host.call("_recall", list(event.acted.calls), list(event.acted.observation.results))
+    elif event.HasField("acted"):
+        assert state.intended
+        acted = await session.carry_out(commands.Act(state.intended), state)
+        saw, sees = event.acted.observation, acted.acted.observation
+        may_differ = saw.done or features(state.spec.env_name).replay != events.REPLAY_EXACT
+        if sees.done != saw.done or not (may_differ or results.agree(saw, sees)):
+            raise ReplayMismatch(f"{state.spec.env} now answers step {state.steps + 1} in another way")
+        if is_last:
+            return acted
+        # The rest of the journal rests on what the agent saw then.
+        now.acted.observation.score, now.acted.observation.reward = sees.score, sees.reward
+    return now
+
+
+def _recalls(spec: Spec) -> bool:
+    """Whether calls are given the results that they had, and are not made again."""
+    return not (_needs_the_state(spec) and features(spec.env_name).replay)
+
+
+def _ending(state: State, stored: Sequence[Event]) -> Iterator[Event]:
+    """What follows the last action. An operator's part in that is taken from the journal, and never asked for."""
+    left = {event.WhichOneof("kind"): event for event in reversed(stored)}
+    while command := next_command(state):
+        if isinstance(command, commands.Note):
+            event = command.event
+        else:
+            event = left.pop(_EVENT_FOR.get(command), commands.stop(events.STOP_REASON_ENVIRONMENT_DONE))
+        yield event
+        state = apply(state, event)
