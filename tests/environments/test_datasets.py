@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from waystate import BadInput
 from waystate.environments.datasets import cache, index, records
+from waystate.environments.datasets.text import MAX_RECORD_CHARS
 
 
 class Town(BaseModel):
@@ -29,7 +30,7 @@ def written(tmp_path, text, name="towns.json"):
     return path
 
 
-@pytest.mark.parametrize("limit", [60, records.MAX_RECORD_CHARS], ids=["in pieces", "at once"])
+@pytest.mark.parametrize("limit", [60, MAX_RECORD_CHARS], ids=["in pieces", "at once"])
 @pytest.mark.parametrize(
     "text",
     [
@@ -41,7 +42,7 @@ def written(tmp_path, text, name="towns.json"):
     ids=["array", "windows array", "lines", "windows lines"],
 )
 def test_every_form_of_a_json_file_gives_the_same_records(tmp_path, monkeypatch, text, limit):
-    monkeypatch.setattr(records, "MAX_RECORD_CHARS", limit)
+    monkeypatch.setattr("waystate.environments.datasets.text.MAX_RECORD_CHARS", limit)
     assert [town.model_dump() for town in records.records(written(tmp_path, text), Town)] == TOWNS
 
 

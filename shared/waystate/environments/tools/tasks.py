@@ -1,26 +1,35 @@
 """A user's file of tasks. All of it is read and checked before any is played."""
 
 import json
-from collections.abc import Callable
+import math
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, TypeAdapter
 
 from waystate import plugins
-from waystate.environments.datasets import digests
-from waystate.environments.datasets.records import OR_DOWNLOAD, table, valid
+from waystate.environments.datasets import digests, sheets
+from waystate.environments.datasets.problems import OR_DOWNLOAD
+from waystate.environments.datasets.records import placed, valid
 from waystate.environments.interface import Setup
 from waystate.errors import BadInput, one_line
 
 MAX_GOAL_CHARS = 1_000_000
+MAX_DEPTH = 100
 
 _OURS = ("id", "goal", "answer", "type", "split", "expert")
+_QUOTED_LIST = re.compile(r"""\[\s*['"“‘].*['"”’],?\s*\]""", re.DOTALL)  # noqa: RUF001
 _Request = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_GOAL_CHARS)]
 
 
 class _Required(BaseModel, coerce_numbers_to_str=True):
-    id: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+    id: Annotated[
+        str,
+        StringConstraints(strip_whitespace=True, min_length=1, max_length=200),
+        BeforeValidator(lambda id: _as_typed(id)),
+    ]
     goal: Annotated[list[_Request], BeforeValidator(lambda goal: _as_list(goal)), Field(min_length=1)]
 
 
@@ -30,6 +39,8 @@ class Row(NamedTuple):
     """What the user says, turn by turn."""
     fields: dict[str, Any]
     place: str
+    answer_cell: str = ""
+    """In a spreadsheet, the answer as it was typed."""
 
     def label(self, name: str) -> str:
         """Its `type` or `split`. A field of that name which is not a short text is the environment's own."""
@@ -45,11 +56,17 @@ class Row(NamedTuple):
     @property
     def answers(self) -> list[str]:
         """Any of them is right."""
-        given = _as_list(self.fields.get("answer", ""))
-        texts = (
-            one if isinstance(one, str) else json.dumps(one, default=str) for one in given if one is not None
-        )
-        return [text for text in texts if text.strip()]
+        given = self.fields.get("answer")
+        if self.answer_cell and not _is_texts(given):
+            return [self.answer_cell]
+        return [text for text in map(_as_text, _as_list(given)) if text.strip()]
+
+    @property
+    def has_doubtful_answer(self) -> bool:
+        """Whether its cell, such as [1, 2, 3], may be one answer as well as a list of them."""
+        given = self.fields.get("answer")
+        is_like_list = isinstance(given, list) or _QUOTED_LIST.fullmatch(self.answer_cell)
+        return bool(self.answer_cell and is_like_list and not _is_texts(given))
 
     @property
     def expert(self) -> list[str]:
@@ -62,7 +79,7 @@ def read(setup: Setup, check: Callable[[Row], object]) -> list[Row]:
     """The rows of `--split` and of the type that NAME:TASK asks for. `check` raises `BadInput` for a bad one."""
     if not setup.data:
         raise BadInput(
-            "give the tasks with --data FILE: JSON Lines, JSON, CSV or Parquet, with an id and a goal"
+            "give the tasks with --data FILE: JSON Lines, JSON, CSV, Excel or Parquet, with an id and a goal"
         )
     try:
         rows = _rows(Path(setup.data).expanduser(), check)
@@ -73,16 +90,57 @@ def read(setup: Setup, check: Callable[[Row], object]) -> list[Row]:
 
 def _rows(path: Path, check: Callable[[Row], object]) -> list[Row]:
     required, rows = TypeAdapter(_Required), dict[str, Row]()
-    for record, place in table(path, "goal"):
-        fields = {_spelled(name): value for name, value in record.items()}
+    for fields, place, answer_cell in _records(path):
+        _check_depth(fields, place)
         known = valid(required, fields, place)
         if earlier := rows.get(known.id):
             first = earlier.place.removeprefix(f"{path}, ")
             raise BadInput(f"{place}: the id {one_line(known.id, 80)!r} is also that of {first}")
-        check(rows.setdefault(known.id, Row(known.id, known.goal, fields, place)))
+        check(rows.setdefault(known.id, Row(known.id, known.goal, fields, place, answer_cell)))
     if not rows:
         raise BadInput(f"{path} holds no tasks")
     return list(rows.values())
+
+
+def _records(path: Path) -> Iterator[tuple[dict[str, Any], str, str]]:
+    if sheets.is_sheet(path):
+        for record, place in sheets.rows(path, ("id", "goal")):
+            cells = _spelled(record, place)
+            fields = {name: _decoded(name, cell, place) for name, cell in cells.items()}
+            yield fields, place, cells.get("answer", "")
+    else:
+        mapping = TypeAdapter(dict[str, Any])
+        yield from ((_spelled(valid(mapping, one, place), place), place, "") for one, place in placed(path))
+
+
+def _decoded(name: str, cell: str, place: str) -> Any:
+    """A cell may hold a JSON list or object, where its column can take one."""
+    if name == "id" or not cell.startswith(("[", "{")):
+        return cell
+    try:
+        value = json.loads(cell)
+    except RecursionError:
+        raise _too_deep(place) from None
+    except ValueError:
+        if name == "goal" and _QUOTED_LIST.fullmatch(cell):
+            cure = """write ["First.", "Second."] for several requests, or put one request inside ["..."]"""
+            raise BadInput(f"{place}: the goal looks like a list, but is not JSON; {cure}") from None
+        return cell
+    return cell if name == "goal" and not _is_texts(value) else value
+
+
+def _check_depth(fields: dict[str, Any], place: str) -> None:
+    """Copying, hashing and checking a row all recurse into it."""
+    level: list[Any] = [fields]
+    for _ in range(MAX_DEPTH):
+        inside = (one for outer in level for one in (outer.values() if isinstance(outer, dict) else outer))
+        if not (level := [one for one in inside if isinstance(one, dict | list)]):
+            return
+    raise _too_deep(place)
+
+
+def _too_deep(place: str) -> BadInput:
+    return BadInput(f"{place}: a row may be nested at most {MAX_DEPTH} deep; correct it")
 
 
 def _labelled(rows: list[Row], name: str, wanted: str) -> list[Row]:
@@ -93,8 +151,30 @@ def _labelled(rows: list[Row], name: str, wanted: str) -> list[Row]:
     raise BadInput(f"no task has a `{name}` field, so none has the {name} {one_line(wanted, 60)!r}")
 
 
-def _spelled(name: str) -> str:
-    return name.lower() if name.lower() in _OURS else name
+def _spelled(record: dict[str, Any], place: str) -> dict[str, Any]:
+    """With our own fields in lower case."""
+    names: dict[str, str] = {}
+    for name in record:
+        if (first := names.setdefault(name.lower() if name.lower() in _OURS else name, name)) != name:
+            raise BadInput(f"{place}: {first!r} and {name!r} both name the task's {name.lower()}; rename one")
+    return {ours: record[name] for ours, name in names.items()}
+
+
+def _as_typed(value: object) -> object:
+    """pandas writes 5 as 5.0 if its column has a gap or a fraction, and writes the gap as NaN."""
+    if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53:
+        return int(value)
+    return None if isinstance(value, float) and math.isnan(value) else value
+
+
+def _as_text(answer: object) -> str:
+    if isinstance(answer := _as_typed(answer), bool | list | dict):
+        return json.dumps(answer, ensure_ascii=False, default=str)
+    return "" if answer is None else str(answer)
+
+
+def _is_texts(value: object) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(one, str) for one in value)
 
 
 def _as_list(value: object) -> list[Any]:
