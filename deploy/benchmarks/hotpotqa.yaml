@@ -1,6 +1,6 @@
 # HotpotQA in the distractor setting. Without its data, the run says how to get it.
 env: hotpotqa
-data: data/hotpotqa
+data: ../../data/hotpotqa
 split: dev
 episodes: 500   # All of dev is 7,405.
 sdp:

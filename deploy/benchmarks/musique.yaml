@@ -1,6 +1,6 @@
 # MuSiQue-Ans. Without its data, the run says how to get it.
 env: musique
-data: data/musique
+data: ../../data/musique
 split: dev
 episodes: 2417
 sdp:

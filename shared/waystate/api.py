@@ -264,7 +264,7 @@ def _layers(
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """The file, the mapping and the keywords, of which each overrides the one before."""
     given = spec if isinstance(spec, Mapping) else {}
-    file = read_file(Path(spec)) if spec and not isinstance(spec, Mapping) else {}
+    file = read_file(Path(spec), classes.server) if spec and not isinstance(spec, Mapping) else {}
     return file, classes.named(given), classes.named(settings_of(settings))
 
 

@@ -70,6 +70,17 @@ def test_flags_override_the_file_which_overrides_the_preset(tmp_path):
     assert (spec.probe.policy, spec.probe.terms, spec.horizon, spec.mask) == ("value", "cd", 7, False)
 
 
+def test_ids_and_names_are_read_as_typed(tmp_path):
+    ids = ["007", "010", "1.10", "1_000", "12:30", "no", "2026-1-31"]
+    listed = f"[{', '.join(ids)}]"
+    (tmp_path / "spec.yaml").write_text(f"tasks: {listed}\nname: 1.10\nsplit: 2024\ntags: 007\nseed: 7")
+    spec = load_spec(tmp_path / "spec.yaml")
+    assert (spec.tasks, spec.name, spec.split, spec.tags) == (ids, "1.10", "2024", ["007"])
+    flags = parse_settings([f"tasks={listed}", "train.tasks=4", "name=null"])
+    assert flags == {"tasks": ids, "train.tasks": 4, "name": None}
+    assert files.parse_variations(["tasks=007,[08]"]) == {"tasks": ["007", ["08"]]}
+
+
 def test_a_prompt_is_read_from_beside_the_spec_and_checked(tmp_path):
     (tmp_path / "mine.jinja").write_bytes("Vise à {{ target }".encode("utf-8-sig"))
     (tmp_path / "spec.yaml").write_text("realizer: {prompts: {realize: mine.jinja}}")

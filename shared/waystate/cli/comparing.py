@@ -70,7 +70,7 @@ def sweep(
     }
     flags |= {"seed": seed, "data": data, "split": split}
     layers = [files.parse_settings(settings or []), files.settings_of(flags)]
-    base = files.read_file(spec_file) if spec_file else {}
+    base = files.read_file(spec_file, server) if spec_file else {}
     varied = base.pop("vary", None) or {}
     if isinstance(varied, dict):
         varied |= files.parse_variations(vary or [])

@@ -71,7 +71,7 @@ def run(
     flags: dict[str, object] = {"env": env, "agent": agent, "model": model, "base_url": base_url}
     flags |= {"episodes": episodes, "seed": seed, "data": data, "split": split, "name": name, "tags": tags}
     layers = (files.parse_settings(settings or []), files.settings_of(flags))
-    values = files.layered(files.read_file(spec_file) if spec_file else {}, *layers)
+    values = files.layered(files.read_file(spec_file, server) if spec_file else {}, *layers)
     display, finished = Display(Console(stderr=True)), False
     if resume is None:
         work = launch.execute(Spec.of(values), display, server, key=key, detach=detach)

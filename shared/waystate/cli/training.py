@@ -48,7 +48,7 @@ def train(
         raise BadInput(
             "--resume uses the spec in the checkpoint; leave out the spec file, and change keys with --set"
         )
-    values = files.read_file(spec_file) if spec_file else {}
+    values = files.read_file(spec_file, server) if spec_file else {}
     checkpoint, checkpoints = asyncio.run(launch.prepare(values, *layers, resume=resume, server=server))
     telemetry.configure_command("train")
     curves, interrupted = Curves(Console(stderr=True), checkpoint, checkpoints.folder), True

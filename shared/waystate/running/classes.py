@@ -16,7 +16,7 @@ class Classes:
     def __init__(self, server: str | None = None) -> None:
         self.found: dict[tuple[str, str], type] = {}
         """As `plugins.given` takes them."""
-        self._server = server
+        self.server = server
 
     def named(self, value: Any, key: str = "") -> Any:
         """Settings, or lists of settings to vary, with a name in the place of each class."""
@@ -38,7 +38,7 @@ class Classes:
                 f"{key} cannot be the class {kind.__name__}; give env a subclass of waystate.Environment, "
                 "or an operator such as validator a subclass of waystate.Operator"
             )
-        if self._server:
+        if self.server:
             raise BadInput(
                 f"a class cannot be sent to the bus; install {kind.__name__} there, or leave out server"
             )

@@ -9,10 +9,11 @@ import yaml
 
 from waystate import plugins
 from waystate.errors import BadInput, one_line
-from waystate.spec import MAX_SPEC_BYTES, MAX_TASK_BYTES, Spec, merged, presets
-from waystate.spec.sections import names_file
+from waystate.spec import MAX_SPEC_BYTES, MAX_TASK_BYTES, Spec, merged, paths, presets
 
 _MAX_DEPTH = 16
+_TEXTS = ("tasks", "name", "tags", "split", "data")
+"""Their values are read as typed, where YAML would make 7 of 007, 1.1 of 1.10 and false of no."""
 _PASTED = {
     "```": "remove the Markdown fence",
     "\N{NO-BREAK SPACE}": "replace the no-break space with an ordinary space",
@@ -43,7 +44,7 @@ def spec_from(values: Mapping[str, Any], *layers: Mapping[str, Any]) -> Spec:
 
 def layered(values: Mapping[str, Any], *layers: Mapping[str, Any]) -> Mapping[str, Any]:
     for layer in layers:
-        values = merged(values, _with_prompts(_nested(layer), Path()))
+        values = merged(values, _with_prompts(_nested(layer)))
     return _under_own_preset(values)
 
 
@@ -66,7 +67,7 @@ def _under_own_preset(values: Mapping[str, Any]) -> Mapping[str, Any]:
 def _installed_preset(name: str) -> dict[str, Any]:
     match plugins.load("presets", name):
         case Mapping() as settings:
-            return _with_prompts(_nested(settings), Path())
+            return _with_prompts(_nested(settings))
         case Path() as path:
             return read_file(path)
     raise BadInput(
@@ -88,7 +89,7 @@ def parse_settings(pairs: Iterable[str]) -> dict[str, Any]:
         key, equals, value = pair.partition("=")
         if not equals or not key.strip():
             raise BadInput(f"expected KEY=VALUE, such as horizon=12, not {one_line(pair, 60)!r}")
-        settings[key.strip()] = _parse(value, key)
+        settings[key.strip()] = _parse(value, key, key.strip())
     return settings
 
 
@@ -103,18 +104,14 @@ def parse_variations(pairs: Iterable[str]) -> dict[str, Any]:
     return parse_settings(lists)
 
 
-def read_file(path: Path) -> dict[str, Any]:
+def read_file(path: Path, server: str | None = None) -> dict[str, Any]:
+    """`server` is the bus that the spec is for, if there is one."""
     values = _parse(_read_bytes(path), str(path))
     if values is None:
         raise BadInput(f"{path} is empty; write lines of 'key: value' in it, such as 'env: objects:S1'")
     if not isinstance(values, dict):
         raise BadInput(f"{path}: expected lines of 'key: value', such as 'env: objects:S1'")
-    values = _with_prompts(_nested(values), path.parent)
-    if isinstance(env := values.get("env"), str) and names_file(env) and not Path(env).is_absolute():
-        values["env"] = f"{path.parent}/{env.strip()}".removeprefix("./")
-    if isinstance(agent := values.get("agent"), str) and presets.is_file(agent):
-        values["agent"] = str(path.parent / Path(agent.strip()).expanduser())
-    return values
+    return _with_prompts(paths.rebased(_nested(values), path.parent, for_bus=bool(server)))
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -128,7 +125,8 @@ def _read_bytes(path: Path) -> bytes:
     return data
 
 
-def _parse(source: str | bytes, name: str) -> Any:
+def _parse(source: str | bytes, name: str, key: str = "") -> Any:
+    """`key` is the setting whose value it is, unless it is a whole spec."""
     try:
         depth = 0
         for event in yaml.parse(source, _Loader):
@@ -137,7 +135,10 @@ def _parse(source: str | bytes, name: str) -> Any:
                 raise BadInput(f"{name}: nested more than {_MAX_DEPTH} deep")
             if isinstance(event, yaml.AliasEvent):
                 raise BadInput(f"{name}: YAML aliases are not supported; write the value out")
-        return yaml.load(source, _Loader)
+        if (node := (loader := _Loader(source)).get_single_node()) is None:
+            return None
+        _keep_texts(node, key)
+        return loader.construct_document(node)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         data = source.encode() if isinstance(source, str) else source
@@ -147,6 +148,17 @@ def _parse(source: str | bytes, name: str) -> Any:
         raise BadInput(f"{name} is not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:  # An impossible date, such as 2026-13-01.
         raise BadInput(f"{name}: {error}") from None
+
+
+def _keep_texts(node: yaml.Node, key: str) -> None:
+    if isinstance(node, yaml.MappingNode):
+        for name, value in node.value:
+            _keep_texts(value, f"{key}.{name.value}".removeprefix("."))
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _keep_texts(item, key)
+    elif paths.plain_key(key) in _TEXTS and not node.tag.endswith(":null"):
+        node.tag = _Loader.DEFAULT_SCALAR_TAG
 
 
 def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -159,11 +171,11 @@ def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _with_prompts(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _with_prompts(values: dict[str, Any]) -> dict[str, Any]:
     """Replace the path of each prompt by its text, so that the spec is whole wherever it goes."""
     for name, section in values.items():
-        if isinstance(section, dict) and isinstance(paths := section.get("prompts"), dict):
-            prompts = {role: _read_text(folder / str(path)) for role, path in paths.items()}
+        if isinstance(section, dict) and isinstance(named := section.get("prompts"), dict):
+            prompts = {role: _read_text(Path(str(path))) for role, path in named.items()}
             values[name] = section | {"prompts": prompts}
     return values
 
