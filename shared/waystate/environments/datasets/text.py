@@ -15,7 +15,7 @@ from waystate.errors import BadInput
 MAX_RECORD_CHARS = 2**22
 
 _READ = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_DOUBTED = "cp1250 cp1251 cp1253 cp1255 cp1256 cp874 cp932 cp949 gb18030 big5hkscs".split()
+_DOUBTED = "cp1250 cp1251 cp1253 cp1255 cp1256 cp1257 cp874 cp932 cp949 gb18030 big5hkscs".split()
 """What Excel saves in other countries. A few words cannot tell these apart, so none is trusted."""
 
 
