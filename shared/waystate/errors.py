@@ -121,6 +121,12 @@ class TimeLimit(WaystateError):
     stop_reason = "time_limit"
 
 
+class StalledOut(TimeLimit):
+    """One call to an operator took most of that time, which a slow server may be to blame for."""
+
+    stop_reason = "unscored_time_limit"
+
+
 class JournalFailure(WaystateError):
     """The journal cannot be read or written."""
 

@@ -55,7 +55,7 @@ def test_metrics_are_weighted_means_by_split_and_type_over_scored_episodes():
         and rows[3]["values"]["f1"]["low"] is None
     )
     lines = [" ".join(line.split()) for line in as_text(totals(run)).splitlines()]
-    assert {"dev, n = 2 % 95% interval", "f1 75.0 20% to 97%", "hard 1 100.0", "f1 -100.0"} <= set(lines)
+    assert {"dev, n = 2 mean 95% interval", "f1 75.0% 20% to 97%", "hard 1 100.0%", "f1 -1"} <= set(lines)
 
 
 def test_types_alone_give_score_and_success_and_a_plain_world_gives_nothing():

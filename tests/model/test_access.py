@@ -115,4 +115,4 @@ def test_a_spec_from_the_bus_cannot_draw_a_services_key_to_another_server(model,
 
     model.answer = lambda body: completion("", finish_reason="length")
     (failed,) = waystate.run(spec, server=cluster.url).episodes
-    assert (failed.stop_reason, failed.prompt_tokens, failed.cost) == ("call_failure", 20, 24e-6)
+    assert (failed.stop_reason, failed.prompt_tokens, failed.cost) == ("reply_limit", 20, 24e-6)

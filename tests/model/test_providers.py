@@ -114,9 +114,9 @@ def test_a_reply_that_thinking_cut_short_is_paid_for(start):
     assert episode.completion_tokens == answered * (mocks.THOUGHT_TOKENS + 3)
 
 
-def test_thinking_that_uses_up_the_limit_is_not_a_loss_and_names_the_cure(start):
+def test_thinking_that_uses_up_the_limit_is_a_loss_and_names_the_cure(start):
     result = run(start(mocks.Ollama), episodes=2, **{"model.max_tokens": 100})
-    assert [(e.stop_reason, e.success) for e in result.episodes] == [("call_failure", None)] * 2
+    assert [(e.stop_reason, e.success) for e in result.episodes] == [("reply_limit", False)] * 2
     assert "raise model.max_tokens" in result.episodes[0].detail
     assert result.episodes[0].prompt_tokens == 50
 

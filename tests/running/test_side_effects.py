@@ -36,7 +36,9 @@ class Till(waystate.ToolEnvironment):
             threading.Event().wait()
 
     def score(self, answer):
-        return 1 / (not (HERE / "broken").exists())
+        if (HERE / "broken").exists():
+            raise waystate.WaystateError("the ledger is down")
+        return 1
 """
 
 

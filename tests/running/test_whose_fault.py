@@ -30,6 +30,7 @@ class Sums(waystate.ToolEnvironment):
     def do(self, what: str):
         ways = {
             "hang": lambda: time.sleep(60),
+            "dawdle": lambda: time.sleep(2.5),
             "exit": lambda: sys.exit(3),
             "die": lambda: os._exit(1),
             "kill": lambda: os.kill(os.getpid(), signal.SIGKILL),
@@ -109,6 +110,11 @@ def test_a_planner_that_never_stops_thinking_loses_too(play):
     assert [(e.success, e.stop_reason) for e in play("say muse", agent="sdp").episodes] == [
         (False, "reply_limit")
     ]
+
+
+def test_an_agent_that_spends_its_time_on_calls_loses(play):
+    (episode,) = play("do dawdle", step_timeout=60, limits={"episode_seconds": 2}).episodes
+    assert (episode.success, episode.stop_reason) == (False, "time_limit")
 
 
 def test_a_waystate_error_says_that_it_was_not_the_agent(play):

@@ -212,7 +212,7 @@ class Driver:
             return event_for(self.state, method_of(request).response(origin=Origin.FromString(error.spent)))
         except TimeoutError:
             if left < spec.operator_timeout:
-                raise out_of_time(spec.limits) from None
+                raise out_of_time(spec.limits, left) from None
             raise DeadlineExceeded(
                 f"the {method_of(request).operator} gave no answer in {spec.operator_timeout:g} s; "
                 "check it, or raise operator_timeout"

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterable
 
-from waystate.errors import BadInput, TimeLimit
+from waystate.errors import BadInput, StalledOut, TimeLimit
 from waystate.journal.attempts import Spent
 from waystate.journal.summary import Episode
 from waystate.kernel import commands
@@ -67,8 +67,9 @@ class EpisodeLimits:
         return not (self._is_watched and event.WhichOneof("kind") in ("proposed", "validated", "replanned"))
 
 
-def out_of_time(limits: LimitSpec) -> TimeLimit:
-    return TimeLimit(f"it took more than the {limits.episode_seconds:g} s of limits.episode_seconds")
+def out_of_time(limits: LimitSpec, last_call_seconds: float = 0) -> TimeLimit:
+    kind = StalledOut if 2 * last_call_seconds > (limits.episode_seconds or 0) else TimeLimit
+    return kind(f"it took more than the {limits.episode_seconds:g} s of limits.episode_seconds")
 
 
 class RunLimits:
