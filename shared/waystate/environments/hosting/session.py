@@ -259,6 +259,10 @@ def _agents_doing(kind: events.ActionKind) -> Iterator[None]:
         raise (ActionTimeout if isinstance(crash, EnvironmentTimeout) else ActionFailure)(
             str(crash)
         ) from crash
+    except WaystateError as error:
+        if type(error) is WaystateError:  # The environment says that it was not the agent.
+            raise EnvironmentFailure(str(error)) from error
+        raise
 
 
 async def act(host: Host, action: events.Realized | events.Acted) -> Observation:
