@@ -109,7 +109,7 @@ async def test_a_server_that_hangs_is_ended(tmp_path, bank):
 def test_a_server_that_dies_costs_only_its_episode(tmp_path, bank):
     data = task_file(tmp_path, paying("ann", "die"), paying("bob"))
     run = waystate.run(env=f"mcp:{bank}", data=data, agent="expert", episodes=2)
-    assert [episode.success for episode in run.episodes] == [None, True]
+    assert [episode.success for episode in run.episodes] == [False, True]
     assert "it last wrote: the vault is on fire" in run.episodes[0].detail
 
 
