@@ -23,7 +23,7 @@ from pathlib import Path
 _IMPORTED = """asyncio aiohttp google.protobuf.descriptor_pb2 google.protobuf.json_format jinja2 nats
 opentelemetry.propagate prometheus_client pydantic.fields pydantic.main rich.progress structlog tenacity typer
 yaml""".split()
-_READ_LATER = ("WAYSTATE_", "OPENAI_API_KEY", "PYTEST_", "COLUMNS")
+_READ_LATER = ("WAYSTATE_", "OPENAI_", "XDG_STATE_HOME", "PYTEST_", "COLUMNS")
 """The variables that none of those reads while it is imported. A change to any other gets a new parent."""
 
 

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 
 from pydantic import BaseModel
 
-from waystate.system.home import home
+from waystate.system.home import home, make_private
 
 T = TypeVar("T", bound=BaseModel)
 
@@ -26,7 +26,7 @@ class Draft(Generic[T]):
 
     def keep(self, key: str, part: T) -> None:
         """Raises `OSError`. The line break comes first, so that a torn line spoils no other."""
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        make_private(self._path.parent)
         with self._path.open("ab") as file:
             file.write(b"\n" + json.dumps([key, part.model_dump(mode="json")]).encode())
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, Literal
 
 from waystate.errors import BadInput
-from waystate.system.home import writing
+from waystate.system.home import owner_only, writing
 
 Activity = Literal["playing", "idle", "died"]
 
@@ -23,7 +23,7 @@ _TRIES, _PAUSE_SECONDS = 10, 0.05
 async def held(path: Path, what: str) -> AsyncIterator[None]:
     with contextlib.ExitStack() as stack:
         with writing(path):
-            file = stack.enter_context(path.open("ab", buffering=0))
+            file = stack.enter_context(open(path, "ab", buffering=0, opener=owner_only))
             for _ in range(_TRIES):  # `activity` holds it for an instant.
                 if _take(file, fcntl.LOCK_EX):
                     break

@@ -6,11 +6,11 @@ import functools
 import os
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 
 from waystate.errors import BadInput, WaystateError, one_line
-from waystate.system.home import writing
+from waystate.system.home import make_private, owner_only, writing
 
 READY = "ready "
 """How a service begins the one line that it prints on standard output. Its address and that of its metrics follow."""
@@ -25,12 +25,18 @@ def python_environment() -> dict[str, str]:
 
 
 def launch(
-    command: Sequence[str], log: Path, *, tied: bool = False, **variables: str
+    command: Sequence[str],
+    log: Path,
+    variables: Mapping[str, str] = {},
+    *,
+    tied: bool = False,
+    umask: int = -1,
+    pass_fds: Sequence[int] = (),
 ) -> subprocess.Popen[bytes]:
     """Start a process in a session of its own, out of reach of the terminal's Ctrl-C."""
     with writing(log):
-        log.parent.mkdir(parents=True, exist_ok=True)
-        file = log.open("wb")
+        make_private(log.parent)
+        file = open(log, "wb", opener=owner_only)  # noqa: SIM115
     with file:
         return subprocess.Popen(
             command,
@@ -39,7 +45,9 @@ def launch(
             stderr=file,
             env=python_environment()
             | {"HF_HUB_DISABLE_PROGRESS_BARS": "1", "WAYSTATE_SERVER": ""}
-            | variables,
+            | dict(variables),
+            umask=umask,
+            pass_fds=pass_fds,
             start_new_session=True,
         )
 
@@ -47,7 +55,7 @@ def launch(
 def spawn(arguments: Sequence[str], log: Path, *, tied: bool, **variables: str) -> subprocess.Popen[bytes]:
     """Start `waystate serve ARGUMENTS`. A tied service ends when this process does, however that happens."""
     command = [sys.executable, "-P", "-m", "waystate", "serve", *arguments, *(["--tied"] if tied else [])]
-    return launch(command, log, tied=tied, **variables)
+    return launch(command, log, variables, tied=tied)
 
 
 def announcer() -> Callable[[str], None]:
@@ -99,7 +107,7 @@ def last_line(log: Path) -> str:
 async def tied_service(
     arguments: Sequence[str], log: Path, say: Callable[[str], None] = lambda _: None
 ) -> AsyncIterator[str]:
-    with spawn(arguments, log, tied=True) as process:
+    with spawn([*arguments, "--private"], log, tied=True) as process:
         try:
             yield (await ready(arguments[0], process, log, say))[0]
         finally:

@@ -22,7 +22,7 @@ from waystate.serving.answering import answering, described
 from waystate.serving.service import SERVICE_PATIENCE, ServiceSettings
 from waystate.serving.servicer import Servicer
 from waystate.spec.sections import ModelSpec
-from waystate.system.home import home, writing
+from waystate.system.home import home, make_private, writing
 from waystate.training import store
 from waystate.training.adapters import ServedAdapters
 from waystate.v1.training_pb2 import DeliverRequest, DeliverResponse
@@ -72,7 +72,7 @@ class _Courier:
         """It stays until it is retired, because vLLM may read it again."""
         if not (path := self._folder / name).exists():
             with writing(self._folder):
-                self._folder.mkdir(parents=True, exist_ok=True)
+                make_private(self._folder)
                 with tempfile.TemporaryDirectory(dir=self._folder) as work:
                     (draft := Path(work) / "draft").mkdir()
                     await store.download(self._bus, folder, draft, store.ADAPTER_FILES)

@@ -12,7 +12,7 @@ from waystate.journal.files import SPEC, SUMMARIES, FileJournal, delimited
 from waystate.journal.jetstream import StreamJournal
 from waystate.journal.stores import BEGUN, STOPPED, Stores
 from waystate.system import output
-from waystate.system.home import writing
+from waystate.system.home import make_private, writing
 
 
 async def copy(stores: Stores, names: Sequence[str], root: Path | None) -> Exported:
@@ -32,7 +32,7 @@ async def copy(stores: Stores, names: Sequence[str], root: Path | None) -> Expor
 async def _copy_run(stores: Stores, run_id: str, files: FileJournal, done: Exported) -> None:
     folder = files.folder(run_id)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
+        make_private(folder)
     except OSError as error:
         raise BadInput(f"cannot write {folder}: {error.strerror}") from None
     if not await files.spec(run_id) and (spec := await stores.spec(run_id)):

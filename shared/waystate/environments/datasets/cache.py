@@ -8,7 +8,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from waystate.system.home import home, writing
+from waystate.system.home import home, make_private, writing
 
 BUILD_SECONDS = 4 * 3600
 
@@ -25,7 +25,7 @@ def built(purpose: str, sources: Sequence[Path], build: Callable[[Path], None]) 
     if folder.is_dir():
         return folder
     with writing(shelf):
-        shelf.mkdir(parents=True, exist_ok=True)
+        make_private(shelf)
         with FileLock(shelf / "lock", timeout=BUILD_SECONDS):
             if folder.is_dir():
                 return folder

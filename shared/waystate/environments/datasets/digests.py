@@ -11,7 +11,7 @@ from pathlib import Path
 
 from waystate.errors import BadInput
 from waystate.system import output
-from waystate.system.home import home
+from waystate.system.home import home, make_private
 
 _CHUNK_BYTES = 2**20
 _REMEMBERED_BYTES = 50 * 2**20
@@ -49,7 +49,7 @@ def _remembered(path: Path, cancelled: threading.Event) -> str:
     digest = digests.get(path) or (hashlib.sha256(os.fsencode(lines)).hexdigest() if files else "")
     if sum(size for _, size, _ in stats) > _REMEMBERED_BYTES and not cancelled.is_set():
         with contextlib.suppress(OSError, BadInput):
-            memo.parent.mkdir(parents=True, exist_ok=True)
+            make_private(memo.parent)
             with output.replacing(memo) as draft:
                 draft.write_text(digest)
     return digest
