@@ -61,16 +61,19 @@ def test_the_real_git_server_is_driven_and_scored_by_its_repository(monkeypatch,
     assert [episode.success for episode in run.episodes] == [True, False]
 
 
-async def test_a_command_gets_our_variables_but_not_our_keys(tmp_path, bank, monkeypatch):
+async def test_a_command_gets_only_the_variables_that_are_listed(tmp_path, bank, monkeypatch):
     monkeypatch.setenv("WAYSTATE_API_KEY", "secret")
     monkeypatch.setenv("BANK", "open")
+    monkeypatch.setenv("VAULT", "secret")
+    monkeypatch.setenv("WAYSTATE_TOOL_VARIABLES", "BANK")
     async with begun(tmp_path, bank, only=["variable", "chart", "pay"]) as (environment, first):
         assert [(t.name, t.read_only) for t in first.tools] == [
             ("variable", True),
             ("chart", False),
             ("pay", False),
         ]
-        assert await environment.call("variable", name="WAYSTATE_API_KEY") == "unset"
+        for name in ("WAYSTATE_API_KEY", "VAULT"):
+            assert await environment.call("variable", name=name) == "unset"
         seen = await environment.call_tools(calls(variable={"name": "BANK"}, chart={}, pay={}, token={}))
         assert seen.results[:2] == ["open", "[Content of the type image is left out.]"]
         assert "Field required" in seen.results[2] and "no tool 'token'" in seen.results[3]
@@ -84,6 +87,14 @@ async def test_a_server_over_http_gets_its_own_key_and_its_death_is_noticed(tmp_
         try:
             url = f"http://127.0.0.1:{int(process.stdout.readline())}/mcp"
             monkeypatch.setenv("WAYSTATE_API_KEYS", f"{url}=sesame")
+            data = task_file(tmp_path, {"answer": 1})
+            async with (
+                contextlib.aclosing(Hosts()) as hosts,
+                hosts.lend(Spec(env=f"mcp:{url}", data=data)) as host,
+            ):
+                await host.call("reset", 0)
+                assert (await host.call("call_tools", calls(token={}))).results == ["Bearer sesame"]
+            monkeypatch.setenv("WAYSTATE_API_KEYS", f"{url}=another,mcp@{url}=sesame")
             async with begun(tmp_path, url, servers=url) as (environment, _):
                 assert (await environment.call_tools(calls(token={}, token_2={}))).results == [
                     "Bearer sesame"

@@ -77,6 +77,22 @@ def test_a_listed_key_goes_only_under_its_own_url(monkeypatch):
     assert {url: Keys("http://own.invalid/v1").of(url).secret for url in expected} == expected
 
 
+def test_openais_key_goes_to_openai_or_else_to_its_base_url(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "theirs")
+    openai, gateway = "https://api.openai.com/v1", "https://gateway.invalid/openai/v1"
+    others = ["http://api.openai.com/v1", "https://api.openai.com.a.invalid/v1", "https://gateway.invalid/v1"]
+
+    def given():
+        return [url for url in (openai, gateway, *others) if Keys(url).of(url).secret]
+
+    assert given() == [openai]
+    assert "OPENAI_API_KEY goes only to OpenAI" in Keys(gateway).of(gateway).cure
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{gateway}/")
+    assert given() == [gateway]
+    monkeypatch.setenv("WAYSTATE_API_KEY", "main")
+    assert (Keys(gateway).of(gateway).secret, Keys(openai).of(gateway).secret) == ("main", "theirs")
+
+
 def test_a_malformed_list_of_keys_is_refused_and_not_quoted(monkeypatch):
     monkeypatch.setenv("WAYSTATE_API_KEYS", "sk-0123456789")
     with pytest.raises(waystate.BadInput, match="a list of URL=KEY") as refusal:

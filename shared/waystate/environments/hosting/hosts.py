@@ -15,14 +15,13 @@ from typing import Any, Protocol
 from prometheus_client import Counter
 
 from waystate import plugins
-from waystate.environments.hosting import child, strays
+from waystate.environments.hosting import child, strays, variables
 from waystate.environments.hosting.finding import find
 from waystate.environments.interface import Environment, Releases, Setup
 from waystate.errors import BadInput, EnvironmentFailure, EnvironmentTimeout, WaystateError, one_line
 from waystate.spec import confinement
 from waystate.spec.sections import EnvironmentSpec, names_file
 from waystate.system import telemetry
-from waystate.system.processes import python_environment
 
 _CHILDREN = Counter("waystate_simulators_started", "Child processes started for environments.")
 
@@ -205,7 +204,7 @@ class Hosts:
             *(sys.executable, "-P", "-m", child.__name__, name),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            env=python_environment() | {"TMPDIR": scratch.name, strays.MARK: scratch.name},
+            env=variables.for_child(find(name), setup) | {"TMPDIR": scratch.name, strays.MARK: scratch.name},
             start_new_session=True,
         )
         _CHILDREN.inc()

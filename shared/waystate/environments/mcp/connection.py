@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TextIO, TypeVar
 
 from waystate import plugins
+from waystate.environments.hosting import variables
 from waystate.environments.hosting.strays import MARK
 from waystate.environments.mcp import is_url
 from waystate.environments.tools.results import Result, failure, text_of
@@ -29,7 +30,6 @@ MAX_TOOLS = 1000
 
 _CONNECT_SECONDS = 10
 _CLOSE_SECONDS = 5
-_OUR_SECRETS = ("WAYSTATE_", "OPENAI_API_KEY")
 _LOST = ("Connection closed", "Session terminated")
 """The SDK reports these as it does a server's own errors."""
 
@@ -89,9 +89,7 @@ class Connection:
 
     async def _transport(self, stack: contextlib.AsyncExitStack, log: TextIO) -> Any:
         if is_url(self._server):
-            headers = (
-                {"Authorization": f"Bearer {key}"} if (key := Keys(None).of(self._server).secret) else {}
-            )
+            headers = {"Authorization": f"Bearer {key}"} if (key := Keys(None).of_tool(self._server)) else {}
             timeout = httpx.Timeout(
                 None, connect=_CONNECT_SECONDS
             )  # For a call, step_timeout is the deadline.
@@ -100,10 +98,10 @@ class Connection:
             )
             return await stack.enter_async_context(streamable_http_client(self._server, http_client=http))
         program, *arguments = shlex.split(self._server)
-        variables = {k: v for k, v in os.environ.items() if k == MARK or not k.startswith(_OUR_SECRETS)}
-        variables.pop("PYTHONPATH", None)  # It is ours, and the server may have another Python.
+        # The SDK adds HOME, LOGNAME, PATH, SHELL, TERM and USER. By these two we clean up after the server.
+        ours = {name: os.environ[name] for name in ("TMPDIR", MARK) if name in os.environ}
         started = StdioServerParameters(
-            command=program, args=arguments, env=variables, encoding_error_handler="replace"
+            command=program, args=arguments, env=variables.listed() | ours, encoding_error_handler="replace"
         )
         return await stack.enter_async_context(stdio_client(started, log))
 
