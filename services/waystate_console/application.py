@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 import nats.errors
 from aiohttp import web
-from aiohttp.typedefs import Handler, Middleware
+from aiohttp.typedefs import Handler
 
 from waystate.display import fleet, html
 from waystate.errors import BadInput, Unavailable, WaystateError, one_line
@@ -16,6 +16,8 @@ from waystate.system import telemetry
 from waystate_console.sources import Sources
 
 SOURCES = web.AppKey("sources", Sources)
+DEPTH = web.AppKey("depth", int)
+"""How many parts of a path come before the front page."""
 
 _TEMPLATES = html.templates("waystate_console")
 _ASSETS = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
@@ -30,8 +32,8 @@ _HEADERS = {
 }
 
 
-def application(sources: Sources, guard: Middleware, tables: Sequence[web.RouteTableDef]) -> web.Application:
-    app = web.Application(middlewares=[guard, _explained])
+def application(sources: Sources, tables: Sequence[web.RouteTableDef]) -> web.Application:
+    app = web.Application(middlewares=[_explained])
     app[SOURCES] = sources
     app.add_routes([route for table in tables for route in table])
     app.add_routes([web.get("/idiomorph.js", _idiomorph), *(web.get(f"/{name}", _asset) for name in _ASSETS)])
@@ -47,7 +49,7 @@ def stores_of(request: web.Request) -> Stores:
 
 def page(request: web.Request, template: str, *, status: int = 200, **values: object) -> web.Response:
     """Every address in it is relative, so a proxy can serve the console under any path."""
-    root = "../" * (request.rel_url.raw_path.count("/") - 1) or "./"
+    root = "../" * (request.rel_url.raw_path.count("/") - 1 - request.app.get(DEPTH, 0)) or "./"
     shared = {"root": root, "query": request.query, "to": functools.partial(to, request), "status": status}
     missing = fleet.alarm(request.app[SOURCES].watch.missing)
     text = _TEMPLATES.get_template(template).render(shared | {"missing": missing} | values)
@@ -68,7 +70,7 @@ def number(request: web.Request, name: str) -> int:
 
 
 async def _asset(request: web.Request) -> web.Response:
-    name = request.path.removeprefix("/")
+    name = request.rel_url.name
     return web.Response(text=_TEMPLATES.get_template(name).render(), content_type=_ASSETS[name])
 
 
@@ -94,6 +96,8 @@ async def _explained(request: web.Request, handler: Handler) -> web.StreamRespon
     except web.HTTPException:
         raise
     except Exception as error:
-        telemetry.log.exception("a page failed", path=request.path)
+        telemetry.log.exception(
+            "a page failed", path=request.path.split("/", 1 + request.app.get(DEPTH, 0))[-1]
+        )
         said = f"The console itself failed: {type(error).__name__}: {one_line(error)}"
         return page(request, "error.html", status=500, said=said)

@@ -14,9 +14,9 @@ from waystate_console.sources import Sources
 
 @contextlib.asynccontextmanager
 async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
-    guard, sources = access.guard(settings.host), Sources(settings.server)
+    sources = Sources(settings.server)
     tables = [runs.routes, comparing.routes, episodes.routes, trainings.routes, fleet.routes]
-    app = application.application(sources, guard, tables)
+    app, front = access.guarded(application.application(sources, tables), settings.host)
     server = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=settings.drain)
     async with contextlib.AsyncExitStack() as stack:
         await server.setup()
@@ -31,4 +31,4 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
         await opened.wait()
         if following.done():
             following.result()
-        yield url
+        yield url + front

@@ -4,9 +4,11 @@ import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from aiohttp import web
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler, Middleware
 
 from waystate.model import hub
+from waystate.serving.access import Guard
 from waystate.serving.service import ServiceSettings, busy_port
 from waystate.spec import DEFAULT_MODEL
 from waystate.system import processes
@@ -39,13 +41,25 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
             for each in dict.fromkeys((name, *frozen.values(), base))
         }
     app = Api(models, engines, tokenizer, await lineage.revision(base), frozen).application()
+    app.middlewares.append(_asking(guard := Guard(settings)))
     server = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=settings.drain)
     await server.setup()
     try:
         with busy_port(settings.host, settings.port):
             await web.TCPSite(server, settings.host, settings.port).start()
-        url = f"http://{settings.host}:{server.addresses[0][1]}/v1"
-        async with courier.beside(url, settings) if settings.server else contextlib.nullcontext():
-            yield url
+        with guard.at(address := f"{settings.host}:{server.addresses[0][1]}"):
+            url = f"http://{address}/v1"
+            async with courier.beside(url, settings) if settings.server else contextlib.nullcontext():
+                yield url
     finally:
         await server.cleanup()
+
+
+def _asking(guard: Guard) -> Middleware:
+    @web.middleware
+    async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if refusal := guard.refusal(request.headers.get(hdrs.AUTHORIZATION, "")):
+            return web.json_response({"error": {"message": refusal}}, status=401)
+        return await handler(request)
+
+    return check

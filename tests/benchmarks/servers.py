@@ -13,6 +13,7 @@ import psutil
 from huggingface_hub import snapshot_download
 from replaying import YES_OR_NO
 
+from waystate.model.keys import Keys
 from waystate.serving.service import free_port
 from waystate.system import processes
 from waystate.system.home import home
@@ -25,6 +26,7 @@ SLOTS = 8
 class Ours:
     def __init__(self, model, url, http):
         self._model, self._url, self._http = model, url, http
+        self._headers = {"Authorization": f"Bearer {Keys(None).of(url).secret}"}
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -59,7 +61,9 @@ class Ours:
 
     async def _post(self, messages, options):
         body = {"model": self._model, "messages": messages, "temperature": 0, "seed": 0} | options
-        async with self._http.post(f"{self._url}/chat/completions", json=body) as reply:
+        async with self._http.post(
+            f"{self._url}/chat/completions", json=body, headers=self._headers
+        ) as reply:
             return (await reply.json())["usage"]
 
 

@@ -1,10 +1,16 @@
 """`waystate up` and `waystate down`."""
 
+import asyncio
+import os
+
+import grpc
 import pytest
 
 import waystate
-from harness.support import SMALL_MODEL, alive, cli, cli_json, fetch, need, until
+from harness.support import SMALL_MODEL, alive, cli, cli_json, fetch, nats_server, need, on_each_nats, until
+from waystate.bus.connection import connect
 from waystate.local import stack
+from waystate.rpc import OPERATORS, methods_of
 
 
 @pytest.mark.slow
@@ -36,7 +42,7 @@ def test_up_run_show_and_down_with_the_real_model(monkeypatch):
         run = cli_json("run", "--server", started["server"], "--set=horizon=2", "--set=sdp.max_plan=2")
         assert run["episodes"][0]["prompt_tokens"] > 0
         assert "plan: " in cli("show").stdout
-        assert run["run"] in fetch(started["processes"]["console"]["address"])[1]
+        assert run["run"] in fetch(f"{started['console']}/")[1]
     finally:
         assert cli("down").returncode == 0
     assert not any(alive(process["pid"]) for process in started["processes"].values())
@@ -55,3 +61,39 @@ def test_a_failed_up_leaves_nothing_running(home, tmp_path):
     result = cli("up", "--model", tmp_path, "--port", 0)
     assert result.returncode == 2 and "cannot use the model" in result.stderr
     assert stack.current() is None and "Server Exiting" in (home / "logs" / "nats.log").read_text()
+
+
+@pytest.mark.slow
+@on_each_nats
+async def test_only_its_owner_can_use_it_and_does_so_from_any_folder(
+    home, tmp_path, monkeypatch, nats_program
+):
+    (tmp_path / "nats-server").symlink_to(nats_server(nats_program))
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("WAYSTATE_NATS_TOKEN", "that-of-some-other-bus")
+    try:
+        started = cli_json("up", "--no-model", "--port", 0)
+        server, addresses = started["server"], {n: p["address"] for n, p in started["processes"].items()}
+        with monkeypatch.context() as elsewhere:
+            elsewhere.setenv("WAYSTATE_HOME", str(tmp_path / "another"))
+            run = cli_json("run", "--agent=expert", "--server", server.replace("127.0.0.1", "localhost"))
+        assert run["run"] in fetch(f"{started['console']}/")[1] and started["console"] in cli("up").stderr
+        assert started["console"] not in cli("status", "--json").stdout
+
+        with monkeypatch.context() as stranger:
+            stranger.setenv("XDG_STATE_HOME", str(tmp_path / "theirs"))
+            stranger.delenv("WAYSTATE_NATS_TOKEN")
+            assert "admits only the user who started it" in cli("runs", "--server", server).stderr
+        assert fetch(addresses["console"])[0] == 403
+        for method in (methods_of(name)[0] for name in (*OPERATORS, "learner")):
+            async with grpc.aio.insecure_channel(addresses[method.operator]) as channel:
+                call = channel.unary_unary(f"/{method.service}/{method.name}")(b"")
+                assert await call.code() == grpc.StatusCode.UNAUTHENTICATED
+        assert [path for path in (home, *home.rglob("*")) if path.stat().st_mode & 0o077] == []
+
+        async with connect(server, "replica") as bus:  # It outlasts the token that it began with.
+            await asyncio.to_thread(cli, "down")
+            await asyncio.to_thread(cli_json, "up", "--no-model", "--port", server.rpartition(":")[2])
+            await bus.put("waystate-keys", "still", b"here")
+    finally:
+        cli("down")

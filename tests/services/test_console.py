@@ -26,11 +26,11 @@ DICE = {f"{role}.implementation": "dice" for role in ("proposer", "realizer", "v
 
 def links(url, pattern):
     """Those that fit, as paths from the console's root."""
-    status, text, _ = fetch(url)
+    status, text, _ = fetch(url := url if url.count("/") > 3 else f"{url}/")
     assert status == 200, text
     found = [html.unescape(link) for link in re.findall('href="([^"#]+)', text)]
     assert not any(link.startswith("/") for link in found)
-    paths = (re.sub("^http://[^/]+/?", "/", urljoin(url, link)) for link in found)
+    paths = (re.sub(r"^http://[^/]+/\w+/?", "/", urljoin(url, link)) for link in found)
     return [path for path in paths if re.fullmatch(pattern, path)]
 
 
@@ -62,15 +62,14 @@ def test_every_link_from_the_front_page_leads_somewhere(home):
             assert words in text
 
 
-def test_it_only_reads_answers_only_to_loopback_names_and_explains_what_it_lacks(home):
+def test_it_only_reads_and_explains_what_it_lacks(home):
     store(known())
     (home / "runs/newer").mkdir()
     (home / "runs/newer/0.pb").write_bytes(b"\x02\x08\x63")
     with console() as url:
-        status, text, headers = fetch(url, Host="localhost:1")
+        status, text, headers = fetch(f"{url}/")
         assert status == 200 and "default-src 'none'" in headers["Content-Security-Policy"]
         assert "/runs/run" in text and "upgrade waystate" in text
-        assert fetch(url, Host="rebound.example")[0] == 403
         assert {fetch(f"{url}/runs/run", method)[0] for method in ("POST", "PUT", "DELETE")} == {405}
         for path, status, said in (
             ("/runs/other", 404, "there is no run"),
@@ -85,6 +84,16 @@ def test_it_only_reads_answers_only_to_loopback_names_and_explains_what_it_lacks
         ):
             found = fetch(url + path)
             assert found[0] == status and said in found[1], path
+
+
+def test_without_a_token_only_the_printed_link_opens_it():
+    with console() as url, console() as another:
+        origin, _, secret = url.rpartition("/")
+        assert fetch(f"{url}/")[0] == fetch(f"{url}/live.js")[0] == 200
+        assert fetch(url)[2]["Location"] == f"{secret}/"
+        for path in ("", "live.js", "runs/run", f"{secret[:-1]}/", f"{another.rpartition('/')[2]}/"):
+            status, text, _ = fetch(f"{origin}/{path}")
+            assert status == 403 and secret not in text
 
 
 def test_with_a_token_every_page_needs_it(monkeypatch):
@@ -203,10 +212,10 @@ async def test_on_the_bus_it_shows_routes_shadows_and_training_and_outlasts_nats
     assert "25% at 1" in fetch(url + links(f"{url}/training", r"/training/\w+")[0])[1]
     assert len(links(f"{url}/runs/{run.run}", r"/episodes/[\w-]+")) == 4
     cluster.stop_nats()
-    status, text, _ = fetch(url)
+    status, text, _ = fetch(f"{url}/")
     assert status == 503 and "has not answered" in text
     cluster.start_nats()
-    until(lambda: run.run in fetch(url)[1])
+    until(lambda: run.run in fetch(f"{url}/")[1])
 
 
 @pytest.mark.parametrize("curve", [{}, {0: 0}, {1: float("nan")}, {0: -3e-7, 500: 2e-7}, {1: 5, 2: 1.3e7}])

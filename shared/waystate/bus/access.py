@@ -1,4 +1,4 @@
-"""Credentials and TLS for NATS. They come from the environment, so that no command line or spec holds them."""
+"""Credentials and TLS for NATS. No command line or spec holds them: they come from the environment, or from `up`."""
 
 import contextlib
 import os
@@ -12,6 +12,9 @@ from nats.aio.client import RawCredentials
 
 from waystate import plugins
 from waystate.errors import BadInput, one_line
+from waystate.system import tokens
+
+LOCAL_HOST, DEFAULT_PORT = "127.0.0.1", 4222
 
 
 @contextlib.asynccontextmanager
@@ -20,12 +23,36 @@ async def way_to(server: str) -> AsyncIterator[tuple[str, dict[str, Any]]]:
 
     An address such as k8s://NAMESPACE/RELEASE is reached through the tunnel that is installed for its scheme.
     """
+    if local_token(server):
+        # Not by the name localhost, under which another user could listen on ::1.
+        url = f"nats://{_local_address(server)}"
+        yield without_credentials(server.strip()), {"servers": [url], "token": lambda: _secret_now(url)}
+        return
     scheme, is_url, _ = server.strip().lower().partition("://")
     if not is_url or scheme not in plugins.installed("tunnels"):
         yield ",".join(map(without_credentials, _urls(server))), _options() | {"servers": _urls(server)}
         return
     async with plugins.load("tunnels", scheme)(server) as (address, url, token):
         yield address, ({"token": token} if token else _options()) | {"servers": _urls(url)}
+
+
+def local_token(server: str) -> tokens.Token | None:
+    """If that is the bus of a `waystate up` that this user has running."""
+    token = tokens.find(address) if (address := _local_address(server)) else None
+    return token if token and token.store else None
+
+
+def _local_address(server: str) -> str:
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(server.strip() if "://" in server else f"nats://{server.strip()}")
+        if parts.scheme == "nats" and parts.hostname in (LOCAL_HOST, "localhost") and "," not in server:
+            return f"{LOCAL_HOST}:{parts.port or DEFAULT_PORT}"
+    return ""
+
+
+def _secret_now(server: str) -> str:
+    """Each `up` makes a new one, and a service that was started by hand outlasts `down`."""
+    return token.secret if (token := local_token(server)) else ""
 
 
 def _urls(server: str) -> list[str]:
@@ -68,7 +95,8 @@ def explain(error: Exception, greeting: dict[str, Any]) -> str:
     if "uthorization" in str(error):
         return (
             "it refused the credentials; set WAYSTATE_NATS_TOKEN, "
-            "or WAYSTATE_NATS_USER and WAYSTATE_NATS_PASSWORD, or WAYSTATE_NATS_CREDS"
+            "or WAYSTATE_NATS_USER and WAYSTATE_NATS_PASSWORD, or WAYSTATE_NATS_CREDS. "
+            "The bus of `waystate up` admits only the user who started it"
         )
     if isinstance(error, ssl.SSLCertVerificationError):
         return f"its certificate is not trusted ({error.verify_message}); set WAYSTATE_NATS_CA"

@@ -60,6 +60,7 @@ def serve(
     data_root: Annotated[Path | None, _DATA_ROOT] = None,
     wait: Annotated[float, Option(min=0, help="Seconds to wait for NATS at the start.")] = 0,
     tied: Annotated[bool, Option(hidden=True)] = False,
+    private: Annotated[bool, Option(hidden=True)] = False,
 ) -> None:
     """Run one service in the foreground."""
     from waystate.rpc import variant_name
@@ -87,6 +88,7 @@ def serve(
         target,
         data_root,
         wait,
+        private,
     )
     asyncio.run(run_service(settings))
 
@@ -137,8 +139,8 @@ def up(
         )
     )
     say(f"up: {', '.join(started.processes)}\nrun on it with: waystate run --server {started.server}")
-    if console := started.processes.get("console"):
-        say(f"watch it at: {console.address}")
+    if started.console:
+        say(f"watch it at: {started.console}")
     typer.echo(started.model_dump_json() if as_json else started.server)
 
 

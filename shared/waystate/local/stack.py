@@ -12,8 +12,10 @@ from pathlib import Path
 
 import psutil
 from pydantic import BaseModel, ValidationError
+from yarl import URL
 
 from waystate.bus import discovery, storage
+from waystate.bus.access import DEFAULT_PORT, LOCAL_HOST
 from waystate.bus.connection import connect
 from waystate.errors import BadInput, Unavailable, WaystateError, one_line
 from waystate.model import hub
@@ -23,18 +25,19 @@ from waystate.serving.service import free_port
 from waystate.spec import DEFAULT_MODEL
 from waystate.spec.checking import checked
 from waystate.spec.sections import ModelSpec
-from waystate.system import processes
-from waystate.system.home import home, writing
+from waystate.system import disk, processes, tokens
+from waystate.system.home import OTHERS, home, make_private, owner_only, writing
 
 INSTALL_NATS = "install it with: apt install nats-server (or: brew install nats-server)"
 
-_HOST, _PORT = "127.0.0.1", 4222
 _SETTINGS = re.compile(
-    r"WAYSTATE_(?!HOME$|SERVER$|TRACEBACK$)\w+|OPENAI_API_KEY|HF_TOKEN|OTEL_\w+|CUDA_VISIBLE_DEVICES"
+    r"WAYSTATE_(?!HOME$|SERVER$|TRACEBACK$)\w+|OPENAI_(API_KEY|BASE_URL)|HF_TOKEN|OTEL_\w+|CUDA_VISIBLE_DEVICES"
 )
 """The variables that services read as they start."""
 _DRAIN_SECONDS = 2
 _NATS_START_SECONDS = 60
+_GREETING_SECONDS = 30
+"""For a client to give the token. NATS allows 2, which a dozen services that start at once can miss."""
 
 
 class Process(BaseModel):
@@ -55,6 +58,8 @@ class Process(BaseModel):
 class Stack(BaseModel):
     server: str
     """The NATS URL."""
+    console: str = ""
+    """The link that opens the console. Unlike the addresses, it may hold a secret."""
     model: str | None = None
     base_url: str | None = None
     store_limit: int = 0
@@ -101,7 +106,7 @@ async def start(
         if not (program := nats_server()):
             raise BadInput(f"there is no nats-server on PATH; {INSTALL_NATS}")
         stack = Stack(
-            server=f"nats://{_HOST}:{free_port(_HOST, _PORT if port is None else port)}",
+            server=f"nats://{LOCAL_HOST}:{free_port(LOCAL_HOST, DEFAULT_PORT if port is None else port)}",
             base_url=settings.base_url,
         )
         if base_url:
@@ -179,10 +184,22 @@ def _require_unchanged(
 async def _start_nats(stack: Stack, program: str) -> None:
     port, log = stack.server.rpartition(":")[2], _log("nats")
     with writing(config := home() / "nats.conf"):
-        (store := home() / "nats").mkdir(exist_ok=True)
+        make_private(store := home() / "nats")
+        disk.sync(home())
         stack.store_limit = storage.limit_for(store)
-        config.write_text(f"jetstream {{ max_file_store: {stack.store_limit} }}\n")
-    process = processes.launch([program, "-a", _HOST, "-p", port, "-sd", str(store), "-c", str(config)], log)
+        _write(
+            config,
+            f"authorization {{ token: $TOKEN, timeout: {_GREETING_SECONDS} }}\n"
+            f"jetstream {{ max_file_store: {stack.store_limit} }}\n",
+        )
+    command = [program, "-a", LOCAL_HOST, "-p", port, "-sd", str(store), "-c", str(config)]
+    with tokens.published(
+        f"{LOCAL_HOST}:{port}", token := tokens.Token(tokens.new_secret(), str(store))
+    ) as held:
+        # nats-server parses a variable's value as it does its own file, hence the quotes.
+        process = processes.launch(
+            command, log, {"TOKEN": f'"{token.secret}"'}, umask=OTHERS, pass_fds=[held]
+        )
     _record(stack, "nats", process).address = stack.server
     for _ in range(10 * _NATS_START_SECONDS):
         await asyncio.sleep(0.1)
@@ -202,6 +219,8 @@ async def _start_service(
     process = processes.spawn([name, *flags, f"--drain={_DRAIN_SECONDS}"], _log(name), tied=False, **limit)
     entry = _record(stack, name, process)
     entry.address, entry.metrics = await processes.ready(name, process, _log(name), say)
+    if name == "console":  # `status` shows the addresses, and ends up in logs and bug reports.
+        stack.console, entry.address = entry.address, str(URL(entry.address).origin())
     _save(stack)
     return entry.address
 
@@ -216,15 +235,21 @@ def _record(stack: Stack, name: str, process: subprocess.Popen[bytes]) -> Proces
 def _save(stack: Stack) -> None:
     draft = _state_file().with_suffix(".new")
     with writing(draft):
-        draft.write_text(stack.model_dump_json(indent=1))
+        _write(draft, stack.model_dump_json(indent=1))
         draft.replace(_state_file())
+
+
+def _write(path: Path, text: str) -> None:
+    path.unlink(missing_ok=True)  # It would keep its mode.
+    with open(path, "x", encoding="utf-8", opener=owner_only) as file:
+        file.write(text)
 
 
 @contextlib.contextmanager
 def _lock() -> Iterator[None]:
     with writing(home()):
-        home().mkdir(parents=True, exist_ok=True)
-        file = (home() / "stack.lock").open("w")
+        make_private(_log("nats").parent)
+        file = open(home() / "stack.lock", "w", opener=owner_only)  # noqa: SIM115
     with file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

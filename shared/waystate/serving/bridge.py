@@ -13,14 +13,15 @@ from waystate.agent.requests import Request
 from waystate.bus import payloads
 from waystate.errors import BadInput, from_status, one_line
 from waystate.rpc import method_of
-from waystate.system import telemetry
+from waystate.system import telemetry, tokens
 
 _CHECK_SECONDS = 1
 
 
 class Bridge:
-    def __init__(self, channel: grpc.aio.Channel) -> None:
+    def __init__(self, channel: grpc.aio.Channel, target: str) -> None:
         self._channel = channel
+        self._target = target
         self.healthy = False
 
     @classmethod
@@ -35,7 +36,7 @@ class Bridge:
             "grpc.max_reconnect_backoff_ms": 1000,
         }
         async with grpc.aio.insecure_channel(target, list(options.items())) as channel:
-            self = cls(channel)
+            self = cls(channel, target)
             await self._check()
             checking = asyncio.create_task(self._keep_checking())
             try:
@@ -50,8 +51,11 @@ class Bridge:
         )
         if not self.healthy:
             raise from_status("UNAVAILABLE", f"the {method.operator} at --target is not serving")
+        headers = telemetry.outgoing()
+        if token := tokens.find(self._target):
+            headers["authorization"] = f"Bearer {token.secret}"
         try:
-            response: Response = await stub(request, metadata=tuple(telemetry.outgoing().items()))
+            response: Response = await stub(request, metadata=tuple(headers.items()))
         except grpc.aio.AioRpcError as error:
             said = f"the {method.operator} at --target returned an error: {one_line(error.details())}"
             raise from_status(error.code().name, said) from None

@@ -11,7 +11,9 @@ from grpc_reflection.v1alpha import reflection
 
 from waystate.bus import payloads
 from waystate.errors import WaystateError
+from waystate.model.keys import Keys
 from waystate.rpc import Method
+from waystate.serving.access import Guard
 from waystate.serving.service import ServiceSettings
 from waystate.serving.servicer import Servicer
 
@@ -19,9 +21,12 @@ from waystate.serving.servicer import Servicer
 @contextlib.asynccontextmanager
 async def listening(servicer: Servicer, settings: ServiceSettings) -> AsyncIterator[str]:
     """Gives the address."""
+    guard = Guard(settings, has_key=bool(Keys(None).secrets))
 
     async def handle(method: Method, data: bytes, context: grpc.aio.ServicerContext[Any, Any]) -> bytes:
         headers = {key: value for key, value in context.invocation_metadata() or () if isinstance(value, str)}
+        if refusal := guard.refusal(headers.pop("authorization", "")):
+            await context.abort(grpc.StatusCode.UNAUTHENTICATED, refusal)
         try:
             return await servicer.answer(method, data, headers)
         except WaystateError as error:
@@ -43,7 +48,8 @@ async def listening(servicer: Servicer, settings: ServiceSettings) -> AsyncItera
     port = server.add_insecure_port(f"{settings.host}:{settings.port}")
     await server.start()
     try:
-        yield f"{settings.host}:{port}"
+        with guard.at(address := f"{settings.host}:{port}"):
+            yield address
     finally:
         await checks.enter_graceful_shutdown()
         await server.stop(settings.drain)

@@ -35,6 +35,8 @@ class ServiceSettings:
     target: str | None = None
     data_root: Path | None = None
     wait: float = 0
+    private: bool = False
+    """Whether a command has started it for its own use."""
 
     @property
     def bus(self) -> str:
