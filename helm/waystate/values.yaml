@@ -110,6 +110,8 @@ nats:
   monitor: ""  # For KEDA, HOST:PORT of the external one's monitoring, and the account that has our streams.
   account: $G
   replicas: 1  # Or 3. Choose before the first install: streams keep the replicas that they were created with.
+  # `always` puts a call with side effects on disk before it is made. If no tool has any, an interval such as 2m is faster.
+  syncInterval: always
   storage:
     size: 20Gi  # For journals and checkpoints. Uninstalling keeps the claims.
     limit: ""  # How much NATS may store. Default: 85% of the size. Set it after growing the claims, or for an external NATS.

@@ -14,7 +14,7 @@ import yaml
 
 import waystate
 from harness.kube import CHART, ROOT, output
-from harness.support import need
+from harness.support import NEWEST_NATS, nats_server, need
 from waystate.bus import layout
 from waystate.cli import app
 
@@ -158,6 +158,14 @@ def test_the_store_is_limited_by_its_volume_and_a_gpu_that_is_asked_for_is_requi
     assert variables(manifests, "ws-runner")["WAYSTATE_STORE_LIMIT"] == limit
     assert variables(manifests, "ws-learner")["WAYSTATE_REQUIRE_GPU"] == "1"
     assert "WAYSTATE_REQUIRE_GPU" not in variables(manifests, "ws-strategist")
+
+
+def test_nats_syncs_every_write(tmp_path):
+    config = named(rendered(), "ConfigMap", "ws-nats")["data"]["nats.conf"]
+    (tmp_path / "nats.conf").write_text(config)
+    command = [nats_server(NEWEST_NATS), "-t", "--config", tmp_path / "nats.conf"]
+    subprocess.run(command, env={"SERVER_NAME": "a", "TOKEN": "b"}, check=True)
+    assert 'sync_interval: "always"' in config
 
 
 def test_an_operator_with_its_own_model_calls_it_with_its_own_key_alone(cluster, model, monkeypatch):

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import signal
 
 import pytest
 from nats.js.api import RawStreamMsg
@@ -13,6 +14,7 @@ from waystate.bus.layout import JOURNAL
 from waystate.errors import Fenced
 from waystate.journal import events_of
 from waystate.journal.jetstream import StreamJournal, _chain
+from waystate.system import disk, tokens
 from waystate.v1.trajectory_pb2 import Event, Started, Strategized
 
 
@@ -98,3 +100,43 @@ async def test_streams_are_found_beyond_the_first_page_of_a_listing(cluster):
             await asyncio.gather(*itertools.islice(others, 50))
         await bus.provision()  # NATS would refuse to make the journal again with other settings.
         assert (await bus.js.stream_info(JOURNAL)).config.description == "an administrator's"
+
+
+@on_each_nats
+async def test_what_was_committed_on_the_local_bus_outlasts_a_power_cut(cluster, tmp_path, monkeypatch):
+    def keep(path):
+        """The folder `disk` has only what was synced."""
+        copy = tmp_path / "disk" / path.relative_to(tmp_path / "store")
+        if path.is_file():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(path.read_bytes())
+        else:
+            copy.mkdir(parents=True, exist_ok=True)
+
+    monkeypatch.setattr(disk, "sync", keep)
+    events = [Event(started=Started(run_id="run")), said("small"), said("x" * 2**19)]
+
+    async def write(name):
+        writer = await StreamJournal(bus).claim(name, "me")
+        for event in events:
+            await writer.append([event])
+            await writer.commit()
+        return writer
+
+    with tokens.published(f"127.0.0.1:{cluster.port}", tokens.Token("any", str(tmp_path / "store"))):
+        async with connect(cluster.url, "test") as bus:
+            await write("run-0")
+            writers = await asyncio.gather(*map(write, names := [f"run-{n}" for n in range(1, 9)]))
+            await writers[0].append([said("lost")])
+    cluster.stop_nats(signal.SIGKILL)
+    cluster.start_nats("disk")
+    async with connect(cluster.url, "test") as bus:
+        for name in ("run-0", *names):
+            assert events_of(await StreamJournal(bus).records(name)) == events
+
+
+async def test_damage_is_remembered_by_every_later_claim(cluster):
+    async with connect(cluster.url, "test") as bus:
+        await bus.append("waystate.journal.run.0", b"\xff")
+        for runner in ("first", "second"):
+            assert (await StreamJournal(bus).claim("run-0", runner)).past.damaged

@@ -1,14 +1,19 @@
 """A tool that is not read-only never runs twice, unless its environment says that it can be replayed."""
 
+import io
+import os
 import subprocess
 
 import pytest
+from google.protobuf import proto
 
 import waystate
 from fakes.providers import error, reply
-from harness.support import COMMAND, cli, until
+from harness.support import COMMAND, cli, journal_of, of_kind, until
 from samples.tool_tasks import calling, task_file
+from waystate.journal.files import delimited
 from waystate.system import processes
+from waystate.v1.trajectory_pb2 import Record
 
 TILL = """
 import threading
@@ -80,6 +85,48 @@ def test_an_episode_that_failed_after_its_call_is_retried_only_if_it_can_be_repl
     assert waystate.run(till(tmp_path, ["pay"], replay)).left_out == 1
     (tmp_path / "broken").unlink()
     assert (waystate.resume().episodes[0].success, len(calls(tmp_path))) == (success, payments)
+
+
+@pytest.mark.parametrize(
+    "left", ["nothing", "no file", "zeros", "half a record", "the steps before the call"]
+)
+def test_a_journal_that_has_lost_its_call_does_not_lead_to_another(tmp_path, home, left):
+    spec = till(tmp_path, [])
+    rows = [{"expert": [calling(look={}), calling(**{tool: {}}), "Done."]} for tool in ("pay", "look")]
+    folder = home / "runs" / waystate.run(spec | {"data": task_file(tmp_path, *rows), "episodes": 2}).run
+    (folder / "summary.jsonl").write_bytes(b"")
+    for path in list(folder.glob("*.pb")):
+        data = path.read_bytes()
+        first = delimited([proto.parse_length_prefixed(Record, io.BytesIO(data))])
+        path.unlink()
+        if left != "no file":
+            cuts = {"nothing": b"", "zeros": bytes(len(data)), "half a record": first[: len(first) // 2]}
+            path.write_bytes(cuts.get(left, first))
+    for _ in range(2):
+        paid, looked = waystate.resume().episodes
+        assert (paid.stop_reason, calls(tmp_path).count("pay")) == ("interrupted", 1)
+        assert looked.success
+
+
+@pytest.mark.parametrize(
+    ("tool", "replay", "waits"), [("pay", "never", True), ("look", "never", False), ("pay", "exact", False)]
+)
+def test_only_a_call_with_side_effects_waits_for_the_disk(tmp_path, home, monkeypatch, tool, replay, waits):
+    synced = {}
+
+    def fsync(descriptor):
+        assert not calls(tmp_path)
+        stat = os.fstat(descriptor)
+        synced[stat.st_ino] = stat.st_size
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    run = waystate.run(till(tmp_path, [tool], replay))
+    assert run.success_rate == 1 and bool(synced) == waits
+    if waits:
+        folder = home / "runs" / run.run
+        assert {path.stat().st_ino for path in (folder / "run.json", folder, folder.parent)} <= synced.keys()
+        os.truncate(folder / "0.pb", synced[(folder / "0.pb").stat().st_ino])
+        assert of_kind(journal_of(run), "realized")[-1].calls[0].name == "pay"
 
 
 def test_the_checker_leaves_such_a_tool_to_the_expert(tmp_path):

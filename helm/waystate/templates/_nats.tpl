@@ -18,7 +18,7 @@ server_name: $SERVER_NAME
 http_port: 8222
 pid_file: /tmp/nats.pid
 authorization { token: $TOKEN }
-jetstream { store_dir: /data, max_file_store: {{ include "waystate.storeLimit" . }} }
+jetstream { store_dir: /data, sync_interval: {{ .Values.nats.syncInterval | quote }}, max_file_store: {{ include "waystate.storeLimit" . }} }
 {{- if gt (int .Values.nats.replicas) 1 }}
 lame_duck_grace_period: 2s
 lame_duck_duration: 30s

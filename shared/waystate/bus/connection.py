@@ -5,6 +5,7 @@ import contextlib
 import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import nats.errors
@@ -16,7 +17,7 @@ from prometheus_client import Gauge
 
 from waystate.bus import access, ending, layout
 from waystate.errors import JournalFailure, Unavailable, one_line
-from waystate.system import pauses, telemetry
+from waystate.system import disk, pauses, telemetry
 
 T = TypeVar("T")
 
@@ -53,6 +54,7 @@ class Bus:
         """Whether a full store is waited out too."""
         self.nats = Client()
         self.js = self.nats.jetstream(timeout=_REQUEST_SECONDS)
+        self._store: disk.Tree | None = None
 
     @property
     def clustered(self) -> bool:
@@ -64,6 +66,20 @@ class Bus:
 
     async def provision(self) -> None:
         await layout.provision(self.js, self.replicas)
+
+    async def sync(self) -> None:
+        """Put on disk whatever JetStream has acknowledged, if this is the bus of `waystate up`.
+
+        A single server acknowledges a message once it has written it to a file, so syncing its files is enough.
+        Any other bus must have `sync_interval: always`. That syncs every write, and nats-server 2.9 lacks it.
+        """
+        if self._store:
+            await self._store.sync()
+
+    def find_store(self) -> None:
+        """At each connection, since the next `up` on this port may have another home."""
+        token = access.local_token(self.address)
+        self._store = disk.Tree(Path(token.store)) if token else self._store
 
     async def persist(self, request: Callable[[], Awaitable[T]]) -> T:
         """Make a JetStream request, and make it again for as long as the server is away or has lost its store."""
@@ -261,13 +277,18 @@ async def _open(bus: Bus, name: str, options: dict[str, Any]) -> None:
         if not bus.nats.is_closed:
             telemetry.log.info("lost nats", server=bus.address)
 
+    async def back() -> None:
+        bus.find_store()
+
     urls = options["servers"]
+    bus.find_store()
     try:
         async with asyncio.timeout(_CONNECT_SECONDS * len(urls)):
             await bus.nats.connect(
                 name=f"waystate-{name}",
                 error_cb=note,
                 disconnected_cb=lost,
+                reconnected_cb=back,
                 allow_reconnect=len(urls) > 1,
                 max_reconnect_attempts=1,  # Or nats-py would retry a wrong address for ever.
                 reconnect_time_wait=0.2,  # type: ignore[arg-type]

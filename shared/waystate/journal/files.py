@@ -1,6 +1,7 @@
 """The journal in files.
 
 runs/RUN/INDEX.pb       an episode's records, each behind its length as a varint
+runs/RUN/INDEX.called   empty; it says that the episode may have made a call with side effects
 runs/RUN/summary.jsonl  a line each time that an episode stops; it can be rebuilt from the records
 runs/RUN/run.json       the run's entry
 runs/RUN/lock           held by the process that plays the run
@@ -22,19 +23,22 @@ from google.protobuf.message import DecodeError
 from pydantic import ValidationError
 
 from waystate import journal
+from waystate.environments.tools.effects import lasting_call
 from waystate.errors import BadInput, Missing, not_found
 from waystate.journal import locks
 from waystate.journal.attempts import Past, attempts, seconds_of
 from waystate.journal.summary import Episode, Outcome, Run, Tally
 from waystate.kernel import episode_id
 from waystate.spec.runs import RunEntry
-from waystate.system.home import home, writing
+from waystate.system import disk
+from waystate.system.home import home, make_private, owner_only, writing
 from waystate.v1.trajectory_pb2 import Event, Record, Retry, Started
 
 SUMMARIES = "summary.jsonl"
 SPEC = "spec.json"
 _ENTRY = "run.json"
 _LOCK = "lock"
+_CALLED = ".called"
 
 # Within a string, quotes would be escaped.
 _SUMMARY = re.compile(rb'\{"id":"\w+-(\d+)".*?"success":(true|false|null)')
@@ -62,12 +66,26 @@ class _FileWriter:
         self._watch = watch
         self._epoch = before[-1].epoch + 1 if before else 1
         self._resumes = resumes
+        self._marked = False
 
     async def append(self, events: Sequence[Event]) -> None:
         await asyncio.sleep(0)  # An episode with no model never waits, and would shut out Ctrl-C.
         _append(self._path, delimited([journal.new_record(events, self._epoch, "", self._resumes)]))
         if self._watch:
             self._watch(events)
+
+    async def commit(self) -> None:
+        with writing(self._path):
+            await asyncio.to_thread(self._sync)
+
+    def _sync(self) -> None:
+        """The mark is a name in the folder, so it tells of the call even if the journal's contents are lost."""
+        disk.sync(self._path)
+        if not self._marked:
+            _append(mark := self._path.with_suffix(_CALLED), b"")
+            run = self._path.parent
+            disk.sync(mark, *run.glob(_ENTRY), run, run.parent, run.parent.parent)
+            self._marked = True
 
     async def retry(self, how: Retry) -> None:
         _append(self._path, delimited([journal.new_record((), self._epoch, "", self._resumes, how)]))
@@ -77,9 +95,13 @@ class _FileWriter:
 
 
 def _append(path: Path, data: bytes) -> None:
-    with writing(path), path.open("ab", buffering=0) as file:
+    with writing(path), open(path, "ab", buffering=0, opener=owner_only) as file:
         while data := data[file.write(data) :]:  # On a full disk, only the second write fails.
             pass
+
+
+def _shows_call(records: Sequence[Record]) -> bool:
+    return bool(lasting_call(journal.outline_of(attempts(records)[-1])))
 
 
 class FileJournal:
@@ -98,29 +120,34 @@ class FileJournal:
     def save(self, run_id: str, entry: RunEntry) -> None:
         draft = self._made(run_id) / f".{_ENTRY}"
         with writing(draft):
-            draft.write_text(entry.model_dump_json(), encoding="utf-8")
+            with open(draft, "w", encoding="utf-8", opener=owner_only) as file:
+                file.write(entry.model_dump_json())
             draft.replace(draft.with_name(_ENTRY))
 
     def create(self, started: Started, watch: Watch | None = None) -> journal.Writer:
         return _FileWriter(self._made(started.run_id) / f"{started.index}.pb", watch)
 
     def reopen(self, started: Started, resumes: int) -> journal.Writer:
-        """For whoever holds the run. A damaged journal is set aside, and its episode begins again."""
+        """For whoever holds the run. A damaged journal is set aside, and its episode begins again.
+
+        One that no longer shows a call that was marked is damaged too, however well it reads.
+        """
         path, name = (
             self.folder(started.run_id) / f"{started.index}.pb",
             episode_id(started.run_id, started.index),
         )
-        before, damaged = list[Record](), False
+        called = path.with_suffix(_CALLED).exists()
+        before, damaged = list[Record](), called
         with writing(path), contextlib.suppress(Missing):
             try:
                 records, size = self._read(name)
-                if not journal.is_sound(records, name):
+                if not journal.is_sound(records, name) or (called and not _shows_call(records)):
                     raise journal.Damaged(name)
             except journal.Damaged:
                 path.rename(path.with_name(f"{path.name}.damaged-{resumes}"))
                 damaged = True
             else:
-                before = records
+                before, damaged = records, False
                 os.truncate(path, size)
         writer = _FileWriter(path, None, before, resumes)
         writer.past = writer.past._replace(damaged=damaged)
@@ -191,7 +218,7 @@ class FileJournal:
 
     def _made(self, run_id: str) -> Path:
         with writing(folder := self.folder(run_id)):
-            folder.mkdir(parents=True, exist_ok=True)
+            make_private(folder)
         return folder
 
     def _first(self, run_id: str) -> Started:

@@ -44,6 +44,8 @@ class Written(NamedTuple):
     """None if they are damaged."""
     last: int
     """The sequence number."""
+    had_damage: bool = False
+    """Also if the journal has begun again since."""
 
     @property
     def fruitless_claims(self) -> int:
@@ -95,6 +97,9 @@ class StreamWriter:
         if events:
             self.progressed.set()
 
+    async def commit(self) -> None:
+        await self._bus.sync()
+
     async def retry(self, how: Retry) -> None:
         await self.append((), how)
 
@@ -116,7 +121,7 @@ class StreamJournal:
     ) -> StreamWriter:
         """Take an episode over from whoever had it. If its journal is damaged, it begins again."""
         for _ in range(_CLAIM_TRIES):
-            before, last = known
+            before, last, had_damage = known
             before = before if not before or journal.is_sound(before, episode_id) else None
             writer = StreamWriter(self._bus, episode_id, runner, before or (), last, resumes)
             try:
@@ -126,7 +131,7 @@ class StreamJournal:
             else:
                 if before is None:
                     telemetry.log.warning("a damaged episode begins again", episode=episode_id)
-                    writer.past = writer.past._replace(damaged=True)
+                writer.past = writer.past._replace(damaged=had_damage or before is None)
                 return writer
         raise Fenced(f"another runner is still writing {episode_id}")
 
@@ -230,19 +235,19 @@ class StreamJournal:
     async def written(self, episode_id: str) -> Written:
         """Damage is left in the stream. The journal begins again at the first fresh attempt after it."""
         records: list[Record] | None = []
-        last = 0
+        last, had_damage = 0, False
         for message in _chain([each async for each in self._bus.scan(JOURNAL, subject_of(episode_id))]):
             last = message.seq or 0
             try:
                 record = await self._record(episode_id, message.data, message.headers)
             except (journal.Damaged, payloads.Lost):
-                records = None
+                records, had_damage = None, True
                 continue
             if records is None and record.retry == RETRY_AFRESH:
                 records, record.retry = [], RETRY_UNSPECIFIED
             if records is not None:
                 records.append(record)
-        return Written(records, last)
+        return Written(records, last, had_damage)
 
     async def _record(self, episode_id: str, body: bytes | None, headers: dict[str, str] | None) -> Record:
         return journal.parse_record(

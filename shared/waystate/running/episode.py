@@ -180,6 +180,10 @@ class Driver:
             return self._note(stop)
         if isinstance(command, commands.Act | commands.Probe):
             await self._flush()
+        if isinstance(command, commands.Act) and command.action.calls and not self.state.features.replay:
+            changes = {tool.name for tool in self.state.tools if not tool.read_only}
+            if any(call.name in changes for call in command.action.calls):
+                await self._writer.commit()
         self._note(event := await self._carry_out(command, session))
         if self._past.damaged and has_lasting_tools(event.reset):
             self._note(commands.stop(events.STOP_REASON_INTERRUPTED, UNKNOWN_CALLS))
