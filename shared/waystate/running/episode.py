@@ -121,7 +121,7 @@ class Driver:
             onward = True
         await self._writer.retry(events.RETRY_ONWARD if onward else events.RETRY_AFRESH)
         discarded = self._past.discarded.after(self._stored[-1:] if onward else self._stored)
-        self._past = Past(self._past.attempt + 1, discarded, resumed=True)
+        self._past = Past(self._past.attempt + 1, discarded, resumed=True, damaged=self._past.damaged)
         self._take_up(self._stored[:-1] if onward else (), time.monotonic() - self._began if onward else 0)
 
     async def _attempt(self) -> None:
@@ -178,6 +178,10 @@ class Driver:
             return self._note(stop)
         if isinstance(command, commands.Act | commands.Probe):
             await self._flush()
+        if isinstance(command, commands.Act) and command.action.calls and not self.state.features.replay:
+            changes = {tool.name for tool in self.state.tools if not tool.read_only}
+            if any(call.name in changes for call in command.action.calls):
+                await self._writer.commit()
         self._note(event := await self._carry_out(command, session))
         if self._past.damaged and has_lasting_tools(event.reset):
             self._note(commands.stop(events.STOP_REASON_INTERRUPTED, UNKNOWN_CALLS))

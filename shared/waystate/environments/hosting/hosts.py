@@ -16,14 +16,13 @@ from prometheus_client import Counter
 
 from waystate import plugins
 from waystate.environments.datasets import digests
-from waystate.environments.hosting import child, in_process, strays
+from waystate.environments.hosting import child, in_process, strays, variables
 from waystate.environments.hosting.finding import find
 from waystate.environments.interface import Environment, Releases, Setup
 from waystate.environments.tools import grading
 from waystate.errors import BadInput, EnvironmentCrash, EnvironmentFailure, WaystateError, one_line
 from waystate.spec import confinement
 from waystate.spec.sections import EnvironmentSpec, names_file
-from waystate.system.processes import python_environment
 
 _CHILDREN = Counter("waystate_simulators_started", "Child processes started for environments.")
 
@@ -187,7 +186,7 @@ class Hosts:
             *(sys.executable, "-P", "-m", child.__name__, name),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            env=python_environment() | {"TMPDIR": scratch.name, strays.MARK: scratch.name},
+            env=variables.for_child(find(name), setup) | {"TMPDIR": scratch.name, strays.MARK: scratch.name},
             start_new_session=True,
         )
         _CHILDREN.inc()
