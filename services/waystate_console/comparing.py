@@ -4,7 +4,7 @@ from collections import Counter
 
 from aiohttp import web
 
-from waystate.analysis import comparison
+from waystate.analysis import comparison, pairing
 from waystate.analysis.totals import analyse
 from waystate.spec.checking import differing
 from waystate_console.application import page, stores_of
@@ -20,18 +20,17 @@ async def side_by_side(request: web.Request) -> web.Response:
     stores, names = stores_of(request), request.query.getall("run", [])
     if len(names) != 2:
         raise web.HTTPBadRequest(reason=f"Tick two runs to compare; {len(names)} are ticked")
-    first, second = runs = [await stores.run(name) for name in sorted(names)]
-    specs = [await stores.spec(run.run) or comparison.UNKNOWN for run in runs]
-    report = comparison.compare(list(zip(specs, runs, strict=True)))
-    theirs = {(e.seed, e.repeat): e for e in second.scored} if len(report.environments) == 1 else {}
-    pairs = [(e, theirs[e.seed, e.repeat]) for e in first.scored if (e.seed, e.repeat) in theirs]
+    first, second = played = await comparison.read(stores, sorted(names))
+    report = comparison.compare(played)
+    tasks = pairing.pair(first, second).pairs if len(report.environments) == 1 else []
+    pairs = [pair for before, after in tasks for pair in zip(before, after, strict=False)]
     return page(
         request,
         "compare.html",
         report=report,
-        changes=differing(*specs),
+        changes=differing(first.spec, second.spec),
         agreement=Counter((one.outcome, other.outcome) for one, other in pairs),
         differing=[(one, other) for one, other in pairs if one.success != other.success],
         linked=len(pairs) if "all" in request.query else _LINKED,
-        sides=[(run, await analyse(stores, run.run, ANALYSED)) for run in runs],
+        sides=[(run, await analyse(stores, run.run, ANALYSED)) for _, run in played],
     )

@@ -142,7 +142,8 @@ async def _heading(request: web.Request) -> tuple[dict[str, Any], journal.Listin
     entry, spec, listing = await stores.entry(run_id), await stores.spec(run_id), await stores.listing(run_id)
     kin = await request.app[SOURCES].kin(run_id)
     models = [spec.model, *spec.models.values()] if spec else []
-    needs_summaries = (spec and spec.repeats > 1) or any(model.price.input is not None for model in models)
+    may_repeat = spec and (spec.repeats > 1 or (spec.data and not spec.tasks))
+    needs_summaries = may_repeat or any(model.price.input is not None for model in models)
     between_rounds = not entry.spec and not entry.cancelled and await stores.is_on_bus(run_id)
     return {
         "run": run_id,

@@ -99,7 +99,7 @@ class Runner:
             started.pins.CopyFrom(self._router.table.pins(episode_id(run_id, started.index)))
         with self._router.trials.watching(started, self._router.table) as watched:
             episode, had_begun = await self._play(started, run.resumes, known)
-            watched.ended, watched.success = episode.stop_reason != "cancelled", episode.success
+            watched.ended = episode if episode.stop_reason != "cancelled" else None
         telemetry.log.info("episode stopped", episode=episode.id, reason=episode.stop_reason)
         if (
             started.policy.model or episode.stop_reason == "cancelled"

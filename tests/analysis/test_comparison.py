@@ -2,17 +2,11 @@ import random
 
 import pytest
 
-from waystate.analysis.comparison import compare, paired_bootstrap
+from waystate.analysis.comparison import compare
 from waystate.display import report
 from waystate.journal import intervals
 from waystate.journal.summary import Episode, Run
 from waystate.spec import Spec
-
-
-def test_the_bootstrap_agrees_with_the_normal_interval_on_a_large_sample():
-    found = paired_bootstrap([1] * 300 + [0] * 600 + [-1] * 100)
-    half = 1.96 * (0.36 / 1000) ** 0.5
-    assert (found.mean, found.low, found.high) == pytest.approx((0.2, 0.2 - half, 0.2 + half), abs=0.003)
 
 
 def run_of(name, outcomes):
@@ -28,7 +22,7 @@ def test_runs_are_paired_by_seed_and_unscored_episodes_are_left_out():
     baseline, other = found.environments["a|b"]
     assert (baseline.label, other.label) == ("sdp", "sdp horizon=9")
     assert (baseline.scored, baseline.differences) == (3, {})
-    assert other.differences["success"].model_dump() == {"mean": 1, "low": 1, "high": 1, "pairs": 2}
+    assert (other.differences["success"].mean, other.differences["success"].pairs) == (1, 2)
     assert report.markdown(found).startswith(r"| a\|b | n |")
 
 
@@ -54,6 +48,12 @@ def test_repeats_that_always_agree_narrow_neither_an_interval_nor_a_difference()
     assert often[0].success_interval == pytest.approx(intervals.wilson_interval(8, 10))
     rows = [compare([(Spec(), run) for run in runs]).environments["a|b"] for runs in (once, often)]
     assert rows[0][1].differences == rows[1][1].differences
+
+
+def test_more_episodes_than_tasks_narrow_no_interval():
+    run = run_of("a", {seed: seed % 3 > 0 for seed in range(30)})
+    episodes = [e.model_copy(update={"instance": f"q{e.seed % 3}"}) for e in run.episodes]
+    assert Run(run="a", episodes=episodes).success_interval == pytest.approx(intervals.wilson_interval(2, 3))
 
 
 @pytest.mark.parametrize("spread", [0.2, 1, 50])

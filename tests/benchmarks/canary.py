@@ -1,5 +1,5 @@
 """How often `route canary --judge` is wrong: 20 seeded trials for each of three validators on a real bus,
-and then many more of the rule alone, on simulated counts.
+and then many more of the rule alone, on simulated episodes. Both are run with and without repeats.
 """
 
 import asyncio
@@ -22,18 +22,20 @@ from waystate.running import launch
 from waystate.running.progress import Progress
 from waystate.spec.files import spec_from
 
-TRIALS, SIMULATED_TRIALS = 20, 1000
+TRIALS, SIMULATED_TRIALS = 20, 400
 LAPSES = {"worse": 0.5, "equal": 0, "subtle": 0.1}
 """How often each variant passes a step that failed."""
 
 
-async def trial(bus, variant, seed):
+async def trial(bus, variant, seed, repeats):
     """The change that ended it, and the episodes that were played."""
     await routes.change(bus, "validator", "switch", lambda route: route.switched("default"))
     await routes.change(bus, "validator", "canary", lambda route: route.with_canary(variant, 50, Rule()))
     progress = Progress()
-    progress.run_id = f"{variant}_{seed}"  # Which episodes the canary gets depends on it.
-    spec = spec_from({}, SPEC, {"episodes": 10_000, "concurrency": 32, "seed": 10_000 * seed})
+    progress.run_id = f"{variant}_{repeats}_{seed}"  # Which episodes the canary gets depends on it.
+    spec = spec_from(
+        {}, SPEC, {"episodes": 10_000, "repeats": repeats, "concurrency": 32, "seed": 10_000 * seed}
+    )
     running = asyncio.create_task(launch.execute(spec, progress, bus.address))
 
     async def judged():
@@ -45,15 +47,17 @@ async def trial(bus, variant, seed):
     return change, progress.run.scored
 
 
-async def measure(url, variant):
+async def measure(url, variant, repeats):
     async with connect(url, "canary") as bus:
-        changes, played = zip(*[await trial(bus, variant, seed) for seed in range(TRIALS)], strict=True)
+        changes, played = zip(
+            *[await trial(bus, variant, seed, repeats) for seed in range(TRIALS)], strict=True
+        )
     arms = [[e.success for run in played for e in run if bool(e.variants) == is_] for is_ in (False, True)]
     counts = [int(change.reason.split()[2]) for change in changes]
     return {
         **Counter(change.action for change in changes),
         "success": [round(statistics.fmean(arm), 3) for arm in arms],
-        "canary_episodes": [min(counts), statistics.median(counts), max(counts)],
+        "canary_tasks": [min(counts), statistics.median(counts), max(counts)],
     }
 
 
@@ -64,15 +68,14 @@ if __name__ == "__main__":
             cluster.serve(
                 "validator", flags=[f"--variant={name}", f"--set=validator.options.lapses={lapses}"]
             )
-            print(json.dumps({"variant": name} | asyncio.run(measure(cluster.url, name))), flush=True)
-    for weight in (50, 10):
-        for stable, canary in ((0.5, 0.5), (0.9, 0.9), (0.5, 0.4), (0.9, 0.8), (0.5, 0.3)):
-            actions, counts = zip(
-                *(simulated(s, stable, canary, weight) for s in range(SIMULATED_TRIALS)), strict=True
+            for repeats in (1, 4):
+                found = asyncio.run(measure(cluster.url, name, repeats))
+                print(json.dumps({"variant": name, "repeats": repeats} | found), flush=True)
+    for weight, repeats in ((50, 1), (50, 10), (10, 10)):
+        for rates in ((0.5, 0.5), (0.9, 0.9), (0.5, 0.4), (0.9, 0.8), (0.5, 0.3)):
+            trials = (simulated(seed, *rates, weight, repeats=repeats) for seed in range(SIMULATED_TRIALS))
+            actions, counts = zip(*trials, strict=True)
+            found = {"weight": weight, "repeats": repeats, "success": rates}
+            print(
+                json.dumps(found | {"canary_tasks": statistics.median(counts)} | Counter(actions)), flush=True
             )
-            found = {
-                "weight": weight,
-                "success": [stable, canary],
-                "canary_episodes": statistics.median(counts),
-            }
-            print(json.dumps(found | Counter(actions)), flush=True)

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 
 import waystate
-from waystate.analysis.comparison import paired_bootstrap
+from waystate.analysis.differences import paired
 from waystate.v1.operators_pb2 import StrategizeResponse, Strategy
 
 DEPLOY = Path(__file__).resolve().parents[2] / "deploy"
@@ -79,7 +79,8 @@ def table(folder):
     found = {row: json.loads(path.read_text()) for row in AGENTS if (path := folder / f"{row}.json").exists()}
     for row, result in found.items():
         won, base = result["won"], found.get(BASELINES.get(row, "start"), result)["won"]
-        change = paired_bootstrap([won[seed] - base[seed] for seed in won if seed in base])
+        seeds = [seed for seed in won if seed in base]
+        change = paired([base[seed] for seed in seeds], [won[seed] for seed in seeds])
         figures = {"games": len(won), "success": sum(won.values()) / len(won), "interval": result["interval"]}
         yield row, figures | {"change": change.model_dump()}
 

@@ -11,7 +11,8 @@ from samples.canaries import simulated
 from waystate.bus import trials
 from waystate.bus.connection import connect
 from waystate.bus.routes import Route, Table
-from waystate.bus.verdicts import Rule
+from waystate.bus.verdicts import Counts, Rule
+from waystate.journal.summary import Episode
 from waystate.v1.trajectory_pb2 import Pins, Started
 
 
@@ -29,6 +30,20 @@ def test_the_rule_is_seldom_wrong_however_often_it_looks(canary, action):
     assert [simulated(seed, 0.7, **canary)[0] for seed in range(40)].count(action) >= 38
 
 
+def test_repeats_of_a_few_tasks_decide_nothing():
+    assert simulated(0, 1, 1, errors=(0, 0), repeats=500, tasks=3) == (None, 3)
+    assert simulated(0, 1, 1, errors=(0, 0), repeats=1, tasks=1500)[0] == "promote"
+
+
+def test_repeats_do_not_get_a_worse_canary_promoted():
+    assert [simulated(seed, 0.7, 0.5, repeats=20)[0] for seed in range(20)] == ["rollback"] * 20
+
+
+def test_a_count_of_the_last_release_begins_again():
+    old = trials.Ledger(revision=2, canary=Counts(episodes=90, scored=90, won=90))
+    assert old.after(2, [trials.Play("canary", "a", Counts.of(False, False, 1))]).canary.episodes == 1
+
+
 @pytest.mark.parametrize(
     ("weight", "rule"),
     [(100, Rule()), (10, Rule(margin=0)), (10, Rule(slowdown=1)), (10, Rule(margin="nan"))],
@@ -42,12 +57,14 @@ async def test_runners_add_up_their_episodes_in_order_and_only_those_of_this_rou
     def canary(table, weight):
         return table.changed("validator", "canary", lambda route: route.with_canary("new", weight), False)
 
-    def begin(runner, index, variant, revision=2):
+    def begin(runner, index, variant, revision=2, task=""):
         pins = Pins(revision=revision, variants={"validator": variant})
         stack = contextlib.ExitStack()
         watched = stack.enter_context(runner.watching(Started(run_id="r", index=index, pins=pins), table))
         runner.note(f"r-{index}", "validator", 1, fell_back=variant == "new")
-        watched.ended, watched.success = index != 3, True
+        fixed = {"task": "t", "score": 1, "steps": 1, "probes": 0, "certified": 0, "stop_reason": "horizon"}
+        episode = Episode(id=f"r-{index}", seed=index, instance=task or f"q{index}", success=True, **fixed)
+        watched.ended = episode if index != 3 else None
         return stack
 
     async def counted():
@@ -66,6 +83,9 @@ async def test_runners_add_up_their_episodes_in_order_and_only_those_of_this_rou
             begin(other, 4, "default", revision=1).close()
             assert await counted() == (1, 0, 0)
         assert await counted() == (2, 1, 1)
+        begin(other, 5, "default", task="q0").close()  # The first runner has counted that task.
+        begin(other, 6, "new", task="q0").close()
+        assert await counted() == (2, 2, 2)
         table = canary(table, 60)
         assert await counted() == (0, 0, 0)
 

@@ -1,49 +1,29 @@
-"""Runs side by side. In each environment every run is compared with the first, seed by seed."""
+"""Runs side by side. In each environment every run is compared with the first, task by task."""
 
 import hashlib
 import json
-import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
 from pydantic import BaseModel
 
+from waystate.analysis import differences, pairing
+from waystate.analysis.differences import Difference
+from waystate.analysis.pairing import Pair, Pairing, Played
 from waystate.analysis.totals import Analysis
 from waystate.bus.shadows import Agreement, agreement
 from waystate.errors import one_line
 from waystate.journal.stores import Stores
-from waystate.journal.summary import Episode, Run, estimates, mean_accuracy_by_type, mean_figures
+from waystate.journal.summary import Episode, Run, estimates, mean_accuracy_by_type, mean_figures, means
 from waystate.rpc import DEFAULT_VARIANT, OPERATORS
 from waystate.spec import Spec
 from waystate.spec.checking import flat
+from waystate.spec.sections import names_file
 
 UNKNOWN = Spec.model_construct(agent="unknown", env="unknown")
 """For a run of which nothing is left that holds its spec."""
 
 _LABEL_CHARS = 40
-_RESAMPLES = 5000
-_COMPARED = ("success", "score", "belief_accuracy")
-_GROUPED_BY = ("env", "split", "data")
-_INCIDENTAL: tuple[str, ...] = (
-    "name",
-    "tags",
-    "model.patience",
-    "limits.errors",
-    "limits.run_tokens",
-    "limits.run_cost",
-    "limits.run_seconds",
-)
-_INCIDENTAL += ("extends", "episodes", "seed", "concurrency", "priority")
-_INCIDENTAL += ("model.base_url", "model.timeout", *_GROUPED_BY)
-
-
-class Difference(BaseModel):
-    mean: float
-    low: float
-    high: float
-    """With `low`, the 95% interval."""
-    pairs: int
-    """Tasks. Each counts once, with the mean of its repeats."""
+_UNLABELLED = (*pairing.INCIDENTAL, "extends", "model.base_url", "model.timeout", "split")
 
 
 class Row(BaseModel):
@@ -54,41 +34,49 @@ class Row(BaseModel):
     scored: int
     left_out: int
     success_interval: tuple[float, float] | None
+    success_range: tuple[float, float] | None = None
+    """The rate if all that are left out were lost, and if all were won."""
     repeats: int = 1
     pass_at_k: float | None = None
     pass_all_k: float | None = None
     """Both for k = `repeats`, over the tasks whose repeats were all scored."""
+    pass_at_k_range: tuple[float, float] | None = None
+    pass_all_k_range: tuple[float, float] | None = None
     means: dict[str, float]
     """Each figure of an episode, over the scored episodes that have it."""
     belief_accuracy_by_type: dict[str, float]
     metrics: dict[str, float] = {}
     """The benchmark's own measures."""
-    differences: dict[str, Difference]
-    """From the first row."""
+    differences: dict[str, Difference] = {}
+    """From the first row: of success, the score, belief accuracy and each metric."""
+    unpaired: int = 0
+    """The tasks that only one of this run and the first scored, which are in no difference."""
+    data_differed: bool = False
+    environment_differed: bool = False
+    """Whether that file was not the same throughout this run and the first."""
+    notes: list[str] = []
+    """What a reader must know of the differences, in sentences."""
 
 
 class Report(BaseModel):
     environments: dict[str, list[Row]]
+    task_types: dict[str, dict[str, list[Row]]] = {}
+    """For each of those that has several types of task, its rows over each type."""
     variants: dict[str, list[Row]] = {}
     """For each run and operator whose episodes were not all served alike, a row for each variant."""
     shadows: dict[str, list[Agreement]] = {}
     analyses: dict[str, Analysis] = {}
     """Both by run."""
+    failures: list[str] = []
+    """How the runs fell short of `--fail-under` and `--max-drop`."""
 
 
-def paired_bootstrap(differences: Sequence[float]) -> Difference:
-    """The percentile interval of a mean difference, resampling pairs. Seeded, so a report repeats."""
-    values, counts = np.unique(differences, return_counts=True)
-    draws = np.random.default_rng(0).multinomial(len(differences), counts / counts.sum(), _RESAMPLES)
-    low, high = np.quantile(draws @ values / len(differences), [0.025, 0.975])
-    return Difference(mean=statistics.fmean(differences), low=low, high=high, pairs=len(differences))
+async def read(stores: Stores, names: Sequence[str]) -> list[Played]:
+    runs = [await stores.run(name) for name in names]
+    return [Played(await stores.spec(run.run) or UNKNOWN, run) for run in runs]
 
 
-async def compare_stored(stores: Stores, names: Sequence[str]) -> Report:
-    runs = []
-    for name in names:
-        run = await stores.run(name)
-        runs.append((await stores.spec(run.run) or UNKNOWN, run))
+async def compare_stored(stores: Stores, runs: Sequence[Played]) -> Report:
     report = compare(runs)
     for _, run in runs:
         if stores.bus and (found := await agreement(stores.bus, run.run)):
@@ -96,20 +84,19 @@ async def compare_stored(stores: Stores, names: Sequence[str]) -> Report:
     return report
 
 
+def grouped(runs: Iterable[tuple[Spec, Run]]) -> dict[str, list[Played]]:
+    """The runs of each table, by its heading."""
+    groups: dict[str, list[Played]] = {}
+    for each in map(Played._make, runs):
+        own = " ".join(filter(None, (each.environment, each.spec.split, each.spec.data)))
+        name = next((name for name, group in groups.items() if pairing.comparable(group[0], each)), own)
+        groups.setdefault(name, []).append(each)
+    return groups
+
+
 def compare(runs: Sequence[tuple[Spec, Run]]) -> Report:
-    groups: dict[str, list[tuple[Spec, Run]]] = {}
-    tasks = {spec.env: run.scored[0].task for spec, run in runs if run.scored}
-    for spec, run in runs:
-        task = run.scored[0].task if run.scored else tasks.get(spec.env, spec.env)
-        groups.setdefault(" ".join(filter(None, (task, spec.split, spec.data))), []).append((spec, run))
-    return Report(
-        environments={
-            name: [
-                _row(_with_variants(label, run), run, group[0][1])
-                for label, (_, run) in zip(_labels([spec for spec, _ in group]), group, strict=True)
-            ]
-            for name, group in groups.items()
-        },
+    report = Report(
+        environments={},
         variants={
             f"{operator} in {run.run}": rows
             for _, run in runs
@@ -117,6 +104,75 @@ def compare(runs: Sequence[tuple[Spec, Run]]) -> Report:
             if len(rows := _by_variant(run, operator)) > 1
         },
     )
+    for name, group in grouped(runs).items():
+        types = sorted({e.task_type for each in group for e in each.run.placed})
+        for number, (label, each) in enumerate(zip(_labels(group), group, strict=True)):
+            label, paired = _with_variants(label, each.run), pairing.pair(group[0], each) if number else None
+            report.environments.setdefault(name, []).append(_compared(_row(label, each.run), paired))
+            for kind, row in _by_type(label, each.run, paired) if len(types) > 1 else ():
+                report.task_types.setdefault(name, {kind: [] for kind in types})[kind].append(row)
+    return report
+
+
+def measures(episode: Episode) -> dict[str, float]:
+    """What runs are compared by."""
+    own = {"success": episode.success, "score": episode.score, "belief_accuracy": episode.belief_accuracy}
+    return episode.metrics | {name: float(value) for name, value in own.items() if value is not None}
+
+
+def _compared(row: Row, paired: Pairing | None) -> Row:
+    if paired:
+        row.differences, row.unpaired = _differences(paired.pairs, paired.is_replay), paired.unpaired
+        row.data_differed, row.environment_differed = paired.data_differed, paired.environment_differed
+        row.notes = list(_notes(paired))
+    return row
+
+
+def _notes(paired: Pairing) -> Iterator[str]:
+    if paired.data_differed:
+        yield "The data differed from the first run's."
+    if paired.environment_differed:
+        yield "The environment's file differed from the first run's."
+    if paired.unverifiable:
+        yield "No task is paired, because one of the runs is too old to have recorded what its tasks held."
+    elif paired.unpaired:
+        edited, alone = paired.edited, paired.unpaired - paired.edited
+        causes = [f"{edited:,} changed"] * bool(edited) + [f"{alone:,} scored in only one run"] * bool(alone)
+        whole = paired.unpaired + len(paired.pairs)
+        yield f"{paired.unpaired:,} of {whole:,} tasks could not be paired ({', '.join(causes)})."
+    if paired.is_replay and paired.pairs:
+        yield "It has the first run's settings and the same result in every episode, so Δ is exactly 0."
+
+
+def _differences(pairs: Sequence[Pair], is_replay: bool) -> dict[str, Difference]:
+    columns: dict[str, list[tuple[float, float]]] = {}
+    for before, after in ((_task_means(pair.before), _task_means(pair.after)) for pair in pairs):
+        for name in filter(before.__contains__, after):
+            columns.setdefault(name, []).append((before[name], after[name]))
+    return {
+        name: Difference(mean=0, low=0, high=0, pairs=len(rows))
+        if is_replay
+        else differences.paired([was for was, _ in rows], [now for _, now in rows])
+        for name, rows in columns.items()
+    }
+
+
+def _task_means(repeats: Sequence[Episode]) -> dict[str, float]:
+    return means([measures(episode) for episode in repeats])
+
+
+def _by_type(label: str, run: Run, paired: Pairing | None) -> Iterator[tuple[str, Row]]:
+    episodes: dict[str, list[Episode]] = {}
+    pairs: dict[str, list[Pair]] = {}
+    for episode in run.placed:
+        episodes.setdefault(episode.task_type, []).append(episode)
+    for pair in paired.pairs if paired else ():
+        pairs.setdefault(pair.after[0].task_type, []).append(pair)
+    unplaced = run.asked - len(run.placed)
+    for kind, some in episodes.items():
+        row = _row(label, Run(run=run.run, episodes=some, asked=len(some) + unplaced))
+        row.differences = _differences(pairs.get(kind, []), bool(paired and paired.is_replay))
+        yield kind, row
 
 
 def _by_variant(run: Run, operator: str) -> list[Row]:
@@ -125,7 +181,7 @@ def _by_variant(run: Run, operator: str) -> list[Row]:
     for episode in run.episodes:
         groups.setdefault(_served_by([episode], operator), []).append(episode)
     parts = {label: Run(run=run.run, episodes=episodes) for label, episodes in sorted(groups.items())}
-    return [_row(label, part, part) for label, part in parts.items()]
+    return [_row(label, part) for label, part in parts.items()]
 
 
 def _served_by(episodes: Sequence[Episode], operator: str) -> str:
@@ -137,20 +193,7 @@ def _with_variants(label: str, run: Run) -> str:
     return " ".join([label, *(f"{operator}@{_served_by(run.episodes, operator)}" for operator in routed)])
 
 
-def _by_task(run: Run, figure: str) -> dict[int, float]:
-    values: dict[int, list[float]] = {}
-    for episode in run.scored:
-        if (value := getattr(episode, figure)) is not None:
-            values.setdefault(episode.seed, []).append(value)
-    return {seed: statistics.fmean(repeats) for seed, repeats in values.items()}
-
-
-def _row(label: str, run: Run, baseline: Run) -> Row:
-    differences = {}
-    for name in _COMPARED if run is not baseline else ():
-        before = _by_task(baseline, name)
-        if paired := [now - before[seed] for seed, now in _by_task(run, name).items() if seed in before]:
-            differences[name] = paired_bootstrap(paired)
+def _row(label: str, run: Run) -> Row:
     return Row(
         run=run.run,
         label=label,
@@ -158,13 +201,15 @@ def _row(label: str, run: Run, baseline: Run) -> Row:
         scored=len(run.scored),
         left_out=run.left_out,
         success_interval=run.success_interval,
+        success_range=run.success_range,
         repeats=run.repeats,
         pass_at_k=run.pass_at_k,
         pass_all_k=run.pass_all_k,
+        pass_at_k_range=run.pass_at_k_range,
+        pass_all_k_range=run.pass_all_k_range,
         means=mean_figures(run.scored),
         belief_accuracy_by_type=mean_accuracy_by_type(run.scored),
         metrics={name: found.mean for name, found in estimates([e for e in run.scored if e.metrics]).items()},
-        differences=differences,
     )
 
 
@@ -176,12 +221,17 @@ def _brief(value: object) -> str:
     return f"{beginning}#{hashlib.sha256(text.encode()).hexdigest()[:6]}"
 
 
-def _labels(specs: Sequence[Spec]) -> list[str]:
+def _labels(group: Sequence[Played]) -> list[str]:
     """The agent or the probe policy by its bare name, then whatever else differs and is not the preset's."""
+    specs = [each.spec for each in group]
     flats = [flat(spec.model_dump(exclude={"tasks"})) for spec in specs]
     varied = [
         key for key in dict.fromkeys(k for f in flats for k in f) if len({str(f.get(key)) for f in flats}) > 1
     ]
+    for key in {"env", "data"}.intersection(varied):
+        is_spelling = len({each.places[key] for each in group}) == 1
+        if is_spelling or (key == "env" and not names_file(specs[0].env)):
+            varied.remove(key)
     labels = []
     for spec, values in zip(specs, flats, strict=True):
         preset = flat(
@@ -191,7 +241,7 @@ def _labels(specs: Sequence[Spec]) -> list[str]:
         changed = [
             f"{key.removeprefix('probe.')}={_brief(values[key])}"
             for key in varied
-            if key not in _INCIDENTAL and values.get(key) not in (None, preset.get(key), name)
+            if key not in _UNLABELLED and values.get(key) not in (None, preset.get(key), name)
         ]
         labels.append(" ".join([*([f"{spec.name}:"] if spec.name else []), name, *changed]))
     return labels

@@ -1,5 +1,7 @@
 """Whether a canary is as good as the stable variant. Nothing here does I/O.
 
+Repeats of a task tend to agree, so they say little of the other tasks. Each task counts once for each variant.
+
 The figures are looked at again after every few episodes. An ordinary 95% interval would sooner or later exclude the
 truth by chance, so these are confidence sequences, which hold at all times at once.
 """
@@ -9,7 +11,7 @@ from typing import Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
-LEAST_EPISODES = 20
+LEAST_TASKS = 20
 """For each variant. With fewer, a mean is too far from normal for the intervals to hold."""
 
 _ALPHA = 0.05
@@ -27,7 +29,7 @@ class Rule(BaseModel):
 
 
 class Counts(BaseModel):
-    """The episodes of one variant."""
+    """The episodes of one variant: the first that it played of each task."""
 
     episodes: int = 0
     scored: int = 0
@@ -74,7 +76,7 @@ class Verdict(NamedTuple):
 
 
 def evidence(stable: Counts, canary: Counts) -> Evidence | None:
-    if min(stable.episodes, canary.episodes) < LEAST_EPISODES:
+    if min(stable.episodes, canary.episodes) < LEAST_TASKS:
         return None
     return Evidence(
         success=_shares((stable.won, stable.scored), (canary.won, canary.scored)),
@@ -87,13 +89,13 @@ def verdict(found: Evidence, rule: Rule) -> Verdict | None:
     """None while the intervals allow both a canary that is worse and one that is not."""
     success, errors, seconds, margin = found.success, found.errors, found.seconds, rule.margin / 100
     if success.high < 0:
-        return Verdict("rollback", f"it won {success.canary:.0%} of episodes, against {success.stable:.0%}")
+        return Verdict("rollback", f"it won {success.canary:.0%} of tasks, against {success.stable:.0%}")
     if errors.low > 0:
-        return Verdict("rollback", f"{errors.canary:.0%} of episodes had errors, against {errors.stable:.0%}")
+        return Verdict("rollback", f"{errors.canary:.0%} of tasks had errors, against {errors.stable:.0%}")
     if seconds.low > rule.slowdown:
         return Verdict("rollback", f"its calls took {seconds.canary / seconds.stable:.1f} times as long")
     if success.low > -margin and errors.high < margin and seconds.high < rule.slowdown:
-        return Verdict("promote", f"it won {success.canary:.0%} of episodes, against {success.stable:.0%}")
+        return Verdict("promote", f"it won {success.canary:.0%} of tasks, against {success.stable:.0%}")
     return None
 
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from waystate.analysis.comparison import Report
 
 Plot = Annotated[
-    Path | None, Option(metavar="FILE", help="Plot belief accuracy against success, as PNG, SVG or PDF.")
+    Path | None, Option(metavar="FILE", help="Plot success with its intervals, as PNG, SVG or PDF.")
 ]
 Markdown = Annotated[bool, Option("--markdown", help="Print the tables as Markdown.")]
 
@@ -48,12 +48,12 @@ def sweep(
     markdown: Markdown = False,
     as_json: options.Json = False,
 ) -> None:
-    """Make a run for each value of a setting, on the same seeds, and compare them."""
+    """Make a run for each value of a setting, on the same tasks, and compare them."""
     from rich.console import Console
 
     from waystate.analysis import comparison
     from waystate.display import plot as plotting
-    from waystate.display.sheets import counts
+    from waystate.display.sheets import counts, rate
     from waystate.display.terminal.live import Display
     from waystate.journal.summary import Run
     from waystate.running import launch, sweeping
@@ -82,7 +82,7 @@ def sweep(
 
     def done(spec: Spec, run: Run) -> None:
         runs.append((spec, run))
-        won = f"won {run.success_rate:.0%} ({counts(run.asked, len(run.scored))})"
+        won = f"won {rate(run.success_rate, run.success_range)} ({counts(run.asked, len(run.scored))})"
         typer.echo(f"{len(runs)}/{len(specs)} runs: {run.run} {won}", err=True)
 
     with contextlib.suppress(KeyboardInterrupt):
@@ -109,22 +109,35 @@ def report(
     brief: Annotated[
         bool, Option("--brief", help="Compare the runs without analysing failures, which is faster.")
     ] = False,
+    fail_under: Annotated[
+        list[str] | None,
+        Option(metavar="[MEASURE=]PERCENT", help="Exit with status 1 if success, or that measure, is lower."),
+    ] = None,
+    max_drop: Annotated[
+        list[str] | None,
+        Option(metavar="[MEASURE=]POINTS", help="Exit with status 1 if it is further below the baseline's."),
+    ] = None,
     server: options.Server = None,
     plot: Plot = None,
     markdown: Markdown = False,
     as_json: options.Json = False,
 ) -> None:
-    """Compare stored runs, with paired bootstrap intervals, and say where and why each one failed."""
+    """Compare stored runs, task by task, and say where and why each one failed."""
     from waystate import journal
     from waystate.analysis import comparison
+    from waystate.analysis.gates import Gate, Limit
     from waystate.analysis.totals import analyse
     from waystate.display import plot as plotting
+    from waystate.errors import WaystateError
     from waystate.journal.stores import Stores
     from waystate.local.stores import read_stores
     from waystate.system import output
 
     async def read(stores: Stores) -> "Report":
-        found = await comparison.compare_stored(stores, runs)
+        played = await comparison.read(stores, runs)
+        found = await comparison.compare_stored(stores, played)
+        if fail_under or max_drop:
+            found.failures = gate.failures(list(comparison.grouped(played).values()))
         for name in () if brief else runs:
             analysis = await analyse(stores, journal.parse_id(name.strip())[0])
             found.analyses[analysis.run] = analysis
@@ -134,11 +147,14 @@ def report(
             draft.write_text(await page(stores, found), encoding="utf-8")
         return found
 
+    gate = Gate([*map(Limit.parse_floor, fail_under or [])], [*map(Limit.parse, max_drop or [])])
     if plot:
         plotting.check(plot)
     with output.replacing(html) if html else contextlib.nullcontext() as draft:
         found = read_stores(server, read)
     _present(found, plot, markdown, as_json, sys.stdout)
+    if found.failures:
+        raise WaystateError("; ".join(found.failures))
 
 
 def _present(found: "Report", plot: Path | None, markdown: bool, as_json: bool, stdout: TextIO) -> None:
@@ -155,4 +171,4 @@ def _present(found: "Report", plot: Path | None, markdown: bool, as_json: bool, 
         console = Console(file=stdout, width=400)
         console.print(tables(found), soft_wrap=True)
     if plot:
-        plotting.accuracy_against_success(found, plot)
+        plotting.success(found, plot)

@@ -8,9 +8,10 @@ from waystate.bus.discovery import Replica
 from waystate.bus.roster import Name
 from waystate.bus.routes import Change, Route
 from waystate.bus.trials import Trial
-from waystate.bus.verdicts import LEAST_EPISODES
+from waystate.bus.verdicts import LEAST_TASKS
 from waystate.display.sheets import Sheet
 from waystate.display.status import Status
+from waystate.journal.intervals import left_out_range
 from waystate.rpc import DEFAULT_VARIANT, OPERATORS
 
 
@@ -71,12 +72,16 @@ def advice(found: Status) -> list[str]:
 
 def trial(route: Route, found: Trial) -> tuple[Sheet, str]:
     """The canary beside the stable variant, and what will come of it."""
-    rows: list[Sequence[object]] = [("episodes", found.stable.episodes, found.canary.episodes, "")]
-    note = f"The comparison begins when each has {LEAST_EPISODES} episodes. "
+    rows: list[Sequence[object]] = [("tasks", found.stable.episodes, found.canary.episodes, "")]
+    note = f"The comparison begins when each has played {LEAST_TASKS} different tasks. "
     if evidence := found.evidence:
         for name, each in (("success", evidence.success), ("errors", evidence.errors)):
             interval = f"{100 * each.low:+.1f} to {100 * each.high:+.1f} points"
             rows.append((name, f"{each.stable:.1%}", f"{each.canary:.1%}", interval))
+        ends = [left_out_range(c.won, c.scored, c.episodes - c.scored) for c in (found.stable, found.canary)]
+        if any(ends):
+            ranges = (f"{each[0]:.1%} to {each[1]:.1%}" if each else "" for each in ends)
+            rows.insert(2, ("if those left out were all lost or all won", *ranges, ""))
         each, note = evidence.seconds, ""
         rows.append(
             ("a call", _time(each.stable), _time(each.canary), f"{each.low:.2f} to {each.high:.2f} times")

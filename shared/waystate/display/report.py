@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 
-from waystate.analysis.comparison import Difference, Report, Row
+from waystate.analysis.comparison import Report, Row
+from waystate.analysis.differences import Difference
 from waystate.display import analysis
 from waystate.display.sheets import Sheet, money
 from waystate.system.terminal import printable
 
 NOTE = (
-    "Every figure is over the n episodes that were scored. Success and belief accuracy are in percent. "
-    "Δ is the difference from the first row on the seeds that both have, with its 95% paired bootstrap interval."
+    "Every figure is over the n episodes that were scored. Success, metrics and belief accuracy are in percent. "
+    "Δ is the difference from the first row on the tasks that both scored. Parentheses hold a 95% interval, and "
+    "square brackets the range if the episodes left out were all lost or all won."
 )
 _CATEGORIES = ("spatial", "procedural")
 _SPENT = {
@@ -25,6 +27,7 @@ def markdown(report: Report) -> str:
     lines = []
     for name, sheet in sheets(report, with_runs=False):
         lines += [*_markdown([name, *sheet.headers[1:]], sheet.rows), ""]
+        lines += [line for note in notes(report, name) for line in (_escaped(note), "")]
     lines.append(NOTE)
     for found in report.analyses.values():
         lines += ["", f"**{analysis.heading(found)}**", "", *(f"- {line}" for line in analysis.lines(found))]
@@ -35,11 +38,19 @@ def markdown(report: Report) -> str:
 
 def _markdown(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
     def line(values: Sequence[object]) -> str:
-        texts = (printable(" ".join(str(value).split())) for value in values)
-        escaped = ("".join(f"\\{c}" if c in "\\|<>*`[]" else c for c in text) for text in texts)
-        return f"| {' | '.join(escaped)} |"
+        return f"| {' | '.join(map(_escaped, values))} |"
 
     return [line(headers), "|---" * len(headers) + "|", *map(line, rows)]
+
+
+def _escaped(value: object) -> str:
+    return "".join(f"\\{c}" if c in "\\|<>*`[]" else c for c in printable(" ".join(str(value).split())))
+
+
+def notes(report: Report, name: str) -> list[str]:
+    """What goes under the table of that name."""
+    rows = report.environments.get(name, [])
+    return [f"{row.label} ({row.run}): {' '.join(row.notes)}" for row in rows if row.notes]
 
 
 def sheets(report: Report, *, with_runs: bool) -> Iterator[tuple[str, Sheet]]:
@@ -50,6 +61,10 @@ def sheets(report: Report, *, with_runs: bool) -> Iterator[tuple[str, Sheet]]:
 def _sections(report: Report, *, with_runs: bool) -> Iterator[tuple[str, dict[str, list[str]]]]:
     for name, rows in report.environments.items():
         yield name, dict(_columns(rows, "agent")) | ({"run": [row.run for row in rows]} if with_runs else {})
+        if types := report.task_types.get(name):
+            kinds = [kind or "(none)" for kind, some in types.items() for _ in some]
+            columns = _columns([row for some in types.values() for row in some], "agent", briefly=True)
+            yield f"{name}, by task type", {"type": kinds} | dict(columns)
     for name, rows in report.variants.items():
         yield name, dict(_columns(rows, "variant"))
     for run_id, found in report.shadows.items():
@@ -62,7 +77,7 @@ def _sections(report: Report, *, with_runs: bool) -> Iterator[tuple[str, dict[st
         )
 
 
-def _columns(rows: Sequence[Row], title: str) -> Iterator[tuple[str, list[str]]]:
+def _columns(rows: Sequence[Row], title: str, *, briefly: bool = False) -> Iterator[tuple[str, list[str]]]:
     """Those that have something to show."""
     types = dict.fromkeys(name for row in rows for name in row.belief_accuracy_by_type)
     one_category = len(types.keys() & _CATEGORIES) == 1  # Then it repeats the overall figure.
@@ -74,16 +89,26 @@ def _columns(rows: Sequence[Row], title: str) -> Iterator[tuple[str, list[str]]]
         "success": [_success(row) for row in rows],
         "Δ success": [_difference(row.differences.get("success")) for row in rows],
         "score": [_points(row.means.get("score")) for row in rows],
+        "Δ score": [_difference(row.differences.get("score")) for row in rows],
         "accuracy": [_points(row.means.get("belief_accuracy")) for row in rows],
         "Δ accuracy": [_difference(row.differences.get("belief_accuracy")) for row in rows],
     }
     for k in sorted({row.repeats for row in rows} - {1}):
-        columns[f"pass@{k}"] = [_points(row.pass_at_k if row.repeats == k else None) for row in rows]
-        columns[f"pass^{k}"] = [_points(row.pass_all_k if row.repeats == k else None) for row in rows]
+        columns[f"pass@{k}"] = [_rate(r.pass_at_k, r.pass_at_k_range) if r.repeats == k else "" for r in rows]
+        columns[f"pass^{k}"] = [
+            _rate(r.pass_all_k, r.pass_all_k_range) if r.repeats == k else "" for r in rows
+        ]
     if all(row.means.get("score") == row.means.get("success") for row in rows):
-        del columns["score"]
+        del columns["score"], columns["Δ score"]
     for name in dict.fromkeys(name for row in rows for name in row.metrics):
-        columns.setdefault(name.replace("_", " "), [_points(row.metrics.get(name)) for row in rows])
+        header = name.replace("_", " ")
+        if header in columns and name not in ("success", "score"):
+            header += " (metric)"
+        columns.setdefault(header, [_points(row.metrics.get(name)) for row in rows])
+        columns.setdefault(f"Δ {header}", [_difference(row.differences.get(name)) for row in rows])
+    if briefly:
+        del columns["asked"], columns["left out"]
+        return ((name, values) for name, values in columns.items() if any(values))
     for name in types:
         if not (one_category and name in _CATEGORIES):
             columns[name] = [_points(row.belief_accuracy_by_type.get(name)) for row in rows]
@@ -102,12 +127,23 @@ def _points(share: float | None) -> str:
     return "" if share is None else f"{100 * share:.1f}"
 
 
+def _rate(share: float | None, ends: tuple[float, float] | None) -> str:
+    return f"{_points(share)} {_between(ends, '[]')}".strip()
+
+
+def _between(ends: tuple[float, float] | None, brackets: str) -> str:
+    return f"{brackets[0]}{100 * ends[0]:.0f} to {100 * ends[1]:.0f}{brackets[1]}" if ends else ""
+
+
 def _success(row: Row) -> str:
     if row.success_interval is None:
         return ""
-    return (
-        f"{_points(row.means['success'])} ({' to '.join(f'{100 * end:.0f}' for end in row.success_interval)})"
+    parts = (
+        _points(row.means["success"]),
+        _between(row.success_interval, "()"),
+        _between(row.success_range, "[]"),
     )
+    return " ".join(filter(None, parts))
 
 
 def _difference(found: Difference | None) -> str:

@@ -20,6 +20,18 @@ def percent(share: float | None) -> str:
     return "" if share is None else f"{share:.0%}"
 
 
+def extremes(ends: tuple[float, float] | None) -> str:
+    """What goes with every rate while episodes are left out."""
+    return f"{ends[0]:.0%} to {ends[1]:.0%} if those left out were all lost or all won" if ends else ""
+
+
+def rate(share: float | None, ends: tuple[float, float] | None) -> str:
+    """The same where there is little room."""
+    return (
+        f"{percent(share)} [{ends[0]:.0%} to {ends[1]:.0%}]" if ends and share is not None else percent(share)
+    )
+
+
 def money(amount: float | None) -> str:
     if amount is None:
         return "unpriced"

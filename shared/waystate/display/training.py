@@ -19,6 +19,8 @@ class Measure(NamedTuple):
     seeds: range = range(0)
     """Those of an update, whose run holds the other updates too. Empty if they may not be consecutive."""
     first_episode: int = 0
+    ends: tuple[float, float] | None = None
+    """The success if the episodes that were left out were all lost, and if all were won."""
 
 
 def evaluations(checkpoint: Checkpoint, parts: Mapping[str, TrainingPart]) -> list[Measure]:
@@ -67,5 +69,6 @@ def _measures(checkpoint: Checkpoint, prefix: str) -> list[Measure]:
     for version, share in sorted(checkpoint.curves.get(f"{prefix}success", {}).items()):
         worth = figure("effective_episodes", version) or figure("episodes", version)
         interval = wilson_interval(share * worth, worth) if worth else None
-        found.append(Measure(version, share, int(figure("episodes", version)), interval, None))
+        ends = checkpoint.success_range(prefix, version)
+        found.append(Measure(version, share, int(figure("episodes", version)), interval, None, ends=ends))
     return found

@@ -2,10 +2,10 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 
-def effective_size(tasks: Sequence[int], values: Sequence[float]) -> float:
+def effective_size(tasks: Sequence[Hashable], values: Sequence[float]) -> float:
     """How many independent episodes would tell as much as these, some of which share a task.
 
     It is their variance over the cluster-robust variance of their mean, kept between the number of tasks and the
@@ -19,6 +19,12 @@ def effective_size(tasks: Sequence[int], values: Sequence[float]) -> float:
         return clusters
     of_mean = clusters / (clusters - 1) * sum(r * r for r in residuals.values()) / len(values) ** 2
     return min(max(variance / of_mean, clusters), len(values)) if of_mean else len(values)
+
+
+def left_out_range(won: float, scored: float, left_out: float) -> tuple[float, float] | None:
+    """A rate if all that was left out is lost, and if all of it is won. None if nothing was left out."""
+    whole = scored + left_out
+    return (won / whole, (won + left_out) / whole) if left_out else None
 
 
 def wilson_interval(wins: float, total: float) -> tuple[float, float]:

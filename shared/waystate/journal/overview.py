@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from waystate import plugins
 from waystate.errors import WaystateError, one_line
+from waystate.journal.intervals import left_out_range
 from waystate.journal.searching import Subject
 from waystate.journal.stores import Stores
 from waystate.journal.summary import ratio
@@ -32,6 +33,8 @@ class Overview(BaseModel):
     """Asked for and not scored."""
     won: int = 0
     success_rate: float | None = None
+    success_range: tuple[float, float] | None = None
+    """The rate if all that are left out were lost, and if all were won."""
 
 
 async def overview(stores: Stores, run_id: str) -> Overview:
@@ -93,4 +96,5 @@ async def _read(stores: Stores, run_id: str) -> Overview:
         left_out=asked - scored,
         won=tally.won,
         success_rate=ratio(tally.won, scored),
+        success_range=left_out_range(tally.won, scored, asked - scored),
     )

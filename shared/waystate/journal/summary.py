@@ -1,13 +1,13 @@
 """An episode in numbers, and a run as the list of them."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, computed_field, model_validator
 
 from waystate.errors import BadInput
-from waystate.journal.intervals import effective_size, wilson_interval
+from waystate.journal.intervals import effective_size, left_out_range, wilson_interval
 from waystate.journal.spending import costs_by_operator, total_cost
 from waystate.spec.runs import RunEntry, Start
 
@@ -131,6 +131,8 @@ class Estimate(BaseModel):
     low: float | None
     high: float | None
     """With `low`, the 95% Wilson interval, which errs wide for partial credit. None for values outside 0 to 1."""
+    range: tuple[float, float] | None = None
+    """If episodes were left out, the mean with 0 for each of them, and with 1."""
 
 
 class Breakdown(BaseModel):
@@ -153,6 +155,8 @@ class Run(BaseModel):
     asked: int = 0
     """The number of episodes that were asked for."""
     repeats: int = 1
+    temperature: float | None = None
+    """With repeats, that of the acting model."""
     name: str | None = None
     tags: list[str] = []
     stopped: str = ""
@@ -170,8 +174,10 @@ class Run(BaseModel):
     @classmethod
     def of(cls, run_id: str, episodes: list[Episode], entry: RunEntry) -> Self:
         about = entry.settings.model_dump(include={"repeats", "name", "tags"})
+        acting = entry.settings.acting_model if entry.settings.repeats > 1 else None
         return cls(
             run=run_id,
+            temperature=acting.temperature if acting else None,
             episodes=episodes,
             asked=entry.asked,
             stopped=entry.stopped,
@@ -199,6 +205,12 @@ class Run(BaseModel):
     def success_rate(self) -> float | None:
         """Over the scored episodes."""
         return ratio(sum(bool(episode.success) for episode in self.scored), len(self.scored))
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def success_range(self) -> tuple[float, float] | None:
+        """The rate if all the episodes that are left out were lost, and if all were won. None without any."""
+        return left_out_range(sum(bool(e.success) for e in self.episodes), len(self.scored), self.left_out)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -236,12 +248,43 @@ class Run(BaseModel):
         """The share that were won every time."""
         return ratio(sum(map(all, tasks := self._complete)), len(tasks))
 
+    @computed_field  # type: ignore[prop-decorator]
     @property
-    def _complete(self) -> list[list[bool]]:
+    def pass_at_k_range(self) -> tuple[float, float] | None:
+        """As `success_range`, over all the tasks. One win settles a task."""
+        return self._range_of(
+            [any(task) for task in self._repeated if any(task) or len(task) == self.repeats]
+        )
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def pass_all_k_range(self) -> tuple[float, float] | None:
+        """Here one loss settles it."""
+        return self._range_of(
+            [all(task) for task in self._repeated if not all(task) or len(task) == self.repeats]
+        )
+
+    def _range_of(self, settled: list[bool]) -> tuple[float, float] | None:
+        if self.repeats == 1 or not self.left_out:
+            return None
+        tasks = -(-self.asked // self.repeats)
+        return sum(settled) / tasks, 1 - settled.count(False) / tasks
+
+    @property
+    def _repeated(self) -> list[list[bool]]:
         tasks: dict[int, list[bool]] = {}
         for episode in self.scored if self.repeats > 1 else ():
             tasks.setdefault(episode.seed, []).append(bool(episode.success))
-        return [results for results in tasks.values() if len(results) == self.repeats]
+        return list(tasks.values())
+
+    @property
+    def _complete(self) -> list[list[bool]]:
+        return [results for results in self._repeated if len(results) == self.repeats]
+
+    @property
+    def placed(self) -> list[Episode]:
+        """Those that were given a task. Any other that was asked for may be of any split or type."""
+        return [e for e in self.episodes if e.success is not None or e.task_digest or e.split or e.task_type]
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each episode, with a column such as `metrics.f1` for each entry of a mapping."""
@@ -260,13 +303,20 @@ class Run(BaseModel):
     def metrics(self) -> list[Breakdown]:
         """Each split, followed by its types of task. Empty where the environment is no benchmark."""
         groups: dict[tuple[str, str], list[Episode]] = {}
-        for e in self.scored:
-            if e.split or e.task_type or e.metrics:
+        for e in self.placed:
+            if e.split or e.task_type or e.metrics or e.success is None:
                 for task_type in {"", e.task_type}:
                     groups.setdefault((e.split, task_type), []).append(e)
+        unplaced = self.asked - len(self.placed)
         return [
-            Breakdown(split=split, task_type=task_type or None, episodes=len(some), values=estimates(some))
+            Breakdown(
+                split=split,
+                task_type=task_type or None,
+                episodes=len(scored),
+                values=estimates(scored, len(some) - len(scored) + unplaced),
+            )
             for (split, task_type), some in sorted(groups.items())
+            if (scored := [e for e in some if e.success is not None])
         ]
 
 
@@ -282,43 +332,63 @@ class Tally(BaseModel):
         return self.won + self.lost + self.unscored
 
 
+def task_of(episode: Episode) -> tuple[str, str]:
+    """Its id and its content. An environment that names no tasks knows them by their seeds."""
+    return episode.instance or str(episode.seed), episode.task_digest
+
+
+def by_task(episodes: Iterable[Episode], *, content: bool) -> dict[tuple[str, str], list[Episode]]:
+    """Without `content`, by the id alone."""
+    tasks: dict[tuple[str, str], list[Episode]] = {}
+    for episode in episodes:
+        name, digest = task_of(episode)
+        tasks.setdefault((name, digest if content else ""), []).append(episode)
+    return tasks
+
+
 def ratio(part: float, whole: float) -> float | None:
     return part / whole if whole else None
 
 
 def mean_figures(episodes: Sequence[Episode]) -> dict[str, float]:
     """Each figure, over the episodes that have it."""
-    return _means([{k: v for k, v in e if isinstance(v, int | float) and k not in _LABELS} for e in episodes])
+    return means([{k: v for k, v in e if isinstance(v, int | float) and k not in _LABELS} for e in episodes])
 
 
 def mean_accuracy_by_type(episodes: Sequence[Episode]) -> dict[str, float]:
-    return _means([episode.belief_accuracy_by_type for episode in episodes])
+    return means([episode.belief_accuracy_by_type for episode in episodes])
 
 
-def _means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
+def means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
     names = dict.fromkeys(name for row in rows for name in row)
     return {name: statistics.fmean(row[name] for row in rows if name in row) for name in names}
 
 
-def estimates(scored: Sequence[Episode]) -> dict[str, Estimate]:
+def estimates(scored: Sequence[Episode], left_out: int = 0) -> dict[str, Estimate]:
     """Each metric, over the episodes that have it. An episode with none has `score` and `success`."""
     columns: dict[str, list[tuple[Episode, float, float]]] = {}
     for e in scored:
         for name, value in (e.metrics or {"score": e.score or 0, "success": bool(e.success)}).items():
             columns.setdefault(name, []).append((e, value, e.metric_weights.get(name, 1)))
-    return {name: _estimate(*zip(*rows, strict=True)) for name, rows in sorted(columns.items())}
+    return {name: _estimate(rows, left_out) for name, rows in sorted(columns.items())}
 
 
-def _estimate(episodes: Sequence[Episode], values: Sequence[float], weights: Sequence[float]) -> Estimate:
-    bounded = all(0 <= value <= 1 for value in values)
-    low, high = _interval(episodes, values, weights) if bounded else (None, None)
-    return Estimate(mean=statistics.fmean(values, weights), low=low, high=high)
+def _estimate(rows: Sequence[tuple[Episode, float, float]], left_out: int) -> Estimate:
+    episodes, values, weights = zip(*rows, strict=True)
+    mean, weight = statistics.fmean(values, weights), sum(weights)
+    if not all(0 <= value <= 1 for value in values):
+        return Estimate(mean=mean, low=None, high=None)
+    low, high = _interval(episodes, values, weights)
+    ends = left_out_range(mean * weight, weight, left_out * max(weights))
+    return Estimate(mean=mean, low=low, high=high, range=ends)
 
 
 def _interval(
     episodes: Sequence[Episode], values: Sequence[float], weights: Sequence[float]
 ) -> tuple[float, float]:
+    """More episodes than there are tasks repeat them too. Forks are of one task, and tell only of that."""
     mean, size = statistics.fmean(values, weights), float(len(values))
-    if any(episode.repeat for episode in episodes):
-        size = effective_size([episode.seed for episode in episodes], values)
+    tasks = [episode.id if episode.parent else task_of(episode)[0] for episode in episodes]
+    if len(set(tasks)) < len(tasks):
+        size = effective_size(tasks, values)
     return wilson_interval(mean * size, size)

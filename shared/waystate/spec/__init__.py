@@ -57,7 +57,7 @@ class Spec(EnvironmentSpec):
     tasks: Annotated[list[_Label], Field(min_length=1)] | Literal["all"] | None = None
     """The ids of the tasks to play, or `all` of the split. It takes the place of `episodes` and `seed`."""
     repeats: int = Field(default=1, ge=1, le=10_000)
-    """How often each task is played."""
+    """How often each task is played. Above 1, `model.temperature` is 1 unless it is set."""
     name: _Label | None = None
     tags: Annotated[list[_Label], BeforeValidator(_as_list)] = []  # noqa: RUF012
     """With `name`, for finding the run again."""
@@ -142,7 +142,7 @@ class Spec(EnvironmentSpec):
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         """A spec from nested values, or `BadInput` with the first thing that is wrong with them."""
-        spec = checked(cls, values)
+        spec = checked(cls, values)._sampling_repeats()
         if len(spec.for_episode.encode()) > MAX_SPEC_BYTES:
             raise BadInput(f"a spec, with its prompts, may hold at most {MAX_SPEC_BYTES // 1024} KiB")
         if len(spec.model_dump_json(include={"tasks"}).encode()) > MAX_TASK_BYTES:
@@ -150,6 +150,13 @@ class Spec(EnvironmentSpec):
         if spec.asked > MAX_EPISODES:
             raise BadInput(f"this run has {spec.asked:,} episodes, and the limit is {MAX_EPISODES:,}")
         return spec
+
+    def _sampling_repeats(self) -> Self:
+        """Greedy repeats would all be alike. A stored spec has its temperature written out, and so keeps it."""
+        acting = self.acting_model
+        if self.repeats == 1 or not acting or "temperature" in acting.model_fields_set:
+            return self
+        return self.model_copy(update={"model": self.model.model_copy(update={"temperature": 1.0})})
 
     @property
     def asked(self) -> int:

@@ -22,6 +22,9 @@ class Trained(BaseModel):
     before: float | None
     after: float | None
     """Held-out success, if it was evaluated."""
+    before_range: tuple[float, float] | None = None
+    after_range: tuple[float, float] | None = None
+    """If episodes were left out, that success with all of them lost, and with all won."""
     best: str | None = None
     """The folder of the version that did best on the held-out tasks."""
     warnings: list[str] = []
@@ -36,6 +39,8 @@ class Trained(BaseModel):
             adapter=str(checkpoints.folder / "final"),
             before=held_out.get(0),
             after=held_out.get(checkpoint.version),
+            before_range=checkpoint.success_range("held_out/", 0),
+            after_range=checkpoint.success_range("held_out/", checkpoint.version),
             best=str(best) if (best := checkpoints.folder / "best").exists() else None,
             warnings=[problem.text for problem in diagnosis.problems(checkpoint)],
             curves=checkpoint.curves,

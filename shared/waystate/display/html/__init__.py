@@ -13,7 +13,7 @@ from waystate.display import blame as blame_view
 from waystate.display import report as report_view
 from waystate.display import training as training_view
 from waystate.display.html import charts, timeline
-from waystate.display.sheets import counts, money, percent
+from waystate.display.sheets import counts, extremes, money, percent, rate
 from waystate.journal.intervals import wilson_interval
 from waystate.system.terminal import printable
 from waystate.v1.operators_pb2 import ReplanCause
@@ -41,6 +41,8 @@ def templates(*packages: str) -> jinja2.Environment:
         "diff": _diff,
         "claims": audit.claims,
         "counted": counts,
+        "extremes": extremes,
+        "rate": rate,
         "wilson": wilson_interval,
     }
     return found

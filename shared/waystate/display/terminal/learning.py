@@ -9,13 +9,13 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from waystate.display.sheets import extremes, rate
 from waystate.system.terminal import printable
 from waystate.training import diagnosis
-from waystate.training.checkpoints import Checkpoint
+from waystate.training.checkpoints import Checkpoint, success_range
 from waystate.training.tracking import Tracking
 
 _SHOWN = {
-    "success": "success {:.0%}",
     "score": "score {:.2f}",
     "entropy": "entropy {:.2f}",
     "flat_groups": "flat groups {:.0%}",
@@ -52,7 +52,8 @@ class Curves(Tracking):
     def learned(self, version: int, figures: Mapping[str, float]) -> None:
         super().learned(version, figures)
         if "success" in figures:
-            said = ", ".join(form.format(figures[name]) for name, form in _SHOWN.items() if name in figures)
+            others = (form.format(figures[name]) for name, form in _SHOWN.items() if name in figures)
+            said = ", ".join([f"success {rate(figures['success'], success_range(figures))}", *others])
             self._bar.update(self._task, completed=version, description=said)
             if not self._console.is_terminal:
                 self._console.print(Text(f"update {version}: {said}"))
@@ -60,6 +61,8 @@ class Curves(Tracking):
             said = f"version {version}: held-out success {figures['held_out/success']:.1%}"
             if count := figures.get("held_out/episodes"):
                 said += f" of {count:.0f} episodes"
+            if ends := success_range(figures, "held_out/"):
+                said += f", and {extremes(ends)}"
             self._console.print(Text(said, "bold"))
         problems = diagnosis.problems(self._checkpoint)
         for problem in problems:
@@ -83,6 +86,9 @@ class Curves(Tracking):
         ):
             curve = self._checkpoint.curves.get(name, {})
             axes.plot(list(curve), [100 * value for value in curve.values()], style, label=label)
+        for version in self._checkpoint.curves.get("held_out/left_out", {}):
+            if ends := self._checkpoint.success_range("held_out/", version):
+                axes.vlines(version, 100 * ends[0], 100 * ends[1], color="C1", linestyles="dotted")
         axes.grid(alpha=0.2)
         axes.legend(frameon=False)
         figure.savefig(self._folder / "curve.png", dpi=110)

@@ -9,8 +9,10 @@ from rich.console import Console
 from rich.progress import track
 from rich.text import Text
 
+from waystate.display.sheets import rate
 from waystate.display.terminal.live import Display
 from waystate.system.terminal import printable
+from waystate.training.checkpoints import success_range
 from waystate.training.distillation.teaching import Watcher
 from waystate.training.settings import Training
 from waystate.training.tracking import Tracking
@@ -42,7 +44,7 @@ class Rounds(Tracking, Watcher):
     def learned(self, version: int, figures: Mapping[str, float]) -> None:
         super().learned(version, figures)
         self._console.print(
-            f"round {version}: won {figures['success']:.0%}, {figures['lessons']:,} lessons, "
+            f"round {version}: won {rate(figures['success'], success_range(figures))}, {figures['lessons']:,} lessons, "
             f"loss {figures['loss']:.3f}, {(time.monotonic() - self._began) / 60:.1f} minutes in all",
             highlight=False,
         )

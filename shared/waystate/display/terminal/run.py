@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from waystate.display.sheets import counts, money, percent
+from waystate.display.sheets import counts, extremes, money, rate
 from waystate.display.terminal.tables import cells, plain_table
-from waystate.journal.intervals import wilson_interval
+from waystate.journal.intervals import left_out_range, wilson_interval
 from waystate.journal.overview import Overview
 from waystate.journal.summary import Breakdown, Episode, Estimate, Run, mean_accuracy_by_type, mean_figures
 from waystate.system.terminal import printable
@@ -62,7 +62,7 @@ def listing(runs: Sequence[Overview]) -> RenderableType:
         "asked": [str(line.asked) for line in runs],
         "scored": [str(line.scored) for line in runs],
         "left out": [str(line.left_out) for line in runs],
-        "success": [percent(line.success_rate) for line in runs],
+        "success": [rate(line.success_rate, line.success_range) for line in runs],
         "tags": [" ".join(line.tags) for line in runs],
     }
     columns = {name: values for name, values in columns.items() if any(values)}
@@ -90,6 +90,7 @@ def totals(run: Run, whole: Overview | None = None) -> RenderableType:
     """With `whole`, `run` holds only the first of its episodes."""
     wins, scored, asked = sum(bool(episode.success) for episode in run.scored), len(run.scored), run.asked
     if whole:
+        run = run.model_copy(update={"asked": len(run.episodes)})  # The others are not left out.
         wins, scored, asked = whole.won, whole.scored, whole.asked
     title = printable(f"run {run.run}" + (f" ({run.name})" if run.name else ""))
     headline = f"{title}: no episode was scored"
@@ -99,10 +100,18 @@ def totals(run: Run, whole: Overview | None = None) -> RenderableType:
             f"{title}: won {wins} of {scored}, {wins / scored:.0%} (95% interval {low:.0%} to {high:.0%})"
         )
     lines = [Text(headline, "bold"), Text(f"episodes: {counts(asked, scored)}", "yellow" * (scored < asked))]
+    if scored and (ends := left_out_range(wins, scored, asked - scored)):
+        lines.append(Text(f"success: {extremes(ends)}", "yellow"))
     if len(starts := {(e.parent, e.forked_at) for e in run.episodes}) == 1 and (start := starts.pop())[0]:
         lines.append(Text(f"forks of {start[0]}, which keep {start[1]} of its steps"))
+    if run.temperature is not None:
+        how = f"sampled at temperature {run.temperature:g}" if run.temperature else "greedy, at temperature 0"
+        lines.append(Text(f"repeats: {run.repeats:,} of each task, {how}"))
     if run.complete_tasks:
-        passes = f"pass@{run.repeats} {run.pass_at_k:.0%}, pass^{run.repeats} {run.pass_all_k:.0%}"
+        passes = (
+            f"pass@{run.repeats} {rate(run.pass_at_k, run.pass_at_k_range)}, "
+            f"pass^{run.repeats} {rate(run.pass_all_k, run.pass_all_k_range)}"
+        )
         over = f"{run.complete_tasks:,} of {asked // run.repeats:,} tasks that have every repeat scored"
         lines.append(Text(f"{passes}, over the {over}"))
     if whole:
@@ -163,7 +172,8 @@ def _metrics(parts: Sequence[Breakdown]) -> list[RenderableType]:
 
 
 def _points(value: Estimate | None) -> str:
-    return f"{100 * value.mean:.1f}" if value else ""
+    ends = f" [{100 * value.range[0]:.0f} to {100 * value.range[1]:.0f}]" if value and value.range else ""
+    return f"{100 * value.mean:.1f}{ends}" if value else ""
 
 
 def _result(episode: Episode) -> Text:

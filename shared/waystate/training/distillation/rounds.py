@@ -90,6 +90,7 @@ async def _go_on(
                 for step, lessons in enumerate(watcher.learning(batches))
             ]
             figures = {"lessons": len(taught), "loss": statistics.fmean(losses), "success": _success(run)}
+            figures |= {"episodes": len(run.scored), "left_out": run.left_out} if run.left_out else {}
             checkpoint.note(number + 1, {f"round/{name}": value for name, value in figures.items()})
             _commit(checkpoint, folder, number + 1, learner)
             watcher.learned(number + 1, figures)

@@ -1,0 +1,59 @@
+"""How far the mean difference between two runs on the same tasks can be trusted.
+
+The interval is Gaffke's: the Bayesian bootstrap of the differences, with one more task that went as badly (for the
+upper end, as well) as a task can. That task stands for those which a small sample misses. Without it, a few tasks that
+happen to agree give an interval that is far too narrow. For wins and losses it leaves out 0 when McNemar's exact test
+rejects. tests/benchmarks/paired_interval.py measures how often it holds the truth.
+"""
+
+import math
+import statistics
+from collections.abc import Sequence
+
+import numpy as np
+from pydantic import BaseModel
+
+_Z = statistics.NormalDist().inv_cdf(0.975)
+_HALVINGS = 32
+
+
+class Difference(BaseModel):
+    mean: float
+    low: float
+    high: float
+    """With `low`, the 95% interval."""
+    pairs: int
+    """Tasks. Each counts once, with the mean of its repeats."""
+
+
+def paired(before: Sequence[float], after: Sequence[float]) -> Difference:
+    """`after` less `before`, task by task. A measure runs from 0 to 1, or as far beyond as its values show."""
+    span = max(1, *before, *after) - min(0, *before, *after)
+    changes = [now - was for was, now in zip(before, after, strict=True)]
+    return Difference(
+        mean=statistics.fmean(changes),
+        low=_lower_end([*changes, -span]),
+        high=-_lower_end([-change for change in (*changes, span)]),
+        pairs=len(changes),
+    )
+
+
+def _lower_end(values: Sequence[float]) -> float:
+    """The 2.5% quantile of their mean under uniformly random weights.
+
+    Barndorff-Nielsen's saddlepoint formula gives it without the noise of drawing weights. The saddlepoint of each
+    candidate weighs a value by 1 / (value - pole), for a pole below them all, so the search is for the pole.
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    least, width = float(distinct[0]), float(distinct[-1] - distinct[0])
+    if not width:
+        return least
+    scaled, near, far = (distinct - least) / width, 1e-12, 1e4
+    for _ in range(_HALVINGS):
+        gap = math.sqrt(near * far)
+        heights = scaled + gap
+        centre = len(values) / float(counts @ (1 / heights))
+        root = math.sqrt(2 * float(counts @ np.log(heights / centre)))
+        score = math.sqrt(float(counts @ (1 - centre / heights) ** 2))
+        near, far = (gap, far) if root + math.log(score / root) / root > _Z else (near, gap)
+    return least + width * (centre - gap)
