@@ -132,7 +132,7 @@ def sweep(
     server: str | None = None,
     **settings: Any,
 ) -> comparison.Report:
-    """Make a run for each combination of the values in `vary`, on the same seeds, and compare them.
+    """Make a run for each combination of the values in `vary`, on the same tasks, and compare them.
 
     Runs that need no model and no class are spread over `jobs` processes, which import the main module again.
     """

@@ -1,4 +1,4 @@
-"""One run for each combination of settings, all on the same seeds."""
+"""One run for each combination of settings, all on the same tasks."""
 
 import asyncio
 import contextlib
