@@ -18,7 +18,7 @@ from waystate.bus.routing import Routed, Router
 from waystate.environments.hosting.hosts import Hosts
 from waystate.errors import BadInput, Fenced, WaystateError, one_line
 from waystate.journal.jetstream import NOTHING, StreamJournal, StreamWriter, Written
-from waystate.journal.summary import Episode
+from waystate.journal.summary import Episode, task_of
 from waystate.kernel import episode_id
 from waystate.running.episode import Driver
 from waystate.spec import stored_spec
@@ -99,7 +99,8 @@ class Runner:
             started.pins.CopyFrom(self._router.table.pins(episode_id(run_id, started.index)))
         with self._router.trials.watching(started, self._router.table) as watched:
             episode, had_begun = await self._play(started, run.resumes, known)
-            watched.ended = episode if episode.stop_reason != "cancelled" else None
+            watched.ended, watched.success = episode.stop_reason != "cancelled", episode.success
+            watched.task = repr(task_of(episode))
         telemetry.log.info("episode stopped", episode=episode.id, reason=episode.stop_reason)
         if (
             started.policy.model or episode.stop_reason == "cancelled"

@@ -12,7 +12,6 @@ from waystate.bus import trials
 from waystate.bus.connection import connect
 from waystate.bus.routes import Route, Table
 from waystate.bus.verdicts import Counts, Rule
-from waystate.journal.summary import Episode
 from waystate.v1.trajectory_pb2 import Pins, Started
 
 
@@ -62,9 +61,7 @@ async def test_runners_add_up_their_episodes_in_order_and_only_those_of_this_rou
         stack = contextlib.ExitStack()
         watched = stack.enter_context(runner.watching(Started(run_id="r", index=index, pins=pins), table))
         runner.note(f"r-{index}", "validator", 1, fell_back=variant == "new")
-        fixed = {"task": "t", "score": 1, "steps": 1, "probes": 0, "certified": 0, "stop_reason": "horizon"}
-        episode = Episode(id=f"r-{index}", seed=index, instance=task or f"q{index}", success=True, **fixed)
-        watched.ended = episode if index != 3 else None
+        watched.ended, watched.success, watched.task = index != 3, True, task or f"q{index}"
         return stack
 
     async def counted():

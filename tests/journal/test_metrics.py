@@ -1,5 +1,6 @@
 """A benchmark's own metrics, from an environment's observations to a run's table."""
 
+import itertools
 import json
 import math
 
@@ -17,10 +18,12 @@ from waystate.kernel import commands
 from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.world_pb2 import Observation, Task
 
+SEEDS = itertools.count()
+
 
 def episode(task_type, *observations, split="dev", stop=events.STOP_REASON_HORIZON):
     journal = [
-        events.Event(started=events.Started(run_id="r")),
+        events.Event(started=events.Started(run_id="r", seed=next(SEEDS))),
         events.Event(reset=events.Reset(task=Task(split=split, type=task_type), observation=observations[0])),
         *(events.Event(acted=events.Acted(observation=observation)) for observation in observations[1:]),
         commands.stop(stop),
@@ -55,7 +58,12 @@ def test_metrics_are_weighted_means_by_split_and_type_over_scored_episodes():
         and rows[3]["values"]["f1"]["low"] is None
     )
     lines = [" ".join(line.split()) for line in as_text(totals(run)).splitlines()]
-    assert {"dev, n = 2 % 95% interval", "f1 75.0 20% to 97%", "hard 1 100.0", "f1 -100.0"} <= set(lines)
+    assert {
+        "dev, n = 2 % 95% interval",
+        "f1 75.0 [43 to 86] 20% to 97%",
+        "hard 1 100.0 [50 to 100]",
+        "f1 -100.0",
+    } <= set(lines)
 
 
 def test_types_alone_give_score_and_success_and_a_plain_world_gives_nothing():

@@ -14,7 +14,6 @@ from waystate.bus.connection import Bus
 from waystate.bus.layout import ROUTES
 from waystate.bus.routes import Route, Table
 from waystate.bus.verdicts import Counts, Evidence
-from waystate.journal.summary import Episode, task_of
 from waystate.kernel import episode_id
 from waystate.system import telemetry
 from waystate.v1.trajectory_pb2 import Started
@@ -82,8 +81,11 @@ class _Calls:
 class Watched:
     started: Started
     calls: dict[str, _Calls] = field(default_factory=dict)
-    ended: Episode | None = None
-    """If it was played to its end here. One that was cancelled or handed over is not counted."""
+    ended: bool = False
+    """Whether it was played to its end here. One that was cancelled or handed over is not counted."""
+    success: bool | None = None
+    task: str = ""
+    """Its task's id and content."""
     open: bool = True
 
 
@@ -151,8 +153,8 @@ def _plays(episodes: list[Watched], table: Table, operator: str) -> Iterator[Pla
         if each.ended and calls and pins.revision >= table.revisions.get(operator, 0):
             yield Play(
                 "canary" if pins.variants.get(operator) == table.route(operator).canary else "stable",
-                repr(task_of(each.ended)),
-                Counts.of(each.ended.success, calls.fell_back, calls.seconds / calls.count),
+                each.task,
+                Counts.of(each.success, calls.fell_back, calls.seconds / calls.count),
             )
 
 
