@@ -7,10 +7,10 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from waystate.display import answers
-from waystate.display.sheets import counts, money, percent
+from waystate.display.sheets import counts, extremes, money, rate
 from waystate.display.terminal.tables import cells, plain_table
 from waystate.errors import one_line
-from waystate.journal.intervals import wilson_interval
+from waystate.journal.intervals import left_out_range, wilson_interval
 from waystate.journal.overview import Overview
 from waystate.journal.summary import Breakdown, Episode, Estimate, Run, mean_accuracy_by_type, mean_figures
 from waystate.system.terminal import printable
@@ -76,7 +76,7 @@ def listing(runs: Sequence[Overview]) -> RenderableType:
         "asked": [str(line.asked) for line in runs],
         "scored": [str(line.scored) for line in runs],
         "left out": [str(line.left_out) for line in runs],
-        "success": [percent(line.success_rate) for line in runs],
+        "success": [rate(line.success_rate, line.success_range) for line in runs],
         "tags": [" ".join(line.tags) for line in runs],
     }
     columns = {name: values for name, values in columns.items() if any(values)}
@@ -104,6 +104,7 @@ def totals(run: Run, whole: Overview | None = None) -> RenderableType:
     """With `whole`, `run` holds only the first of its episodes."""
     wins, scored, asked = sum(bool(episode.success) for episode in run.scored), len(run.scored), run.asked
     if whole:
+        run = run.model_copy(update={"asked": len(run.episodes)})  # The others are not left out.
         wins, scored, asked = whole.won, whole.scored, whole.asked
     title = printable(f"run {run.run}" + (f" ({run.name})" if run.name else ""))
     headline = f"{title}: no episode was scored"
@@ -113,10 +114,18 @@ def totals(run: Run, whole: Overview | None = None) -> RenderableType:
             f"{title}: won {wins} of {scored}, {wins / scored:.0%} (95% interval {low:.0%} to {high:.0%})"
         )
     lines = [Text(headline, "bold"), Text(f"episodes: {counts(asked, scored)}", "yellow" * (scored < asked))]
+    if scored and (ends := left_out_range(wins, scored, asked - scored)):
+        lines.append(Text(f"success: {extremes(ends)}", "yellow"))
     if len(starts := {(e.parent, e.forked_at) for e in run.episodes}) == 1 and (start := starts.pop())[0]:
         lines.append(Text(f"forks of {start[0]}, which keep {start[1]} of its steps"))
+    if run.temperature is not None:
+        how = f"sampled at temperature {run.temperature:g}" if run.temperature else "greedy, at temperature 0"
+        lines.append(Text(f"repeats: {run.repeats:,} of each task, {how}"))
     if run.complete_tasks:
-        passes = f"pass@{run.repeats} {run.pass_at_k:.0%}, pass^{run.repeats} {run.pass_all_k:.0%}"
+        passes = (
+            f"pass@{run.repeats} {rate(run.pass_at_k, run.pass_at_k_range)}, "
+            f"pass^{run.repeats} {rate(run.pass_all_k, run.pass_all_k_range)}"
+        )
         over = f"{run.complete_tasks:,} of {asked // run.repeats:,} tasks that have every repeat scored"
         lines.append(Text(f"{passes}, over the {over}"))
     if whole:
@@ -186,7 +195,11 @@ def _metrics(parts: Sequence[Breakdown]) -> list[RenderableType]:
 
 
 def _points(value: Estimate | None) -> str:
-    return "" if not value else f"{value.mean:,.6g}" if value.low is None else f"{value.mean:.1%}"
+    if not value or value.low is None:
+        return f"{value.mean:,.6g}" if value else ""
+    return f"{value.mean:.1%}" + (
+        f" [{100 * value.range[0]:.0f} to {100 * value.range[1]:.0f}]" if value.range else ""
+    )
 
 
 def _result(episode: Episode) -> Text:
