@@ -70,6 +70,7 @@ def test_a_score_has_metrics_and_an_explanation_and_sees_the_transcript(shop, tm
     )
     assert (e.answer, e.expected, e.scorer) == ("It is sold.", "sold", "Shop.score")
     assert all(line in waystate.show(e.id) for line in ("expected: sold", "scorer: Shop.score", "words 3\n"))
+    assert "| 3 |" in cli("report", run.run, "--markdown", "--brief").stdout
     assert cli("report", run.run, "--html", tmp_path / "r.html").returncode == 0
     assert (
         e.explanation in (tmp_path / "r.html").read_text() and "Shop.score" in cli("report", run.run).stdout

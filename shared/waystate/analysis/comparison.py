@@ -45,6 +45,8 @@ class Row(BaseModel):
     means: dict[str, float]
     """Each figure of an episode, over the scored episodes that have it."""
     belief_accuracy_by_type: dict[str, float]
+    amounts: list[str] = []
+    """The metrics that are no shares, since they have values outside 0 to 1."""
     metrics: dict[str, float] = {}
     """The benchmark's own measures."""
     differences: dict[str, Difference] = {}
@@ -194,6 +196,9 @@ def _with_variants(label: str, run: Run) -> str:
 
 
 def _row(label: str, run: Run) -> Row:
+    measured = [episode for episode in run.scored if episode.metrics]
+    names = {name for episode in measured for name in episode.metrics}
+    metrics = {name: found for name, found in estimates(measured).items() if name in names}
     return Row(
         run=run.run,
         label=label,
@@ -209,7 +214,8 @@ def _row(label: str, run: Run) -> Row:
         pass_all_k_range=run.pass_all_k_range,
         means=mean_figures(run.scored),
         belief_accuracy_by_type=mean_accuracy_by_type(run.scored),
-        metrics={name: found.mean for name, found in estimates([e for e in run.scored if e.metrics]).items()},
+        metrics={name: found.mean for name, found in metrics.items()},
+        amounts=[name for name, found in metrics.items() if found.low is None],
     )
 
 

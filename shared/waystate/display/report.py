@@ -9,7 +9,8 @@ from waystate.display.sheets import Sheet, money
 from waystate.system.terminal import printable
 
 NOTE = (
-    "Every figure is over the n episodes that were scored. Success, metrics and belief accuracy are in percent. "
+    "Every figure is over the n episodes that were scored. Success, belief accuracy and metrics from 0 to 1 are in "
+    "percent. "
     "Δ is the difference from the first row on the tasks that both scored. Parentheses hold a 95% interval, and "
     "square brackets the range if the episodes left out were all lost or all won."
 )
@@ -104,8 +105,10 @@ def _columns(rows: Sequence[Row], title: str, *, briefly: bool = False) -> Itera
         header = name.replace("_", " ")
         if header in columns and name not in ("success", "score"):
             header += " (metric)"
-        columns.setdefault(header, [_points(row.metrics.get(name)) for row in rows])
-        columns.setdefault(f"Δ {header}", [_difference(row.differences.get(name)) for row in rows])
+        scale, form = (1, ",.6g") if any(name in row.amounts for row in rows) else (100, ".1f")
+        means = (row.metrics.get(name) for row in rows)
+        columns.setdefault(header, ["" if mean is None else format(scale * mean, form) for mean in means])
+        columns.setdefault(f"Δ {header}", [_difference(row.differences.get(name), scale) for row in rows])
     if briefly:
         del columns["asked"], columns["left out"]
         return ((name, values) for name, values in columns.items() if any(values))
@@ -146,5 +149,7 @@ def _success(row: Row) -> str:
     return " ".join(filter(None, parts))
 
 
-def _difference(found: Difference | None) -> str:
-    return f"{100 * found.mean:+.1f} ({100 * found.low:+.1f} to {100 * found.high:+.1f})" if found else ""
+def _difference(found: Difference | None, scale: int = 100) -> str:
+    return (
+        f"{scale * found.mean:+.1f} ({scale * found.low:+.1f} to {scale * found.high:+.1f})" if found else ""
+    )
