@@ -21,7 +21,7 @@ from waystate.journal.summary import Run
 from waystate.local import stack
 from waystate.local.doctor import examine
 from waystate.local.stores import reading
-from waystate.running import forking, launch, sweeping
+from waystate.running import forking, launch, rescoring, sweeping
 from waystate.running.classes import Classes
 from waystate.running.progress import Progress
 from waystate.spec import Spec
@@ -103,6 +103,19 @@ def fork(
     return progress.run
 
 
+def rescore(run: str = LAST, *, server: str | None = None, **settings: Any) -> Run:
+    """Score a stored run's answers again with today's scorer, as a new run. The agent's model is not called.
+
+    Keywords may change `env`, `env_options` and `data`. A class that was passed to `run` must be passed again.
+    """
+    classes, progress = Classes(), Progress()
+    changes = layered(*_layers(None, settings, classes))
+    _wait(reading(server, lambda stores: rescoring.rescore(stores, run, changes, progress)), classes)
+    if error := launch.fatal(progress.run):
+        raise error
+    return progress.run
+
+
 def blame(
     id: str = LAST,
     *,
@@ -132,7 +145,7 @@ def sweep(
     server: str | None = None,
     **settings: Any,
 ) -> comparison.Report:
-    """Make a run for each combination of the values in `vary`, on the same seeds, and compare them.
+    """Make a run for each combination of the values in `vary`, on the same tasks, and compare them.
 
     Runs that need no model and no class are spread over `jobs` processes, which import the main module again.
     """
@@ -264,7 +277,7 @@ def _layers(
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """The file, the mapping and the keywords, of which each overrides the one before."""
     given = spec if isinstance(spec, Mapping) else {}
-    file = read_file(Path(spec)) if spec and not isinstance(spec, Mapping) else {}
+    file = read_file(Path(spec), classes.server) if spec and not isinstance(spec, Mapping) else {}
     return file, classes.named(given), classes.named(settings_of(settings))
 
 

@@ -23,6 +23,7 @@ from waystate.errors import (
     Fenced,
     InternalError,
     JournalFailure,
+    ReplyLimit,
     WaystateError,
     one_line,
 )
@@ -120,7 +121,7 @@ class Driver:
             onward = True
         await self._writer.retry(events.RETRY_ONWARD if onward else events.RETRY_AFRESH)
         discarded = self._past.discarded.after(self._stored[-1:] if onward else self._stored)
-        self._past = Past(self._past.attempt + 1, discarded, resumed=True)
+        self._past = Past(self._past.attempt + 1, discarded, resumed=True, damaged=self._past.damaged)
         self._take_up(self._stored[:-1] if onward else (), time.monotonic() - self._began if onward else 0)
 
     async def _attempt(self) -> None:
@@ -141,10 +142,7 @@ class Driver:
                 # Operators and environments explain their own, so any other is ours.
                 error = failure if isinstance(failure, WaystateError) else _bug(failure)
                 telemetry.log.debug("episode failed", exc_info=True)
-                stop = commands.stop(f"STOP_REASON_{error.stop_reason.upper()}", one_line(error, 2000))
-                stop.stopped.ends_run = error.ends_run
-                if error.spent:
-                    stop.origin.MergeFromString(error.spent)
+                stop = stop_for(error)
                 span.set_status(StatusCode.ERROR, stop.stopped.detail)
                 if not self.state.stopped:
                     self._note(stop)
@@ -164,7 +162,7 @@ class Driver:
     async def _play(self) -> None:
         if (fork := self._started.fork).parent and self.state.task is None:
             await self._keep_steps()
-        async with self._hosts.lend(spec := self.state.spec) as host:
+        async with self._hosts.lend(spec := self.state.spec, self._started.data_sha256) as host:
             session = Session(host)
             await session.replay(self._stored, self.state)
             if EpisodeLimits.apply_to(spec.limits):
@@ -180,6 +178,10 @@ class Driver:
             return self._note(stop)
         if isinstance(command, commands.Act | commands.Probe):
             await self._flush()
+        if isinstance(command, commands.Act) and command.action.calls and not self.state.features.replay:
+            changes = {tool.name for tool in self.state.tools if not tool.read_only}
+            if any(call.name in changes for call in command.action.calls):
+                await self._writer.commit()
         self._note(event := await self._carry_out(command, session))
         if self._past.damaged and has_lasting_tools(event.reset):
             self._note(commands.stop(events.STOP_REASON_INTERRUPTED, UNKNOWN_CALLS))
@@ -207,14 +209,14 @@ class Driver:
         try:
             async with pauses.deadline(min(spec.operator_timeout, left)):
                 return event_for(self.state, await self._operators.call(request))
-        except (CallFailure, ContextOverflow) as error:
+        except (CallFailure, ContextOverflow, ReplyLimit) as error:
             if spec.sdp.mode != "watch" or command.call not in ("propose", "validate", "replan"):
                 raise
             # Whoever only watches may not end the episode. It has given no plan, or no verdict.
             return event_for(self.state, method_of(request).response(origin=Origin.FromString(error.spent)))
         except TimeoutError:
             if left < spec.operator_timeout:
-                raise out_of_time(spec.limits) from None
+                raise out_of_time(spec.limits, left) from None
             raise DeadlineExceeded(
                 f"the {method_of(request).operator} gave no answer in {spec.operator_timeout:g} s; "
                 "check it, or raise operator_timeout"
@@ -241,6 +243,14 @@ class Driver:
         if not self._counted:
             episode_metrics.record(self.state.spec, summary)
         return summary
+
+
+def stop_for(error: WaystateError) -> events.Event:
+    stop = commands.stop(f"STOP_REASON_{error.stop_reason.upper()}", one_line(error, 2000))
+    stop.stopped.ends_run = error.ends_run
+    if error.spent:
+        stop.origin.MergeFromString(error.spent)
+    return stop
 
 
 def _bug(error: Exception) -> InternalError:

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterable
 
-from waystate.errors import BadInput, TimeLimit
+from waystate.errors import BadInput, StalledOut, TimeLimit
 from waystate.journal.attempts import Spent
 from waystate.journal.summary import Episode
 from waystate.kernel import commands
@@ -12,6 +12,8 @@ from waystate.spec import Spec
 from waystate.spec.runs import RunEntry
 from waystate.spec.sections import LimitSpec
 from waystate.v1 import trajectory_pb2 as events
+
+BROKEN_SCORER = "the scorer has failed on every answer"
 
 _ERROR_SHARE, _ERRORS = 0.2, 20
 
@@ -65,8 +67,9 @@ class EpisodeLimits:
         return not (self._is_watched and event.WhichOneof("kind") in ("proposed", "validated", "replanned"))
 
 
-def out_of_time(limits: LimitSpec) -> TimeLimit:
-    return TimeLimit(f"it took more than the {limits.episode_seconds:g} s of limits.episode_seconds")
+def out_of_time(limits: LimitSpec, last_call_seconds: float = 0) -> TimeLimit:
+    kind = StalledOut if 2 * last_call_seconds > (limits.episode_seconds or 0) else TimeLimit
+    return kind(f"it took more than the {limits.episode_seconds:g} s of limits.episode_seconds")
 
 
 class RunLimits:
@@ -78,6 +81,8 @@ class RunLimits:
         self._scored: set[int] = set()
         self._failed: set[int] = set()
         self._last_fault = ""
+        self._answered: list[Episode] = []
+        """The first few."""
 
     @property
     def seconds_left(self) -> float:
@@ -91,6 +96,9 @@ class RunLimits:
             (episode.cost or 0) + episode.discarded_cost,
         )
         self._tokens, self._cost = self._tokens + now.tokens - was.tokens, self._cost + now.cost - was.cost
+        is_first = len(self._answered) < _ERRORS and episode.stop_reason == "scorer_error"
+        if is_first or episode.stop_reason == "environment_done":
+            self._answered = [*self._answered[: _ERRORS - 1], episode]
         if episode.success is not None:
             self._scored.add(index)
         elif not earlier and episode.stop_reason != "cancelled":
@@ -100,7 +108,10 @@ class RunLimits:
     def reached(self) -> str:
         """Why the run must stop, if it must. One that has nothing left to play need not."""
         limits, failed, scored = self._spec.limits, len(self._failed), len(self._scored)
-        if failed + scored >= self._spec.asked:
+        is_over = failed + scored >= self._spec.asked
+        if (is_over or len(self._answered) >= _ERRORS) and (reason := broken_scorer(self._answered)):
+            return reason
+        if is_over:
             return ""
         if too_many_errors(self._spec, failed, scored):
             return (
@@ -116,6 +127,14 @@ class RunLimits:
     @property
     def out_of_time(self) -> str:
         return f"it has had the {self._spec.limits.run_seconds:g} s of limits.run_seconds"
+
+
+def broken_scorer(episodes: Iterable[Episode]) -> str:
+    """What to tell the user, if that is what these show. One answer proves nothing, and forks may share theirs."""
+    answered = [e for e in episodes if e.stop_reason in ("environment_done", "scorer_error") and not e.parent]
+    if len(answered) < 2 or any(episode.stop_reason != "scorer_error" for episode in answered):
+        return ""
+    return f"{BROKEN_SCORER}; mend it, and then run `waystate rescore`. The last time, {answered[-1].detail}"
 
 
 def too_many_errors(spec: Spec, failed: int, scored: int) -> bool:

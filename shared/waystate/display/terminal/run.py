@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from waystate.display.sheets import counts, money, percent
+from waystate.display import answers
+from waystate.display.sheets import counts, extremes, money, rate
 from waystate.display.terminal.tables import cells, plain_table
-from waystate.journal.intervals import wilson_interval
+from waystate.errors import one_line
+from waystate.journal.intervals import left_out_range, wilson_interval
 from waystate.journal.overview import Overview
 from waystate.journal.summary import Breakdown, Episode, Estimate, Run, mean_accuracy_by_type, mean_figures
 from waystate.system.terminal import printable
 
 _LISTED = 100
+_ANSWER_CHARS = 40
 _SPENT = (
     "steps",
     "probes",
@@ -42,12 +45,23 @@ _RATES = {
 
 
 def table(run: Run) -> RenderableType:
-    rows = plain_table("episode", "seed", "result", "score", "steps", "probes", "certified", "stop")
-    for e in run.episodes[:_LISTED]:
-        score = "" if e.score is None else f"{e.score:.2f}"
-        rows.add_row(
-            *cells(e.id, e.seed), _result(e), *cells(score, e.steps, e.probes, e.certified, e.stop_reason)
-        )
+    listed = run.episodes[:_LISTED]
+    if any(episode.scorer for episode in listed):
+        rows = plain_table("episode", "task", "result", "steps", "answer", "expected", "stop")
+        for e in listed:
+            texts = (one_line(text, _ANSWER_CHARS) for text in (e.answer or "", answers.expected(e)))
+            stop = "" if e.stop_reason == "environment_done" else e.stop_reason
+            result = _result(e) + (f" {e.score:.2f}" if e.score and not e.success else "")
+            rows.add_row(
+                *cells(e.index, one_line(e.instance, _ANSWER_CHARS)), result, *cells(e.steps, *texts, stop)
+            )
+    else:
+        rows = plain_table("episode", "seed", "result", "score", "steps", "probes", "certified", "stop")
+        for e in listed:
+            score = "" if e.score is None else f"{e.score:.2f}"
+            rows.add_row(
+                *cells(e.id, e.seed), _result(e), *cells(score, e.steps, e.probes, e.certified, e.stop_reason)
+            )
     return rows if len(run.episodes) <= _LISTED else Group(rows, Text("… and more; --json has all", "dim"))
 
 
@@ -62,7 +76,7 @@ def listing(runs: Sequence[Overview]) -> RenderableType:
         "asked": [str(line.asked) for line in runs],
         "scored": [str(line.scored) for line in runs],
         "left out": [str(line.left_out) for line in runs],
-        "success": [percent(line.success_rate) for line in runs],
+        "success": [rate(line.success_rate, line.success_range) for line in runs],
         "tags": [" ".join(line.tags) for line in runs],
     }
     columns = {name: values for name, values in columns.items() if any(values)}
@@ -90,6 +104,7 @@ def totals(run: Run, whole: Overview | None = None) -> RenderableType:
     """With `whole`, `run` holds only the first of its episodes."""
     wins, scored, asked = sum(bool(episode.success) for episode in run.scored), len(run.scored), run.asked
     if whole:
+        run = run.model_copy(update={"asked": len(run.episodes)})  # The others are not left out.
         wins, scored, asked = whole.won, whole.scored, whole.asked
     title = printable(f"run {run.run}" + (f" ({run.name})" if run.name else ""))
     headline = f"{title}: no episode was scored"
@@ -99,10 +114,18 @@ def totals(run: Run, whole: Overview | None = None) -> RenderableType:
             f"{title}: won {wins} of {scored}, {wins / scored:.0%} (95% interval {low:.0%} to {high:.0%})"
         )
     lines = [Text(headline, "bold"), Text(f"episodes: {counts(asked, scored)}", "yellow" * (scored < asked))]
+    if scored and (ends := left_out_range(wins, scored, asked - scored)):
+        lines.append(Text(f"success: {extremes(ends)}", "yellow"))
     if len(starts := {(e.parent, e.forked_at) for e in run.episodes}) == 1 and (start := starts.pop())[0]:
         lines.append(Text(f"forks of {start[0]}, which keep {start[1]} of its steps"))
+    if run.temperature is not None:
+        how = f"sampled at temperature {run.temperature:g}" if run.temperature else "greedy, at temperature 0"
+        lines.append(Text(f"repeats: {run.repeats:,} of each task, {how}"))
     if run.complete_tasks:
-        passes = f"pass@{run.repeats} {run.pass_at_k:.0%}, pass^{run.repeats} {run.pass_all_k:.0%}"
+        passes = (
+            f"pass@{run.repeats} {rate(run.pass_at_k, run.pass_at_k_range)}, "
+            f"pass^{run.repeats} {rate(run.pass_all_k, run.pass_all_k_range)}"
+        )
         over = f"{run.complete_tasks:,} of {asked // run.repeats:,} tasks that have every repeat scored"
         lines.append(Text(f"{passes}, over the {over}"))
     if whole:
@@ -119,10 +142,16 @@ def totals(run: Run, whole: Overview | None = None) -> RenderableType:
 
 def outcome(episode: Episode) -> RenderableType:
     detail = f": {printable(episode.detail)}" if episode.detail else ""
-    measured = ", ".join(f"{name} {100 * value:.1f}" for name, value in episode.metrics.items())
+    measured = ", ".join(
+        f"{name} {answers.metric(episode, value)}" for name, value in episode.metrics.items()
+    )
     return Group(
         Text.assemble("\n", _result(episode), f" ({episode.stop_reason}{detail})"),
-        *([Text(printable(f"metrics, in percent: {measured}"))] if measured else []),
+        *(
+            Text(printable(f"{label}: {one_line(text, 1000)}"))
+            for label, text in answers.verdict(episode).items()
+        ),
+        *([Text(printable(f"metrics: {measured}"))] if measured else []),
         *([Text(printable(f"first failed predicate: {episode.failed_at}"))] if episode.failed_at else []),
         *(
             [Text(f"attempt {episode.attempt}; --attempt shows an earlier one")]
@@ -149,9 +178,12 @@ def _metrics(parts: Sequence[Breakdown]) -> list[RenderableType]:
     """A line for each metric of a split, with its interval; then a line for each type of task."""
     shown: list[RenderableType] = []
     for whole in (part for part in parts if part.task_type is None):
-        overall = plain_table(f"\n{whole.split or 'metrics'}, n = {whole.episodes}", "\n%", "\n95% interval")
+        overall = plain_table(
+            f"\n{whole.split or 'metrics'}, n = {whole.episodes}", "\nmean", "\n95% interval"
+        )
         for name, value in whole.values.items():
             interval = "" if value.low is None else f"{value.low:.0%} to {value.high:.0%}"
+            name += f" (n = {value.episodes})" * (value.episodes < whole.episodes)
             overall.add_row(*cells(name, _points(value), interval))
         by_type = plain_table("task type", "n", *(name.replace("_", " ") for name in whole.values))
         for part in parts:
@@ -163,7 +195,11 @@ def _metrics(parts: Sequence[Breakdown]) -> list[RenderableType]:
 
 
 def _points(value: Estimate | None) -> str:
-    return f"{100 * value.mean:.1f}" if value else ""
+    if not value or value.low is None:
+        return f"{value.mean:,.6g}" if value else ""
+    return f"{value.mean:.1%}" + (
+        f" [{100 * value.range[0]:.0f} to {100 * value.range[1]:.0f}]" if value.range else ""
+    )
 
 
 def _result(episode: Episode) -> Text:
