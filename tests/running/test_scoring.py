@@ -170,3 +170,64 @@ def test_a_task_file_that_is_edited_during_a_run_stops_it(model, tmp_path):
     with pytest.raises(waystate.BadInput, match="was changed while the run was playing it"):
         waystate.run(env="tasks", data=capitals(tmp_path), concurrency=1, base_url=model.url)
     assert [episode.instance for episode in waystate.load().scored] == ["fr"]
+
+
+def test_an_answer_that_breaks_the_scorer_counts_as_0_in_a_metric(shop, model, tmp_path):
+    settings = shop(
+        "    def score(self, answer):\n        return waystate.Score(1, {'f1': int(answer), 'n': 9})"
+    )
+    model.answer = lambda body: completion(body["messages"][0]["content"])
+    write(tmp_path / "t.jsonl", [{"id": goal, "goal": goal, "log": ""} for goal in "1xyz"])
+    (whole,) = waystate.run(settings).metrics
+    found = {name: (each.mean, each.episodes) for name, each in whole.values.items()}
+    assert found == {"success": (0.25, 4), "score": (0.25, 4), "f1": (0.25, 4), "n": (9, 1)}
+    assert cli_json("report", "last", "--brief")["environments"].popitem()[1][0]["metrics"] == {
+        "f1": 0.25,
+        "n": 9,
+    }
+
+
+def test_a_graders_server_error_is_not_the_agents_loss(model, tmp_path):
+    model.answer = lambda body: (
+        (400, {"error": {"message": "No."}}) if "You grade" in str(body) else completion("OK")
+    )
+    options = {"scorer": "model", "grader": {"base_url": model.url}}
+    run = waystate.run(env="tasks", data=capitals(tmp_path, ["fr"]), env_options=options, base_url=model.url)
+    assert [(e.success, e.stop_reason) for e in run.episodes] == [(None, "call_failure")]
+
+
+def test_a_stopped_run_is_finished_after_its_key_is_mended(model, tmp_path):
+    model.answer = lambda body: completion("Paris" if "France" in str(body) else "Rome")
+    data, limits = capitals(tmp_path, fr="Lyons"), {"run_tokens": 1}
+    waystate.run(env="tasks", data=data, concurrency=1, limits=limits, base_url=model.url)
+    capitals(tmp_path)
+    assert "run_tokens" in waystate.rescore().stopped
+    assert [episode.success for episode in waystate.resume(limits={"run_tokens": 99}).episodes] == [
+        True,
+        True,
+    ]
+
+
+def test_rescore_leaves_out_a_task_whose_later_request_was_edited(shop, model, tmp_path):
+    settings, row = shop(replay="never"), {"id": 1, "answer": "So.", "log": ""}
+    model.answer = lambda body: completion("So.")
+    write(tmp_path / "t.jsonl", [row | {"goal": ["Hello.", "Why?"]}])
+    waystate.run(settings)
+    write(tmp_path / "t.jsonl", [row | {"goal": ["Hello.", "How?"]}])
+    assert [episode.stop_reason for episode in waystate.rescore().episodes] == ["replay_mismatch"]
+
+
+def test_somebody_elses_run_cannot_draw_the_key_to_their_server(model, tmp_path, monkeypatch):
+    parent = waystate.run(env="tasks", data=capitals(tmp_path), base_url=model.url).episodes[0].id
+    monkeypatch.setenv("WAYSTATE_API_KEY", "made-up")
+    assert waystate.fork(parent, 0).scored
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
+    model.headers.clear()
+    for attempt in (
+        waystate.blame,
+        lambda _: waystate.resume(episodes=2),
+        lambda name: waystate.fork(name, 0),
+    ):
+        with pytest.raises(waystate.BadInput, match="which you have not used here"):
+            attempt(parent)
+    assert not model.headers and waystate.fork(parent, 0, base_url=model.url).scored

@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -145,3 +146,18 @@ def test_a_plain_tool_is_ordinary_python(play, model, as_class):
     assert results[:2] == ["slept", json.dumps([7])] and "StopIteration" in results[2]
     assert as_class or re.fullmatch("[1-9][0-9]*", results[3])
     assert [episode.success for episode in run.episodes] == [move == "say 7" for move in moves]
+
+
+@pytest.mark.parametrize(
+    ("is_well", "ending"), [(True, (False, "reply_limit")), (False, (None, "call_failure"))]
+)
+def test_a_reply_that_outlasts_the_timeout_is_a_loss_only_if_the_server_is_well(play, model, is_well, ending):
+    def answer(body):
+        if "tools" in body and not (is_well and "max_tokens" in body):
+            released.wait(30)
+        return completion("So,", finish_reason="length" if "tools" in body else "stop")
+
+    released, model.answer = threading.Event(), answer
+    (episode,) = play("say 7", model={"timeout": 1}).episodes
+    released.set()
+    assert (episode.success, episode.stop_reason) == ending

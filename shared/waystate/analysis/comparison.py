@@ -89,7 +89,7 @@ async def compare_stored(stores: Stores, runs: Sequence[Played]) -> Report:
 def grouped(runs: Iterable[tuple[Spec, Run]]) -> dict[str, list[Played]]:
     """The runs of each table, by its heading."""
     groups: dict[str, list[Played]] = {}
-    for each in map(Played._make, runs):
+    for each in (Played(spec, run.with_all_metrics()) for spec, run in runs):
         own = " ".join(filter(None, (each.environment, each.spec.split, each.spec.data)))
         name = next((name for name, group in groups.items() if pairing.comparable(group[0], each)), own)
         groups.setdefault(name, []).append(each)

@@ -295,6 +295,19 @@ class Run(BaseModel):
         """Those that were given a task. Any other that was asked for may be of any split or type."""
         return [e for e in self.episodes if e.success is not None or e.task_digest or e.split or e.task_type]
 
+    def with_all_metrics(self) -> Self:
+        """An episode that was lost before it was given its metrics counts as 0 in each that is a share."""
+        values = [pair for e in self.scored if e.scorer for pair in e.metrics.items()]
+        amounts = {name for name, value in values if not 0 <= value <= 1}
+        zeros = {"metrics": {name: 0.0 for name, _ in values if name not in amounts}}
+        episodes = [
+            e.model_copy(update=zeros)
+            if e.scorer and e.success is False and e.stop_reason != "environment_done"
+            else e
+            for e in self.episodes
+        ]
+        return self.model_copy(update={"episodes": episodes})
+
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each episode, with a column such as `metrics.f1` for each entry of a mapping."""
         try:
@@ -312,8 +325,9 @@ class Run(BaseModel):
     def metrics(self) -> list[Breakdown]:
         """Each split, followed by its types of task. Empty where the environment is no benchmark."""
         groups: dict[tuple[str, str], list[Episode]] = {}
-        for e in self.placed:
-            if e.split or e.task_type or e.metrics or e.success is None:
+        is_measured = any(e.split or e.task_type or e.metrics for e in self.scored)
+        for e in self.with_all_metrics().placed:
+            if is_measured:
                 for task_type in {"", e.task_type}:
                     groups.setdefault((e.split, task_type), []).append(e)
         unplaced = self.asked - len(self.placed)

@@ -1,5 +1,6 @@
 """One question to one model, put as often and in as many ways as it takes to get a reply."""
 
+import contextlib
 import functools
 import time
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from waystate.model import records, wire
 from waystate.model.dialect import Dialect, Question
 from waystate.model.records import Reply
 from waystate.model.refusals import Kind, Refusal
-from waystate.model.retrying import RETRIES, Persistence
+from waystate.model.retrying import RETRIES, Persistence, Unanswered
 from waystate.model.server import Server
 from waystate.spec.sections import ModelSpec
 from waystate.v1.origin_pb2 import ChatMessage, ModelCall
@@ -42,6 +43,20 @@ class Exchange:
 
     async def reply(self) -> Reply:
         """The last reply, even if it was cut off, or the model never got past its thinking."""
+        try:
+            return await self._reply()
+        except Unanswered:
+            if self._question.max_tokens or self._settings.max_tokens:
+                raise
+            # If the same prompt fills a small limit at once, the server is well, and the model just does not stop.
+            self._question = replace(self._question, room=TRIVIAL.max_tokens)
+            with contextlib.suppress(_NoRoom):
+                if (reply := (await self._attempt())[0]).call.finish_reason == "length":
+                    records.charge(reply.call, (), self._settings.price)
+                    return replace(reply, limit=f"model.timeout, which is {self._settings.timeout:g} s")
+            raise
+
+    async def _reply(self) -> Reply:
         began, discarded = time.monotonic(), list[ModelCall]()
         (reply, again), overflows = await self._attempt(), False
         while again or self._makes_room(reply, discarded):

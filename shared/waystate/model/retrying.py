@@ -29,6 +29,10 @@ _WAITED_OUT = (Kind.LIMITED, Kind.DOWN)
 _PASSING = (*_WAITED_OUT, Kind.BROKEN, Kind.SILENT)
 
 
+class Unanswered(CallFailure):
+    """One prompt timed out twice, though the server answers others."""
+
+
 class Persistence:
     """The state of one call. A server that is not `proven` to work is more likely misconfigured than down."""
 
@@ -67,7 +71,7 @@ class Persistence:
                 return await self._once(request)
             except Refusal as again:
                 if again.kind in (Kind.BROKEN, Kind.SILENT, Kind.INVALID):
-                    raise CallFailure(
+                    raise (Unanswered if again.kind == Kind.SILENT else CallFailure)(
                         f"{self._server} answers other prompts, but for this one it {again.what}"
                     ) from None
                 if again.kind not in _WAITED_OUT:

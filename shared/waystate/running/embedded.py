@@ -10,12 +10,12 @@ from waystate.environments.datasets import digests
 from waystate.environments.hosting.hosts import Hosts
 from waystate.environments.hosting.session import check_agent
 from waystate.environments.hosting.survey import survey
-from waystate.errors import JournalFailure, one_line
+from waystate.errors import BadInput, JournalFailure, one_line
 from waystate.journal.files import FileJournal
 from waystate.model import hub
 from waystate.model.client import ModelClient
 from waystate.operators.dispatch import Dispatcher, check_operators
-from waystate.running import starting
+from waystate.running import own_servers, starting
 from waystate.running.episode import Driver
 from waystate.running.limits import RunLimits
 from waystate.running.progress import Progress
@@ -40,6 +40,8 @@ async def run_embedded(
     spec: Spec, progress: Progress, local_url: str | None = None, fork: Forking | None = None
 ) -> None:
     """`local_url` is a `local_model` that is already running."""
+    if not fork:
+        own_servers.remember(spec)
     async with contextlib.aclosing(Hosts()) as hosts:
         await check(spec, hosts)
         found = await survey(hosts, spec)
@@ -60,6 +62,11 @@ async def resume_embedded(changes: Mapping[str, Any], progress: Progress) -> Non
             progress.recalled(episode)
         if len(progress.settled) >= spec.asked and spec == progress.entry.settings:
             return
+        own_servers.require(spec, changes)
+        if progress.entry.came_from_bus and local_names(spec):
+            raise BadInput(
+                f"{run_id} was played by a bus's model; name it with --base-url and finish it here"
+            )
         await check(spec, hosts)
         entry = starting.next_entry(progress.entry, spec, await survey(hosts, spec), progress)
         limits = starting.limits_left(entry, progress.episodes.values())

@@ -12,7 +12,7 @@ from waystate.errors import BadInput
 from waystate.journal.attempts import Spent
 from waystate.journal.jetstream import StreamJournal
 from waystate.journal.stores import Stores
-from waystate.running import launch
+from waystate.running import launch, own_servers
 from waystate.running.progress import Progress
 from waystate.spec import Spec, merged
 from waystate.spec.presets import PRESETS
@@ -118,6 +118,8 @@ async def fork(
     forking = parent.fork(step, spec, action)
     if bus := await bus_for(stores, parent.end.id, server):
         await parent.share(stores)
+    else:
+        own_servers.require(spec, changes)
     await launch.execute(spec, progress, (server or bus.address) if bus else None, fork=forking)
 
 

@@ -22,6 +22,7 @@ from waystate.journal.summarizing import summarize
 from waystate.kernel import commands
 from waystate.running import starting
 from waystate.running.episode import stop_for
+from waystate.running.limits import BROKEN_SCORER
 from waystate.running.progress import Progress
 from waystate.running.stages import first_error
 from waystate.spec import Spec, merged
@@ -74,7 +75,10 @@ async def rescore(stores: Stores, name: str, changes: Mapping[str, Any], progres
             starts=[*was.starts, start],
             fork=was.fork,
             rescores=run_id,
+            came_from_bus=was.came_from_bus or await stores.is_on_bus(run_id),
         )
+        if was.cancelled and not was.stopped.startswith(BROKEN_SCORER):
+            progress.entry = progress.entry.halted(was.stopped)
         with first_error():
             async with files.holding(progress.run_id), asyncio.TaskGroup() as workers:
                 files.save(progress.run_id, progress.entry)
@@ -149,7 +153,7 @@ async def _again(event: Event, state: State, host: Host, *, is_last: bool) -> Ev
         acted = await session.carry_out(commands.Act(state.intended), state)
         saw, sees = event.acted.observation, acted.acted.observation
         may_differ = saw.done or features(state.spec.env_name).replay != events.REPLAY_EXACT
-        if sees.done != saw.done or not (may_differ or results.agree(saw, sees)):
+        if (sees.done, sees.goal) != (saw.done, saw.goal) or not (may_differ or results.agree(saw, sees)):
             raise ReplayMismatch(f"{state.spec.env} now answers step {state.steps + 1} in another way")
         if is_last:
             return acted

@@ -71,7 +71,8 @@ def next_entry(entry: RunEntry, spec: Spec, found: SurveyResponse, progress: Pro
     if entry.starts:
         _compare(entry.starts[-1], start, spec, progress)
     # A rescored run's seeds are rows of the data that was first played.
-    has_moved = entry.rescores and entry.starts[0].data_sha256 != start.data_sha256
+    first = entry.starts[0] if entry.rescores else start
+    has_moved = first.data_sha256 != start.data_sha256 and first.tasks_digest != start.tasks_digest
     if has_moved or found.seeds != entry.seeds or (spec.tasks and found.count not in (0, spec.episodes)):
         raise BadInput(
             f"the tasks of {spec.env_name} are no longer those of {progress.run_id}; start a new run"
@@ -84,6 +85,7 @@ def next_entry(entry: RunEntry, spec: Spec, found: SurveyResponse, progress: Pro
         resumes=entry.resumes + 1,
         fork=entry.fork,
         rescores=entry.rescores,
+        came_from_bus=entry.came_from_bus,
     )
 
 
@@ -111,7 +113,7 @@ def start_of(found: SurveyResponse, changes: dict[str, Any] | None = None) -> St
 def _compare(was: Start, now: Start, spec: Spec, progress: Progress) -> None:
     """Mending an environment is a reason to resume, and a folder may only have gained a file, so those are told."""
     if was.data_sha256 and was.data_sha256 != now.data_sha256:
-        is_folder = now.tasks_digest or Path(spec.data or "").expanduser().is_dir()
+        is_folder = Path(spec.data or "").expanduser().is_dir()
         if "data" in now.changes or not is_folder or was.tasks_digest not in ("", now.tasks_digest):
             raise BadInput(f"{spec.data} is not the data that {progress.run_id} began with; put that back")
         progress.warn(f"the files in {spec.data} have changed since the run was last played")

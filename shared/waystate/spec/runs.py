@@ -19,7 +19,7 @@ class Start(BaseModel):
     environment_sha256: str = ""
     """Of the environment's file, if it is given as one."""
     tasks_digest: str = ""
-    """Of the ids of the tasks in their order, if the data is a folder."""
+    """Of the ids of the tasks in their order, if the data is a folder or a file of tasks."""
     changes: dict[str, JsonValue] = {}
     """The settings that a resume changed, by dotted key."""
 
@@ -66,6 +66,8 @@ class RunEntry(BaseModel):
     """If `blame` made it, the run or the episode whose losses its forks examine."""
     rescores: str = ""
     """If `rescore` made it, the run whose episodes these are."""
+    came_from_bus: bool = False
+    """Whether that run was on a bus, whose model its spec need not name."""
     part_of: TrainingPart | None = None
 
     @property

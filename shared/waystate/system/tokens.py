@@ -43,9 +43,13 @@ def is_loopback(host: str) -> bool:
 
 def file_of(address: str) -> Path:
     """`address` is HOST:PORT."""
+    return folder() / address
+
+
+def folder() -> Path:
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")  # noqa: PTH111
     # A cluster's machines share their home folders. A Mac changes its name with its network.
-    return Path(state, "waystate", "local" if sys.platform == "darwin" else socket.gethostname(), address)
+    return Path(state, "waystate", "local" if sys.platform == "darwin" else socket.gethostname())
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ from waystate.errors import BadInput, Missing, Unavailable
 from waystate.journal.stores import Stores
 from waystate.journal.summary import Episode, Run
 from waystate.operators.dispatch import Dispatcher
-from waystate.running import embedded, launch, remote, starting
+from waystate.running import embedded, launch, own_servers, remote, starting
 from waystate.running.forking import Parent, bus_for
 from waystate.running.progress import Progress
 from waystate.running.stages import FileStage, Stage, StreamStage, alongside, first_error
@@ -60,6 +60,8 @@ async def blame(
     first = await Parent.read(stores, lost[0])
     changes = merged({"name": f"blame of {name}"}, _sampled(first, changes))
     spec, bus = first.changed(changes), await bus_for(stores, name, server)
+    if not bus:
+        own_servers.require(spec, changes)
     with first_error():
         async with (
             _on_the_bus(bus, spec) if bus else _embedded(spec, progress) as (stage, served),

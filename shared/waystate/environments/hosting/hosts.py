@@ -52,8 +52,10 @@ class _Child:
         return self.sound and self._process.returncode is None
 
     async def call(self, method: str, *arguments: object) -> Any:
-        if self._process.returncode is not None:
-            raise EnvironmentFailure(f"the process of {self._name} died before {method}")
+        if (status := self._process.returncode) is not None:
+            # Between calls, these signals come from outside. Otherwise, something that a call set off has ended it.
+            kind = EnvironmentFailure if -status in (signal.SIGKILL, signal.SIGTERM) else EnvironmentCrash
+            raise kind(f"the process of {self._name} died before {method}")
         self.sound = False
         try:
             async with asyncio.timeout(self.timeout) as timeout:

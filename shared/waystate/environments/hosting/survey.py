@@ -32,7 +32,7 @@ async def survey(hosts: Hosts, spec: Spec) -> SurveyResponse:
     is_listed = spec.tasks or issubclass(find(spec.env_name), ToolEnvironment)
     is_folder = bool(data and Path(data).expanduser().is_dir())
     ids = await _task_ids(hosts, spec, found.data_sha256) if is_listed or is_folder else None
-    found.tasks_digest = digests.of_value(ids) if ids and is_folder else ""
+    found.tasks_digest = digests.of_value(ids) if ids and data else ""
     if not is_listed:
         return found
     if isinstance(spec.tasks, list):

@@ -15,7 +15,7 @@ from pydantic import BaseModel, Field, ValidationError
 from yarl import URL
 
 from waystate import plugins
-from waystate.errors import EnvironmentFailure, one_line
+from waystate.errors import EnvironmentCrash, EnvironmentFailure, one_line
 
 with plugins.needs_extra("openenv"):
     from websockets.exceptions import ConnectionClosed, WebSocketException
@@ -132,6 +132,8 @@ class Client:
                 )
             case "VALIDATION_ERROR" if kind == "step":
                 return Refused(_problems(error.get("errors", [])))
+            case "EXECUTION_ERROR" if kind == "step":
+                return EnvironmentCrash(f"{self._root} failed in step: {one_line(error.get('message'))}")
         return EnvironmentFailure(f"{self._root} failed in {kind}: {one_line(error.get('message'))}")
 
 

@@ -10,7 +10,7 @@ from waystate.calls import arguments_of
 from waystate.environments.interface import Environment, Setup
 from waystate.environments.openenv.client import Client, Refused, Reply
 from waystate.environments.tools import results
-from waystate.errors import BadInput, EnvironmentFailure, one_line
+from waystate.errors import BadInput, EnvironmentFailure, EnvironmentTimeout, one_line
 from waystate.spec.sections import Section
 from waystate.v1.origin_pb2 import ToolCall
 from waystate.v1.world_pb2 import Aids, Observation, Task, Tool
@@ -117,7 +117,8 @@ class OpenEnv(Environment):
         result, error = reply.observation.get("result"), reply.observation.get("error")
         self._last = self._observation(reply, hidden=_CALL_FIELDS)
         if error and error["error_type"] in ("timeout", "transport_error"):
-            raise EnvironmentFailure(f"the server failed in {call.name}: {one_line(error['message'])}")
+            kind = EnvironmentTimeout if error["error_type"] == "timeout" else EnvironmentFailure
+            raise kind(f"the server failed in {call.name}: {one_line(error['message'])}")
         if error:
             return results.failure(error["message"])
         in_mcp_form = isinstance(result, dict) and isinstance(result.get("content"), list)

@@ -5,7 +5,7 @@ import contextvars
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from waystate.errors import CallFailure, ContextOverflow, EnvironmentCrash, ReplyLimit, one_line
+from waystate.errors import ContextOverflow, EnvironmentCrash, ReplyLimit, one_line
 from waystate.spec.sections import ModelSpec
 
 OPERATOR = "grader"
@@ -22,7 +22,7 @@ class Question(NamedTuple):
 
 
 async def ask(question: Question) -> bool:
-    """Only the answer differs from one agent to another, so a grade that cannot be had is the answer's fault."""
+    """An answer that is too long for the grader, or that muddles it, is one that the scorer cannot take."""
     # Not at the top, where they would slow the start of every environment's process.
     from waystate.model import prompts, replies
     from waystate.model.client import ModelClient
@@ -33,7 +33,7 @@ async def ask(question: Question) -> bool:
             reply = await client.chat(
                 question.grader, messages, seed=0, max_tokens=_GRADE_TOKENS, choices=["Yes", "No"]
             )
-    except (CallFailure, ContextOverflow, ReplyLimit) as error:
+    except (ContextOverflow, ReplyLimit) as error:
         raise EnvironmentCrash(f"the grader gave no grade: {error}") from None
     if (verdict := replies.yes_or_no(reply.call.reply)) is None:
         raise EnvironmentCrash(f"the grader said neither yes nor no, but {one_line(reply.call.reply, 80)!r}")
