@@ -44,37 +44,12 @@ def test_a_plan_that_has_failed_is_rejected_and_at_the_cap_the_agent_keeps_actin
     assert isinstance(episode.request, messages.RealizeRequest)
 
 
-@pytest.mark.parametrize("blank", ["You meet <the owner>.", "You meet its owner."])
-def test_a_blank_is_not_validated_but_filled_in_when_its_turn_comes(blank):
-    episode = GuidedEpisode(aids="small").planned("You find the mill.", blank)
-    episode.act(None, Fact(field="room", value="Edda's mill"))
-    assert episode.request.targets == ["You find the mill."]
-    episode.answer(messages.ValidateResponse(k=1))
-    assert [belief.value for belief in episode.request.beliefs] == ["Edda's mill"]
-    episode.planned("You find the mill.", "You meet Edda.", "You meet <her son>.")
-    assert episode.state.planning.plan == ("You meet Edda.", "Goal.")
-    assert episode.state.planning.replans == 0
-
-
-def test_a_blank_that_stays_one_is_acted_on():
-    episode = GuidedEpisode(aids="small").planned("One.", "You meet <the owner>.")
-    episode.act(1)
-    episode.planned("You meet <the owner>.")
-    assert episode.request.target == "You meet <the owner>."
-
-
-def test_without_aids_a_pronoun_forces_no_new_plan():
-    episode = GuidedEpisode().planned("One.", "The customer has their refund.")
+def test_a_pronoun_forces_no_new_plan():
+    episode = GuidedEpisode(aids="small").planned("One.", "The customer has their refund.")
     episode.act(None)
     assert episode.request.targets == ["One.", "The customer has their refund.", "Goal."]
     episode.answer(messages.ValidateResponse(k=1))
     assert episode.request.target == "The customer has their refund."
-
-
-def test_a_comparison_is_no_blank():
-    episode = GuidedEpisode(aids="small").planned("One.", "It is < 5 and > 2 degrees.")
-    episode.act(1)
-    assert episode.request.target == "It is < 5 and > 2 degrees."
 
 
 def test_with_max_actions_a_target_is_dropped_however_much_was_learned_but_the_goal_is_not():

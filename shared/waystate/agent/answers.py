@@ -104,10 +104,6 @@ def _goal(state: State) -> str:
 
 def _proposed(state: State, response: operators.ProposeResponse) -> events.Proposed:
     settings, own, goal = state.spec.sdp, state.planning, _goal(state)
-    if own.plan:  # A blank is to be filled. The plan may not grow, or it might never reach the goal.
-        reached = {gist(certified.predicate) for certified in own.standing}
-        ahead = (target for target in response.targets if gist(target) not in reached)
-        return events.Proposed(targets=chain(ahead, goal, len(own.plan)), complete=True)
     targets = [
         target for target in response.targets if not state.converses or gist(target) != gist(state.request)
     ]

@@ -6,7 +6,6 @@ import random
 from waystate import kernel
 from waystate.agent import answers, forks, requests
 from waystate.agent.state import State
-from waystate.aids import blanks
 from waystate.kernel import Command, Method
 from waystate.kernel.commands import Act, Ask, Note, Query
 from waystate.methods import advice, beliefs, planning, probing, strategy
@@ -15,11 +14,11 @@ from waystate.v1.trajectory_pb2 import Event, Proposed
 
 def next_command(state: State) -> Command | None:
     """None once the episode has stopped."""
-    return kernel.next_command(state, _methods(state.spec.plans, state.spec.is_aided), _actor)
+    return kernel.next_command(state, _methods(state.spec.plans), _actor)
 
 
 @functools.cache
-def _methods(plans: bool, aided: bool) -> list[Method[State]]:
+def _methods(plans: bool) -> list[Method[State]]:
     """Probing, the strategy and the expert's advice each have a setting that turns them on."""
     methods = [
         Method[State](settle=lambda s: beliefs.settle(s.memory) or advice.settle(s.advice, s)),
@@ -32,7 +31,6 @@ def _methods(plans: bool, aided: bool) -> list[Method[State]]:
             ),
         ),
         plans and Method[State](settle=_plan_of_one_answer),
-        plans and aided and Method[State](settle=lambda s: blanks.settle(s.planning, s)),
         plans
         and Method[State](
             settle=lambda s: planning.settle(s.planning, s, s.memory),

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 
 from waystate.agent.state import State
-from waystate.aids import blanks, focus, revisits
+from waystate.aids import focus, revisits
 from waystate.calls import written
 from waystate.methods import beliefs, planning, probing
 from waystate.spec import TRAINED
@@ -135,8 +135,7 @@ def validate(state: State) -> operators.ValidateRequest:
 
 
 def to_validate(state: State) -> tuple[str, ...]:
-    targets = planning.checkable(state.planning, state)
-    return blanks.before_any(targets, state.planning, state) if state.spec.is_aided else targets
+    return planning.checkable(state.planning, state)
 
 
 def replan(state: State) -> operators.ReplanRequest:

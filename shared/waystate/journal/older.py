@@ -17,6 +17,7 @@ from waystate.v1.origin_pb2 import ToolCall
 TYPED = 3
 """The first format that needs none of this."""
 
+# These releases did not validate a predicate with such a blank until it came to the head.
 _BLANK = re.compile(r"<[^\W\d][^<>]*>|\b(?:its|his|her|their)\b")
 _PROBED_NAME_CHARS = 300
 

@@ -48,8 +48,6 @@ class Planning(NamedTuple):
     trajectory: tuple[Attempt, ...] = ()
     unjudged: Literal["plan", "action"] | None = None
     """What the validator has yet to hold against the last observation."""
-    advanced: bool = False
-    """Whether the head has moved up since the last action or proposal."""
     failed_attempts: int = 0
     failed_plans: tuple[tuple[str, ...], ...] = ()
     cause: ReplanCause = operators.REPLAN_CAUSE_UNSPECIFIED
@@ -194,7 +192,7 @@ def _acted(own: Planning, core: Core) -> Planning:
     attempt = Attempt(target=own.plan[0] if own.plan else "", action=turn.action, invalid=turn.invalid)
     trajectory = (*own.trajectory, attempt)
     if not turn.goal:
-        return own._replace(trajectory=trajectory, unjudged="action" if own.plan else None, advanced=False)
+        return own._replace(trajectory=trajectory, unjudged="action" if own.plan else None)
     # The user has spoken, so what is left to do must be planned anew.
     kept = ("opening", "certified", "revoked", "contradicted", "replans", "false_claims")
     return Planning(trajectory=trajectory, earlier_replans=own.replans, **{n: getattr(own, n) for n in kept})
@@ -204,7 +202,7 @@ def _proposed(own: Planning, core: Core, event: Proposed, memory: Memory) -> Pla
     opening = own.opening or beliefs.describe({} if core.spec.beliefs == "none" else memory.table)
     if not event.complete:
         return own._replace(opening=opening, draft=tuple(event.targets))
-    own = own._replace(opening=opening, draft=(), goal=event.targets[-1], advanced=False)
+    own = own._replace(opening=opening, draft=(), goal=event.targets[-1])
     return _adopted(own, core, event.targets, may_hold=True)
 
 
@@ -233,7 +231,6 @@ def _certified(own: Planning, core: Core, event: Validated) -> Planning:
         supports=supports,
         trajectory=trajectory,
         unjudged=None,
-        advanced=True,
         failed_attempts=0,
     )
 
@@ -265,9 +262,7 @@ def _revoked(own: Planning, event: Revoked) -> Planning:
 
 def _replanned(own: Planning, core: Core, event: Replanned) -> Planning:
     drops = _drops_head(own, core)
-    own = own._replace(
-        replans=own.replans + (not drops), cause=operators.REPLAN_CAUSE_UNSPECIFIED, advanced=drops
-    )
+    own = own._replace(replans=own.replans + (not drops), cause=operators.REPLAN_CAUSE_UNSPECIFIED)
     if event.rejected:
         return own
     # After a revocation, the last observation is what misled us.
