@@ -1,4 +1,4 @@
-"""A library's desk with 24 made-up tasks, on which the aids for tools are tuned. The README's desk is held out.
+"""A library's desk with 24 made-up tasks, on which the aids for tools are tuned.
 
 python tests/benchmarks/library.py library.jsonl
 waystate sweep --env tests/benchmarks/library.py --data library.jsonl --episodes all --vary aids=none,small
