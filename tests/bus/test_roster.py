@@ -19,7 +19,7 @@ def test_a_killed_service_is_missed_until_it_is_back_or_forgotten(cluster, monke
     console, runner = cluster.serve("console", "runner")
     until(lambda: missing() == ["judge@default", "validator@routed"])
     assert "waystate forget judge" in cli("status").stdout
-    until(lambda: "not answering: judge, validator@routed" in fetch(console.address)[1])
+    until(lambda: "not answering: judge, validator@routed" in fetch(f"{console.address}/")[1])
     until(lambda: metric(runner, "waystate_expected_replicas", component="validator") == 1)
     assert 'waystate_expected_replicas{component="judge",variant="default"} 0.0' in fetch(runner.metrics)[1]
 

@@ -8,7 +8,7 @@ import transformers
 from aiohttp.test_utils import TestServer
 
 from fakes import tiny_models
-from waystate.errors import CallFailure
+from waystate.errors import ReplyLimit
 from waystate.model.client import ModelClient
 from waystate.spec.sections import ModelSpec
 from waystate.v1.origin_pb2 import ChatMessage
@@ -68,5 +68,5 @@ async def test_a_model_that_does_not_think_is_constrained_from_its_first_token(p
 
 
 async def test_thinking_that_uses_up_the_limit_gives_no_choice(parts, monkeypatch):
-    with pytest.raises(CallFailure, match=r"raise model\.max_tokens"):
+    with pytest.raises(ReplyLimit, match=r"raise model\.max_tokens"):
         await ask(parts, monkeypatch, f"<think>{THOUGHT}", max_tokens=9, choices=["left", "right"])

@@ -169,7 +169,12 @@ async def test_a_cancelled_run_is_finished(doorman, server):
 
 
 def test_two_resumes_at_once_play_each_episode_once(doorman, server):
-    doorman.refuses = lambda *_: NO_CREDIT
+    def refuses(room, _):  # All three together, or a late request of this run could be paid for after it.
+        waiting.add(room)
+        until(lambda: len(waiting) >= 3)
+        return NO_CREDIT
+
+    waiting, doorman.refuses = set(), refuses
     with pytest.raises(waystate.WaystateError):
         waystate.run(doorman.spec, episodes=12, concurrency=3, server=server)
     doorman.refuses = lambda *_: None

@@ -92,7 +92,7 @@ def test_the_judge_probes_the_field_that_the_model_names(model):
 def test_the_control_holds_and_report_repeats_the_sweep(tmp_path):
     flags = [
         "--agent=scripted",
-        "--episodes=60",
+        "--episodes=150",
         "--vary=env=objects:S2,tools:S2",
         f"--plot={tmp_path}/plot.png",
     ]
