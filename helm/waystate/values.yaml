@@ -111,7 +111,8 @@ nats:
   account: $G
   replicas: 1  # Or 3. Choose before the first install: streams keep the replicas that they were created with.
   # `always` puts a call with side effects on disk before it is made. If no tool has any, an interval such as 2m is faster.
-  syncInterval: always
+  # Empty is `always`, if the tag of images.nats shows version 2.10 or newer.
+  syncInterval: ""
   storage:
     size: 20Gi  # For journals and checkpoints. Uninstalling keeps the claims.
     limit: ""  # How much NATS may store. Default: 85% of the size. Set it after growing the claims, or for an external NATS.

@@ -168,6 +168,15 @@ def test_nats_syncs_every_write(tmp_path):
     assert 'sync_interval: "always"' in config
 
 
+@pytest.mark.parametrize(
+    ("image", "syncs"),
+    [("mirror:5000/nats:2.12.1", True), ("nats:2.9.25-alpine", False), ("localhost/own:dev", False)],
+)
+def test_nats_is_not_given_a_setting_that_its_version_may_refuse(image, syncs):
+    config = named(rendered(f"--set=images.nats={image}"), "ConfigMap", "ws-nats")["data"]["nats.conf"]
+    assert ("sync_interval" in config) == syncs
+
+
 def test_an_operator_with_its_own_model_calls_it_with_its_own_key_alone(cluster, model, monkeypatch):
     values = {
         "realizer": {"url": model.url, "name": "fake", "existingSecret": "its-key"},

@@ -12,13 +12,19 @@ app.kubernetes.io/component: nats
 {{- mulf $number $unit (empty $storage.limit | ternary 0.85 1) | int64 }}
 {{- end }}
 
+{{/* A server before 2.10 does not start with this setting, and only the image's tag can tell its version. */}}
+{{- define "waystate.syncInterval" -}}
+{{- $syncs := regexMatch `:(2\.[1-9][0-9]|[3-9]\.|latest|alpine)[^/]*$` (include "waystate.image" (list . "nats")) }}
+{{- .Values.nats.syncInterval | default (ternary "always" "" $syncs) }}
+{{- end }}
+
 {{/* nats-server parses a variable's value as it does its own file, so the pod puts each string in quotes. */}}
 {{- define "waystate.natsConfig" -}}
 server_name: $SERVER_NAME
 http_port: 8222
 pid_file: /tmp/nats.pid
 authorization { token: $TOKEN }
-jetstream { store_dir: /data, sync_interval: {{ .Values.nats.syncInterval | quote }}, max_file_store: {{ include "waystate.storeLimit" . }} }
+jetstream { store_dir: /data, {{ with include "waystate.syncInterval" . }}sync_interval: {{ quote . }}, {{ end }}max_file_store: {{ include "waystate.storeLimit" . }} }
 {{- if gt (int .Values.nats.replicas) 1 }}
 lame_duck_grace_period: 2s
 lame_duck_duration: 30s
