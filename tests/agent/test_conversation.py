@@ -312,3 +312,20 @@ def test_recorded_chats_of_a_hosted_model_reach_it_as_they_were(play, agent):
             )
             for message in without_system(sent)
         ]
+
+
+def test_a_prompt_that_ollama_would_cut_in_silence_is_shortened_in_the_open(model, tmp_path):
+    def answer(body):
+        if body.get("truncate") is False:
+            assert isinstance(body["messages"][1]["tool_calls"][0]["function"]["arguments"], dict)
+            fits = len(json.dumps(body["messages"])) < 8000
+            return (200, {}) if fits else (400, {"error": "the input length exceeds the context length"})
+        status, reply = completion("Done.") if results(body["messages"]) else calling(("use", {}))
+        return status, reply | {"system_fingerprint": "fp_ollama"}
+
+    paths, model.answer, model.owner = set(), answer, "library"
+    model.gate = lambda request: paths.add(request.path)
+    data = task_file(tmp_path, {"results": ["a" * 4000]}, {"results": ["a" * 12_000]})
+    run = waystate.run(env=Desk, agent="react", data=data, base_url=model.url)
+    assert [(e.success, bool(e.adjustments)) for e in run.episodes] == [(True, False), (True, True)]
+    assert "/api/chat" in paths

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from waystate.errors import BadInput, CallFailure, ContextOverflow, ModelFailure, WaystateError, one_line
-from waystate.model import providers, wire
+from waystate.model import ollama, providers, wire
 from waystate.model.dialect import Dialect
 from waystate.model.keys import Key
 from waystate.model.pacing import Pace
@@ -109,6 +109,8 @@ class Server:
             if not choice.error and reason in ("abort", "error"):
                 raise Refusal(Kind.BROKEN, f"broke off its reply ({reason})")
             if not choice.error and (choice.message or reason):
+                if completion.system_fingerprint == ollama.FINGERPRINT:
+                    await ollama.require_fit(self.transport, body)
                 return completion
         if b'"error"' in response.data:
             raise self.transport.refusal_in(200, response)
