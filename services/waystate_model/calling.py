@@ -25,10 +25,10 @@ class Grammars:
 
     def guide(self, tools: Sequence[Tool]) -> "Guide":
         """Raises `ValueError` for a schema that cannot be enforced."""
-        matcher = llguidance.LLMatcher(self._vocabulary, self._grammar(tools), log_level=0)
+        matcher = llguidance.LLMatcher(self._vocabulary, grammar := self._grammar(tools), log_level=0)
         if matcher.is_error():
             raise ValueError(one_line(matcher.get_error(), 200))
-        return Guide(matcher, self._calls, self._tokenizer.decode, self._end)
+        return Guide(grammar, matcher, self._calls, self._tokenizer.decode, self._end)
 
     @functools.cached_property
     def _vocabulary(self) -> llguidance.LLTokenizer:
@@ -58,13 +58,14 @@ class Guide:
 
     def __init__(
         self,
+        grammar: str,
         matcher: llguidance.LLMatcher,
         calls: CallFormat,
         decode: Callable[[list[int]], str],
         end_of_turn: int,
     ) -> None:
         self._fresh, self._calls, self._decode = matcher, calls, decode
-        self._end = end_of_turn
+        self.grammar, self._end = grammar, end_of_turn
         self._matcher: llguidance.LLMatcher | None = None
         self._free: list[int] = []
 

@@ -12,6 +12,7 @@ from waystate.system import allocator
 from waystate_model.generation import Branch, Generation
 from waystate_model.network import Network, best_device
 from waystate_model.prefixes import Node, PrefixCache
+from waystate_model.repeats import Repeats
 
 _EVALUATED = Counter("waystate_model_evaluated_tokens", "Tokens put through the network.")
 _PASS_COUNT = Counter("waystate_model_passes", "Forward passes.")
@@ -44,7 +45,8 @@ class Engine:
         self._size = 2 * _KEYS_PER_PASS
         """Of the cache. It grows with the longest reply and the fullest pass, so memory follows the work."""
         self._logits: OrderedDict[Node, Tensor] = OrderedDict()
-        """The most recently used, so that a request that is made again needs no pass."""
+        """The most recently used, so that another sample for the same prompt needs fewer passes."""
+        self._repeats = Repeats()
         self._waiting: dict[Generation, asyncio.Future[None]] = {}
         self._running: asyncio.Task[None] | None = None
 
@@ -79,19 +81,28 @@ class Engine:
 
     def step(self, generations: Sequence[Generation]) -> None:
         """One forward pass, first come first served, for those that have the same adapter as the first."""
+        for generation in generations:
+            if generation.sampling.is_greedy and generation.known is None:
+                generation.follow(self._repeats.draws_of(generation))
+        if generations := [generation for generation in generations if not generation.finish_reason]:
+            self._pass(generations)
+
+    def _pass(self, generations: Sequence[Generation]) -> None:
         adapter = generations[0].adapter
         longest = max(len(g.prompt) + len(g.draws) for g in generations)
         self._size = max(self._size, 4 * longest, 3 * self._cache.in_use)
         self._cache.begin_pass(self._budget, self._size + self._budget)
         spare = max(_SPARE_TOKENS_PER_PASS // len(generations), _SPARE_TOKENS_PER_REPLY)
         spare = spare if self._on_cpu else _SPARE_TOKENS_PER_REPLY_ON_A_GPU
+        each = len(generations) * self.network.token_cost  # Of one more token for every reply.
+        cost = each / (1 + each - self.network.token_cost)
         nodes: dict[Node, None] = {}
         asked: dict[Generation, dict[Branch, Node]] = {}
         for generation in generations:
             if len(nodes) >= self._budget or self._cache.in_use > self._keys:
                 break
             if generation.adapter is adapter:
-                asked[generation] = self._place(generation, spare, nodes)
+                asked[generation] = self._place(generation, generation.branches(spare, cost), nodes)
         wanted = {node: None for ends in asked.values() for node in ends.values()}
         if nodes:
             scored = [node for node in wanted if node in nodes]
@@ -106,7 +117,9 @@ class Engine:
         while self._logits and len(self._logits) * next(iter(self._logits.values())).nbytes > _LOGIT_BYTES:
             self._logits.popitem(last=False)
 
-    def _place(self, generation: Generation, spare: int, nodes: dict[Node, None]) -> dict[Branch, Node]:
+    def _place(
+        self, generation: Generation, branches: list[Branch], nodes: dict[Node, None]
+    ) -> dict[Branch, Node]:
         """Add to `nodes` what `generation` needs evaluated; return where its branches end."""
         text = generation.prompt + generation.tokens
         root = self._cache.root(generation.adapter or self.network)
@@ -115,7 +128,7 @@ class Engine:
             generation.cached_tokens = min(matched, len(generation.prompt) - 1)
         ends: dict[Branch, Node] = {}
         if trunk := self._extend(root, text, nodes):
-            for branch in generation.branches(spare):
+            for branch in branches:
                 if end := self._extend(trunk, branch, nodes):
                     if end not in self._logits:
                         nodes[end] = None

@@ -13,10 +13,9 @@ from torch import Tensor
 
 from waystate_model.adapters import Adapter
 from waystate_model.calling import Guide
+from waystate_model.guessing import guess
 
 Branch = tuple[int, ...]
-
-_GUESSED_TOKENS = 4
 
 
 @dataclass(frozen=True)
@@ -26,6 +25,10 @@ class Sampling:
     top_p: float
     seed: int
     top_logprobs: int
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.temperature < 1e-5
 
 
 @dataclass
@@ -51,6 +54,8 @@ class Generation:
 
     def __post_init__(self) -> None:
         self._random = torch.Generator().manual_seed(self.sampling.seed % 2**63)
+        self.known: list[Draw] | None = None
+        """Shared with the greedy requests that are like this one."""
         self._allowed: dict[Branch, list[int]] = {}
         for choice in self.choices:
             for depth, token in enumerate(choice):
@@ -62,18 +67,34 @@ class Generation:
     def tokens(self) -> list[int]:
         return [draw.token for draw in self.draws]
 
-    def branches(self, spare: int) -> list[Branch]:
-        """The next position, and up to `spare` tokens beyond it that may turn out not to be needed."""
+    def branches(self, spare: int, cost: float) -> list[Branch]:
+        """The next position, and up to `spare` tokens beyond it that may turn out not to be needed.
+
+        Each of those costs `cost` of a pass.
+        """
         if self.guide and (forced := self.guide.forced()):
             return [tuple(forced[:length]) for length in range(len(forced) + 1)]
-        return self._forks(spare) if self.choices else self._guesses(min(spare, _GUESSED_TOKENS))
+        if self.choices:
+            return self._forks(spare)
+        guessed = guess(self.prompt + self.tokens, spare, cost)
+        return [tuple(guessed[:length]) for length in range(len(guessed) + 1)]
+
+    def follow(self, known: list[Draw]) -> None:
+        """Take the draws in `known` for its own, and add any further ones to it."""
+        known += self.draws[len(known) :]
+        self.known = known
+        if len(known) > len(self.draws):
+            self.cached_tokens = len(self.prompt) - 1
+        self.advance({})
 
     def advance(self, logits: Mapping[Branch, Tensor]) -> None:
         """Draw tokens for as long as the logits at hand, or a choice with one way on, allow."""
         branch: Branch = ()
         while self.finish_reason is None:
-            allowed = self._allowed.get(tuple(self.tokens))
-            if allowed and len(allowed) == 1:
+            allowed = self._allowed.get(tuple(self.tokens)) if self.choices else None
+            if self.known and len(self.draws) < len(self.known):
+                draw = self.known[len(self.draws)]
+            elif allowed and len(allowed) == 1:
                 draw = Draw(allowed[0], 0.0, [(allowed[0], 0.0)][: self.sampling.top_logprobs])
             elif branch in logits:
                 draw = self._draw(
@@ -82,6 +103,8 @@ class Generation:
             else:
                 return
             self.draws.append(draw)
+            if self.known is not None:
+                self.known += self.draws[len(self.known) :]
             if self.guide and not self.guide.take(draw.token):
                 self.finish_reason = "error"
                 return
@@ -108,20 +131,10 @@ class Generation:
             taken.append(fork)
         return taken
 
-    def _guesses(self, count: int) -> list[Branch]:
-        """The next position, and what followed the last two tokens when they last occurred."""
-        text = self.prompt + self.tokens
-        guess: list[int] = []
-        for end in range(len(text) - 1, 1, -1):
-            if text[end - 2 : end] == text[-2:]:
-                guess = text[end : end + count]
-                break
-        return [tuple(guess[:length]) for length in range(len(guess) + 1)]
-
     def _draw(self, logits: Tensor, allowed: list[int] | None) -> Draw:
         logprobs = (logits[allowed] if allowed else logits).log_softmax(0)
         tokens = allowed or range(len(logits))
-        if self.sampling.temperature < 1e-5:
+        if self.sampling.is_greedy:
             index = int(logprobs.argmax())
         else:
             weights = (logprobs / self.sampling.temperature).softmax(0)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from waystate.system import devices
-from waystate_model import attention, weights
+from waystate_model import attention, int8, lean, products, weights
 from waystate_model.adapters import Adapter, Adapters
 from waystate_model.prefixes import Node
 
@@ -16,12 +16,27 @@ def best_device() -> torch.device:
     return device
 
 
+def _token_cost(device: torch.device) -> float:
+    """The figures for CPUs are those of the default model after 2,000 tokens, with VNNI and without."""
+    if device.type != "cpu":
+        return 0.02
+    return 0.08 if int8.is_supported(device) and products.zero() == 128 else 0.2
+
+
 class Network:
     def __init__(self, name: str, capacity: int, dtype: str, say: Callable[[str], None]) -> None:
         self.device, self.dtype = best_device(), dtype
         self._model = weights.load(name, dtype, self.device, say)
         self.generation_config = self._model.generation_config
-        self._store = attention.Store(capacity, torch.bfloat16 if dtype == "int8" else self._model.dtype)
+        if dtype == "int8":
+            self._store = attention.Store(
+                capacity, torch.bfloat16, getattr(torch, weights.float_dtype(self.device))
+            )
+        else:
+            self._store = attention.Store(capacity, self._model.dtype, self._model.dtype)
+        self._lean = lean.Decoder(self._model) if dtype == "int8" and lean.suits(self._model.config) else None
+        self.token_cost = _token_cost(self.device)
+        """Of one more token in a pass, as a share of a pass that has one."""
         self.adapters = Adapters(self._model, self.device, self._model.dtype)
 
     @torch.inference_mode()
@@ -30,16 +45,19 @@ class Network:
         self.adapters.activate(adapter)
         trie = attention.Pass(nodes, self._store, self.device)
         rows = {node: row for row, node in enumerate(trie.nodes)}
-        output = self._model(
-            input_ids=self._tensor([node.token for node in rows])[None],
-            position_ids=self._tensor([node.position for node in rows])[None],
-            # oneDNN refuses a product with no rows.
-            logits_to_keep=self._tensor([rows[node] for node in scored] or [0]),
-            use_cache=False,
-            trie=trie,
-        )
-        logits: Tensor = output.logits[0, : len(scored)].float().cpu()
-        return logits
+        tokens, positions = self._tensor([n.token for n in rows]), self._tensor([n.position for n in rows])
+        kept = self._tensor([rows[node] for node in scored] or [0])  # oneDNN refuses a product with no rows.
+        if self._lean and not adapter:
+            logits = self._lean(tokens, positions, kept, trie)
+        else:
+            logits = self._model(
+                input_ids=tokens[None],
+                position_ids=positions[None],
+                logits_to_keep=kept,
+                use_cache=False,
+                trie=trie,
+            ).logits[0]
+        return logits[: len(scored)].float().cpu()
 
     def _tensor(self, values: list[int]) -> Tensor:
         return torch.tensor(values, dtype=torch.long, device=self.device)

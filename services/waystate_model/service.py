@@ -1,6 +1,7 @@
 """`waystate serve model`."""
 
 import contextlib
+import os
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from waystate.training.checkpoints import frozen_model
 async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
     name = settings.model or DEFAULT_MODEL
     hub.check_model(name)  # Before torch, whose import takes long enough to make a typo tedious.
+    # A pass reads every weight, which takes up to twice as long from small pages. torch looks at this only once.
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     import torch
     import transformers
 

@@ -13,6 +13,7 @@ from waystate_model.rounded import RoundedWeights
 
 _LEAST_WEIGHTS_FOR_INT8 = 10**9
 """A smaller model gains less speed from rounding, and loses more of its accuracy."""
+_SIBLINGS = (".q_proj", ".k_proj", ".v_proj"), (".gate_proj", ".up_proj")
 
 
 def float_dtype(device: torch.device) -> str:
@@ -44,14 +45,15 @@ def load(name: str, dtype: str, device: torch.device, say: Callable[[str], None]
     )
     if not int8.is_supported(device):
         return model.to(device).eval()
-    inputs, layers = int8.Inputs(), _linear_layers(model)
     stored = RoundedWeights(name) if dtype == "int8" else None
-    for done, place in enumerate(places := list(layers)):
-        say(f"loading {name} as {dtype}: {10 * (10 * done // len(places))}%")
-        layer = layers.pop(place)
-        model.set_submodule(
-            place, int8.Int8Linear(layer, inputs, stored.of(place, layer)) if stored else PackedLinear(layer)
-        )
+    for done, places in enumerate(found := _with_the_same_input(list(_linear_layers(model)))):
+        say(f"loading {name} as {dtype}: {10 * (10 * done // len(found))}%")
+        layers = [model.get_submodule(place) for place in places]
+        joined = int8.Joined(layers, list(map(stored.of, places, layers))) if stored else None
+        for index, (place, layer) in enumerate(zip(places, layers, strict=True)):
+            model.set_submodule(
+                place, int8.Int8Linear(layer, joined, index) if joined else PackedLinear(layer)
+            )
     # What is left still lies in the mapped files, and would keep all of them in memory.
     for weight in model.parameters():
         weight.data = weight.data.to(torch.float32 if dtype == "int8" else weight.dtype, copy=True)
@@ -60,6 +62,15 @@ def load(name: str, dtype: str, device: torch.device, say: Callable[[str], None]
 
 def _linear_layers(model: torch.nn.Module) -> dict[str, torch.nn.Linear]:
     return {name: layer for name, layer in model.named_modules() if type(layer) is torch.nn.Linear}
+
+
+def _with_the_same_input(places: list[str]) -> list[list[str]]:
+    together = []
+    for siblings in _SIBLINGS:
+        parents = [place.removesuffix(siblings[0]) for place in places if place.endswith(siblings[0])]
+        found = ([parent + sibling for sibling in siblings] for parent in parents)
+        together += [each for each in found if set(each) <= set(places)]
+    return together + [[place] for place in places if not any(place in each for each in together)]
 
 
 class PackedLinear(torch.nn.Module):

@@ -44,6 +44,16 @@ _FAMILIES = {
         "LlamaConfig",
         {"rope_parameters": _LLAMA3_ROPE, "eos_token_id": [END_OF_TEXT, END_OF_MESSAGE, END_OF_TURN]},
     ),
+    "granite": (
+        "GraniteConfig",
+        {
+            "embedding_multiplier": 3.0,
+            "residual_multiplier": 0.5,
+            "attention_multiplier": 0.4,
+            "logits_scaling": 2.0,
+        },
+    ),
+    "qwen2": ("Qwen2Config", _MIXED | {"use_sliding_window": True}),
     "qwen3": ("Qwen3Config", {"tie_word_embeddings": True}),
     "qwen3.5": (
         "Qwen3_5TextConfig",

@@ -28,9 +28,9 @@ def test_masked_attention_has_as_many_query_heads_as_key_heads(monkeypatch):
 
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", spy)
     node = Node(token=1, position=0, slot=0, parent=Node(0, -1, -1, None))
-    one = attention.Pass([node], attention.Store(1, torch.float32), torch.device("cpu"))
-    one.attend(0, torch.ones(1, 6, 1, 8), torch.ones(1, 2, 1, 8), torch.ones(1, 2, 1, 8), {})
-    assert seen == [(2, 2, torch.float32, None)]
+    one = attention.Pass([node], attention.Store(1, torch.bfloat16, torch.bfloat16), torch.device("cpu"))
+    one.attend(0, torch.ones(1, 6, 8).bfloat16(), torch.ones(1, 4, 8), {})
+    assert seen == [(2, 2, torch.bfloat16, None)]
 
 
 @pytest.mark.skipif(torch.accelerator.is_available(), reason="this machine has a GPU")

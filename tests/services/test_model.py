@@ -14,7 +14,7 @@ from waystate.errors import BadInput
 from waystate.model.client import ModelClient
 from waystate.operators.dispatch import Dispatcher
 from waystate.v1.operators_pb2 import Call, ValidateRequest
-from waystate_model import int8, weights
+from waystate_model import int8, products, weights
 from waystate_model.api import Api
 from waystate_model.engine import Engine
 from waystate_model.engines import Engines
@@ -119,23 +119,26 @@ def test_int8_keeps_small_inputs_beside_a_huge_one_and_each_token_to_itself():
     x[..., 7], linear.weight[:, 7] = 60, 0
     x[0, 1] *= 1000
     x[0, 2] = 0
-    layer = int8.Int8Linear(linear, int8.Inputs())
+    layer = int8.Int8Linear(linear, int8.Joined([linear], [int8.rounded_weights(linear)]))
     errors = (layer(x) - linear(x)).norm(dim=-1) / linear(x).norm(dim=-1)
     assert errors.max() < 0.08  # Without the Hadamard matrix, the small inputs would lose most of their bits.
     assert torch.allclose(layer(x[:, :1].clone()), layer(x)[:, :1], atol=0.02)
 
 
 @needs_int8
-@pytest.mark.parametrize("product", [int8.by_matrices, int8.by_convolution])
-@pytest.mark.parametrize(("tokens", "inputs", "outputs"), [(1, 64, 64), (7, 200, 1003), (256, 576, 24)])
+@pytest.mark.parametrize("product", [products.by_matrices, products.by_convolution])
+@pytest.mark.parametrize(
+    ("tokens", "inputs", "outputs"), [(1, 64, 64), (7, 200, 1003), (256, 576, 24), (5, 192, 128)]
+)
 def test_either_integer_product_is_exact(product, tokens, inputs, outputs):
     torch.manual_seed(0)
-    weight = torch.randint(-127, 128, (outputs, inputs), dtype=torch.int8)
-    x = torch.randint(0, 128, (tokens, inputs), dtype=torch.uint8)
-    scales, bias = 2.0 ** torch.randint(-3, 3, (outputs,)), torch.randint(-9, 9, (outputs,)).float()
-    y = product(weight, scales, bias)(x)
-    assert y.is_contiguous()
-    assert y.equal(x.float() @ weight.float().T * scales + bias)
+    for _ in range(3):  # The first weights of a shape are laid out by oneDNN, and later ones may be by us.
+        weight = torch.randint(-127, 128, (outputs, inputs), dtype=torch.int8)
+        x = torch.randint(0, 128, (tokens, inputs), dtype=torch.uint8)
+        scales, bias = 2.0 ** torch.randint(-3, 3, (outputs,)), torch.randint(-9, 9, (outputs,)).float()
+        y = product(weight, scales, bias)(x)
+        assert y.is_contiguous()
+        assert y.equal(x.float() @ weight.float().T * scales + bias)
 
 
 @needs_int8
