@@ -81,6 +81,12 @@ class EnvironmentFailure(WaystateError):
     stop_reason = "environment_failure"
 
 
+class Exhausted(EnvironmentFailure):
+    """This process has run out of open files or of processes, which all its episodes share."""
+
+    ends_run = True
+
+
 class EnvironmentCrash(EnvironmentFailure):
     """The environment failed without saying whose fault it was. If the agent's action led to that, it is a loss."""
 

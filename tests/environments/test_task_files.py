@@ -12,7 +12,7 @@ import pytest
 
 from waystate import BadInput, Setup
 from waystate.environments.datasets import text, workbooks
-from waystate.environments.tools import scorers, tasks
+from waystate.environments.tools import scorers, task_index
 
 TABLE = [
     ["id", "goal", "answer"],
@@ -24,7 +24,8 @@ TABLE = [
 def read(path, content=None, scorer="exact"):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return tasks.read(Setup(data=str(path)), lambda row: scorer and scorers.check(scorer, row))
+    index = task_index.of(Setup(data=str(path)), lambda row: scorer and scorers.check(scorer, row), scorer)
+    return [index[seed] for seed in range(len(index))]
 
 
 def shown(rows):

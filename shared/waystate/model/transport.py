@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import aiohttp
 from yarl import URL
 
-from waystate.errors import BadInput, one_line
+from waystate.errors import BadInput, Exhausted, one_line
 from waystate.model import providers
 from waystate.model.refusals import Kind, Refusal, refusal
-from waystate.system import telemetry
+from waystate.system import resources, telemetry
 
 _MAX_REPLY_BYTES = 16 * 2**20
 _NEAR_SECONDS, _FAR_SECONDS = 2, 10
@@ -85,6 +85,8 @@ class Transport:
                             Kind.INVALID, f"sent more than {_MAX_REPLY_BYTES // 2**20} MiB in one reply"
                         )
         except aiohttp.ClientError as error:
+            if lack := resources.shortage(error):
+                raise Exhausted(f"waystate {lack}") from None
             unconnected = aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError | TimeoutError
             way = f" through the proxy {self._proxy.host}:{self._proxy.port}" if self._proxy else ""
             said = one_line(self._without_secrets(str(error)), 120)

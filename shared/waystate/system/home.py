@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from waystate.errors import JournalFailure
+from waystate.system import resources
 
 OTHERS = stat.S_IRWXG | stat.S_IRWXO
 
@@ -42,6 +43,8 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if lack := resources.shortage(error):
+            raise JournalFailure(f"waystate {lack}") from None
         raise JournalFailure(
             f"cannot write {path}: {error.strerror}; set WAYSTATE_HOME to another folder"
         ) from None

@@ -1,6 +1,6 @@
 """The process that holds one isolated environment. It leads a process group, and takes all that it started with it.
 
-Messages are pickles behind a four-byte length, on pipes that only the parent holds.
+Messages are pickles behind a four-byte length, on a socket whose other end only the runner holds.
 """
 
 import asyncio
@@ -11,7 +11,6 @@ import os
 import pickle
 import queue
 import signal
-import sys
 import threading
 import time
 import traceback
@@ -24,13 +23,20 @@ from typing import Any, BinaryIO
 from waystate.environments.hosting import strays
 from waystate.environments.hosting.finding import find
 from waystate.environments.tools import functions, grading
-from waystate.errors import EnvironmentCrash, EnvironmentTimeout, WaystateError, one_line
+from waystate.errors import (
+    EnvironmentCrash,
+    EnvironmentFailure,
+    EnvironmentTimeout,
+    Exhausted,
+    WaystateError,
+    one_line,
+)
+from waystate.system import resources
 
 CLOSE_SECONDS = 2
 
 _BASES = [Path(__file__).parents[1] / name for name in ("tools", "mcp")]
 _PLUMBING = (Path(asyncio.__file__).parent, Path(futures.__file__).parent, Path(__file__).parent)
-_MARK = os.environ.get(strays.MARK, "")
 
 
 def framed(message: object) -> bytes:
@@ -41,6 +47,8 @@ def framed(message: object) -> bytes:
 def as_failure(error: BaseException, name: str, method: str) -> WaystateError:
     if isinstance(error, WaystateError):
         return error
+    if lack := resources.shortage(error):
+        return EnvironmentFailure(f"in {method}, {name} {lack}")
     return EnvironmentCrash(f"{name} failed in {method}: {type(error).__name__}: {one_line(error)}")
 
 
@@ -60,22 +68,28 @@ def located_failure(error: BaseException, name: str, method: str) -> WaystateErr
     if failure is error or not frames:
         return failure
     last = [frame for frame in frames if frame.filename == frames[0].filename][-1]
-    return EnvironmentCrash(f"{failure} ({Path(last.filename).name}, line {last.lineno})")
+    return type(failure)(f"{failure} ({Path(last.filename).name}, line {last.lineno})")
 
 
-def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[Any]) -> None:
-    """Runs beside the simulator, so that the parent's death is noticed even while a step hangs."""
-    with contextlib.suppress(EOFError, pickle.UnpicklingError):
-        while header := requests.read(4):
-            inbox.put(pickle.loads(requests.read(int.from_bytes(header))))
+def _received(requests: BinaryIO) -> Any:
+    """None once the runner has gone."""
+    with contextlib.suppress(EOFError, ConnectionError, pickle.UnpicklingError):
+        return pickle.loads(requests.read(int.from_bytes(requests.read(4))))
+    return None
+
+
+def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[Any], mark: str) -> None:
+    """Runs beside the simulator, so that the runner's death is noticed even while a step hangs."""
+    while request := _received(requests):
+        inbox.put(request)
     inbox.put(None)
     time.sleep(CLOSE_SECONDS)
-    _end()
+    _end(mark)
 
 
-def _end() -> None:
+def _end(mark: str) -> None:
     try:
-        strays.end(os.getpid(), _MARK)
+        strays.end([os.getpid()], [mark])
     finally:
         os.killpg(0, signal.SIGKILL)
 
@@ -124,23 +138,28 @@ class _Loop:
         return result
 
 
-def main(name: str) -> None:
-    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(nothing := os.open(os.devnull, os.O_RDWR), 0)
-    os.dup2(2, 1)  # Simulators print.
-    # A copy that a tool forks must not write to the parent, nor hide this process's death from it.
-    os.register_at_fork(after_in_child=functools.partial(os.dup2, nothing, replies.fileno()))
+def serve(name: str, line: int, mark: str) -> None:
+    """`line` is the socket to the runner, whose first request is to open the environment."""
+    requests, replies = os.fdopen(line, "rb"), os.fdopen(line, "wb", closefd=False)
+    # A copy that a tool forks must not write to the runner, nor hide this process's death from it.
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.register_at_fork(after_in_child=functools.partial(os.dup2, nothing, line))
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     environment, loop = None, _Loop()
 
     def send(data: bytes) -> None:
         replies.write(data)
         replies.flush()
 
+    inbox.put(_received(requests))
+    try:
+        (listener := threading.Thread(target=_listen, args=(requests, inbox, mark), daemon=True)).start()
+    except RuntimeError:
+        return send(framed(Exhausted(f"waystate {resources.NO_PROCESSES}")))
+
     async def relay(question: grading.Question) -> bool:
         send(framed(question))
-        if not isinstance(grade := inbox.get(), tuple):  # The parent has gone.
+        if not isinstance(grade := inbox.get(), tuple):  # The runner has gone.
             raise SystemExit
         if isinstance(grade[0], WaystateError):
             raise grade[0]
@@ -164,11 +183,9 @@ def main(name: str) -> None:
             except BaseException as error:
                 reply = framed(located_failure(error, name, method))
             send(reply)
+            if method == "close":
+                listener.join()  # The runner ends it, and looks for the strays of many children in one search.
         if environment is not None:
             call("close")
     finally:
-        _end()
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])
+        _end(mark)

@@ -3,12 +3,9 @@
 import asyncio
 import contextlib
 import json
-import os
 import pickle
 import signal
-import sys
-import tempfile
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,14 +13,25 @@ from prometheus_client import Counter
 
 from waystate import plugins
 from waystate.environments.datasets import digests
-from waystate.environments.hosting import child, in_process, strays, variables
+from waystate.environments.hosting import child, forking, in_process
 from waystate.environments.hosting.finding import find
 from waystate.environments.interface import Environment, Releases, Setup
-from waystate.environments.tools import grading
-from waystate.errors import BadInput, EnvironmentCrash, EnvironmentFailure, WaystateError, one_line
+from waystate.environments.tools import grading, task_index
+from waystate.errors import (
+    BadInput,
+    EnvironmentCrash,
+    EnvironmentFailure,
+    Exhausted,
+    JournalFailure,
+    WaystateError,
+    one_line,
+)
 from waystate.spec import confinement
 from waystate.spec.sections import EnvironmentSpec, names_file
+from waystate.system import resources
 
+_SPARE_FAMILIES = 2
+"""Kept though they have no child, so that replacing a run's only child does not read its tasks again."""
 _CHILDREN = Counter("waystate_simulators_started", "Child processes started for environments.")
 
 
@@ -32,29 +40,24 @@ class Host(Protocol):
 
 
 class _Child:
-    def __init__(
-        self,
-        name: str,
-        key: str,
-        process: asyncio.subprocess.Process,
-        scratch: tempfile.TemporaryDirectory[str],
-    ) -> None:
+    def __init__(self, name: str, key: str, process: forking.Process) -> None:
         self.key = key
         self.timeout = Environment.open_timeout
         self.sound = True
         """False once a call has failed or been abandoned, after which its state is anybody's guess."""
+        self.retired = False
         self._name = name
         self._process = process
-        self._scratch = scratch
 
     @property
     def reusable(self) -> bool:
-        return self.sound and self._process.returncode is None
+        return self.sound and not self.retired and not self._process.is_gone
 
     async def call(self, method: str, *arguments: object) -> Any:
-        if (status := self._process.returncode) is not None:
+        if self._process.is_gone:
             # Between calls, these signals come from outside. Otherwise, something that a call set off has ended it.
-            kind = EnvironmentFailure if -status in (signal.SIGKILL, signal.SIGTERM) else EnvironmentCrash
+            is_killed = await self._process.status() in (None, -signal.SIGKILL, -signal.SIGTERM)
+            kind = EnvironmentFailure if is_killed else EnvironmentCrash
             raise kind(f"the process of {self._name} died before {method}")
         self.sound = False
         try:
@@ -74,11 +77,10 @@ class _Child:
         return reply
 
     async def _exchange(self, message: object, method: str) -> Any:
-        stdin, stdout = self._process.stdin, self._process.stdout
-        assert stdin and stdout
+        replies = self._process.reader
         try:
-            stdin.write(child.framed(message))
-            data = await stdout.readexactly(int.from_bytes(await stdout.readexactly(4)))
+            self._process.writer.write(child.framed(message))
+            data = await replies.readexactly(int.from_bytes(await replies.readexactly(4)))
         except (asyncio.IncompleteReadError, ConnectionError):
             raise EnvironmentCrash(f"the process of {self._name} died in {method}") from None
         try:
@@ -87,18 +89,13 @@ class _Child:
             raise child.as_failure(error, self._name, f"what {method} returned") from None
 
     async def end(self) -> None:
-        assert self._process.stdin
-        self._process.stdin.close()
         try:
-            if self.sound:
-                with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._process.wait(), child.CLOSE_SECONDS)
+            if self.sound and not self._process.is_gone:
+                self.timeout = child.CLOSE_SECONDS
+                with contextlib.suppress(WaystateError):
+                    await self.call("close")
         finally:
-            strays.end(self._process.pid if self._process.returncode is None else None, self._scratch.name)
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        await self._process.wait()
-        self._scratch.cleanup()
+            await self._process.end()
 
 
 class Hosts:
@@ -116,6 +113,9 @@ class Hosts:
         self._isolate = isolate
         self._max_idle = max_idle
         self._idle: list[_Child] = []
+        self._families: dict[str, forking.Family] = {}
+        """By key, with the one that was last lent from at the end."""
+        resources.allow_more_files()
 
     def screen(self, spec: EnvironmentSpec) -> str | None:
         """The path of the spec's data. Raises `BadInput` if the spec names a file that it may not."""
@@ -130,35 +130,76 @@ class Hosts:
     @contextlib.asynccontextmanager
     async def lend(self, spec: EnvironmentSpec, data_sha256: str = "") -> AsyncIterator[Host]:
         """`data_sha256` is what the run has recorded of its data. The environment will have read just that."""
-        data, kind = self.screen(spec), find(spec.env_name)
-        setup = Setup(spec.env_task, spec.split, data, spec.env_options, *self._allowed)
-        path = Path(data).expanduser() if data else None
-        # A child could not import a class that a notebook has defined.
-        if (not kind.isolated and not self._isolate) or plugins.is_given(spec.env_name):
-            here = await in_process.InProcess.open(spec.env_name, kind, setup, spec.step_timeout)
-            try:
-                await _require_unchanged(path, data_sha256)
-                yield here
-            finally:
-                await here.end()
-            return
-        # A child keeps what it has read, so it is not lent again once that has changed.
-        source = digests.stamp(Path(spec.env_name.partition("::")[0])) if names_file(spec.env) else ""
-        version = (digests.stamp(path) or data_sha256) if path else ""
-        key = json.dumps([spec.env_name, vars(setup), source, version], sort_keys=True)
-        host = await self._idle_child(key) or await self._new_child(
-            spec.env_name, key, setup, kind.open_timeout
-        )
-        host.timeout = spec.step_timeout
         try:
-            await _require_unchanged(path, data_sha256)
-            yield host
-        finally:
-            await self._take_back(host, release=issubclass(kind, Releases))
+            data, kind = self.screen(spec), find(spec.env_name)
+            setup = Setup(spec.env_task, spec.split, data, spec.env_options, *self._allowed)
+            path = Path(data).expanduser() if data else None
+            # A child keeps what it has read, so it is not lent again once that has changed.
+            source = digests.stamp(Path(spec.env_name.partition("::")[0])) if names_file(spec.env) else ""
+            version = (digests.stamp(path) or data_sha256) if path else ""
+            key = json.dumps([spec.env_name, vars(setup), source, version], sort_keys=True, default=repr)
+            # A child could not import a class that a notebook has defined.
+            is_here = (not kind.isolated and not self._isolate) or plugins.is_given(spec.env_name)
+            async with (self._here if is_here else self._in_child)(spec, kind, setup, key) as host:
+                await _require_unchanged(path, data_sha256)
+                yield host
+        except Exception as error:
+            # An environment has explained its own failures, and the driver must see the journal's as they are.
+            is_told = isinstance(error, EnvironmentFailure | JournalFailure)
+            if not is_told and (lack := resources.shortage(error)):
+                raise Exhausted(f"waystate {lack}") from None
+            raise
+
+    def retire(self, host: Host) -> None:
+        """It is not lent again."""
+        if isinstance(host, _Child):
+            host.retired = True
 
     async def aclose(self) -> None:
         idle, self._idle = self._idle, []
-        await asyncio.gather(*(host.end() for host in idle))
+        try:
+            await asyncio.gather(*(host.end() for host in idle))
+        finally:
+            self._close_families(kept=0)
+
+    @contextlib.asynccontextmanager
+    async def _here(
+        self, spec: EnvironmentSpec, kind: type[Environment], setup: Setup, key: str
+    ) -> AsyncIterator[Host]:
+        with self._family(key) as family:
+            with task_index.shared_in(family.folder):
+                host = await in_process.InProcess.open(spec.env_name, kind, setup, spec.step_timeout)
+            try:
+                yield host
+            finally:
+                await host.end()
+
+    @contextlib.asynccontextmanager
+    async def _in_child(
+        self, spec: EnvironmentSpec, kind: type[Environment], setup: Setup, key: str
+    ) -> AsyncIterator[Host]:
+        with self._family(key) as family:
+            host = await self._idle_child(key) or await _new_child(family, spec.env_name, key, setup)
+            host.timeout = spec.step_timeout
+            try:
+                yield host
+            finally:
+                await self._take_back(host, release=issubclass(kind, Releases))
+
+    @contextlib.contextmanager
+    def _family(self, key: str) -> Iterator[forking.Family]:
+        self._families[key] = family = self._families.pop(key, None) or forking.Family()
+        family.lent += 1
+        try:
+            yield family
+        finally:
+            family.lent -= 1
+            self._close_families(kept=_SPARE_FAMILIES)
+
+    def _close_families(self, kept: int) -> None:
+        unused = [key for key, family in reversed(self._families.items()) if not family.is_used]
+        for key in unused[kept:]:
+            self._families.pop(key).close()
 
     async def _take_back(self, host: _Child, *, release: bool) -> None:
         try:
@@ -181,25 +222,18 @@ class Hosts:
             await host.end()
         return None
 
-    async def _new_child(self, name: str, key: str, setup: Setup, timeout: float) -> _Child:
-        # A child ends by SIGKILL, so it cannot remove the temporary files that simulators make.
-        scratch = tempfile.TemporaryDirectory(prefix="waystate-", ignore_cleanup_errors=True)
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", child.__name__, name),
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            env=variables.for_child(find(name), setup) | {"TMPDIR": scratch.name, strays.MARK: scratch.name},
-            start_new_session=True,
-        )
-        _CHILDREN.inc()
-        host = _Child(name, key, process, scratch)
-        host.timeout = timeout
-        try:
-            await host.call("open", setup)
-        except BaseException:
-            await host.end()
-            raise
-        return host
+
+async def _new_child(family: forking.Family, name: str, key: str, setup: Setup) -> _Child:
+    kind = find(name)
+    host = _Child(name, key, await family.fork(name, kind, setup))
+    _CHILDREN.inc()
+    host.timeout = kind.open_timeout
+    try:
+        await host.call("open", setup)
+    except BaseException:
+        await host.end()
+        raise
+    return host
 
 
 async def _require_unchanged(path: Path | None, recorded: str) -> None:

@@ -1,23 +1,51 @@
 """Ending the processes that an environment started and that left its process group."""
 
 import contextlib
+import ctypes
 import os
+import uuid
+from collections import defaultdict
+from collections.abc import Collection
+
+import psutil
 
 MARK = "WAYSTATE_HOST"
 """An environment variable. A process inherits it, so it is found even once its parent has gone."""
 
 
-def end(host: int | None, mark: str) -> None:
-    """Those that descend from the process `host`, if that still lives, and those that have its mark."""
-    import psutil  # Not at the top, where it would slow the start of every simulator.
+def new_mark() -> str:
+    """All have the same length."""
+    return uuid.uuid4().hex
 
-    found = []
-    with contextlib.suppress(psutil.Error):
-        found += psutil.Process(host).children(recursive=True) if host else []
-    for pid in set(psutil.pids()) - {os.getpid(), host}:
+
+def take(mark: str) -> None:
+    """In a fork, in place of the mark with which its program was started.
+
+    Other processes see only the variables that a program was started with, so that text is overwritten. Otherwise a
+    fork of this process, which starts no program, would not show the mark.
+    """
+    getenv = ctypes.CDLL(None).getenv
+    getenv.restype = ctypes.c_void_p
+    assert len(os.environ[MARK]) == len(mark)
+    ctypes.memmove(getenv(MARK.encode()), mark.encode(), len(mark))
+    os.environ[MARK] = mark
+
+
+def end(hosts: Collection[int], marks: Collection[str], others: Collection[int] = ()) -> None:
+    """Those that descend from the processes `hosts`, and those that have one of the marks.
+
+    `others` are known to be neither, which saves looking at them.
+    """
+    found, children = [], defaultdict[int, list[psutil.Process]](list)
+    for pid in set(psutil.pids()).difference([os.getpid()], hosts, others):
         with contextlib.suppress(psutil.Error, OSError):
-            if (process := psutil.Process(pid)).environ().get(MARK) == mark:
+            children[(process := psutil.Process(pid)).ppid()].append(process)
+            if process.environ().get(MARK) in marks:
                 found.append(process)
+    parents = list(hosts)
+    while parents:
+        found += (born := children.pop(parents.pop(), []))
+        parents += [process.pid for process in born]
     for process in found:
         with contextlib.suppress(psutil.Error):
             process.kill()

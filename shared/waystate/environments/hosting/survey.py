@@ -20,6 +20,7 @@ from waystate.spec.sections import names_file
 from waystate.v1.training_pb2 import SurveyResponse
 
 _EXTRA = re.compile(r"([\w.-]+).*extra == ['\"]([\w-]+)")
+_LARGE_BYTES = 2**20
 
 
 async def survey(hosts: Hosts, spec: Spec) -> SurveyResponse:
@@ -78,9 +79,19 @@ async def _task_ids(hosts: Hosts, spec: Spec, data_sha256: str) -> list[str] | N
     patient = spec.model_copy(update={"step_timeout": max(spec.step_timeout, kind.open_timeout)})
     async with hosts.lend(patient, data_sha256) as host:
         ids = await host.call("task_ids")
+        if issubclass(kind, ToolEnvironment) and _is_large(hosts.screen(spec)):
+            hosts.retire(
+                host
+            )  # It has read the whole file, and would keep some of the memory that this took.
     if isinstance(ids, str) or not isinstance(ids, Iterable):
         raise EnvironmentFailure(f"task_ids must return a list of ids, not {type(ids).__name__}")
     return list(map(str, ids))
+
+
+def _is_large(data: str | None) -> bool:
+    with contextlib.suppress(OSError):
+        return bool(data and Path(data).expanduser().stat().st_size > _LARGE_BYTES)
+    return False
 
 
 def _seeds(tasks: list[str], ids: list[str] | None, env: str) -> list[int]:

@@ -13,7 +13,7 @@ from pydantic import Field, TypeAdapter
 from waystate.calls import arguments_of, storable
 from waystate.environments.datasets.records import valid
 from waystate.environments.interface import Environment, Setup
-from waystate.environments.tools import grading, probes, results, scorers, tasks
+from waystate.environments.tools import grading, probes, results, scorers, task_index, tasks
 from waystate.environments.tools.functions import Function, Mark, mark_of, marked_methods, outcome
 from waystate.environments.tools.score import Score, verdict_of
 from waystate.errors import BadInput, Missing, one_line
@@ -115,7 +115,7 @@ class ToolEnvironment(Environment):
         self.__functions = [Function(getattr(self, name), mark) for name, mark in marked_methods(kind)]
         self.__functions += [Function(function, mark_of(function) or Mark()) for function in kind.tools]
         self.__task = _task_type(self.start)
-        self.__rows = tasks.read(setup, self.__check)
+        self.__rows = task_index.of(setup, self.__check, [kind, self.__options.scorer])
 
     def start(self, task: Any) -> str | Awaitable[str | None] | None:
         """Set up the state for one row. Any text that it returns is shown to the model with the first request.
@@ -131,12 +131,12 @@ class ToolEnvironment(Environment):
     def expert(self) -> str:
         """The next action in the row's `expert` list."""
         episode = self.__episode
-        if not episode.row.expert and not any(row.expert for row in self.__rows):
+        if not episode.row.expert and not self.__rows.has_expert:
             raise Missing("no task has an `expert` field that lists its actions, so there is no expert agent")
         return next(iter(episode.row.expert[episode.steps :]), "")
 
     def task_ids(self) -> list[str]:
-        return [row.id for row in self.__rows]
+        return self.__rows.ids()
 
     async def reset(self, seed: int) -> tuple[Task, Observation]:
         kind, row = type(self), self.__rows[seed % len(self.__rows)]

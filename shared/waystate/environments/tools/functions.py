@@ -15,6 +15,7 @@ from pydantic_core import to_json
 
 from waystate.environments.tools.results import Result, failure
 from waystate.errors import BadInput, EnvironmentFailure, WaystateError, one_line
+from waystate.system import resources
 from waystate.v1.world_pb2 import Tool
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -103,6 +104,8 @@ class Function:
         except WaystateError as error:  # The tool says that this is not the agent's fault.
             raise EnvironmentFailure(f"the tool {self.tool.name} failed: {one_line(error)}") from None
         except Exception as error:
+            if lack := resources.shortage(error):
+                raise EnvironmentFailure(f"the tool {self.tool.name} {lack}") from None
             return failure(f"{type(error).__name__}: {one_line(error, 2000)}")
         return Result(_as_text(value))
 

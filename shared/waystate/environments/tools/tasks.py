@@ -69,37 +69,48 @@ class Row(NamedTuple):
         return bool(self.answer_cell and is_like_list and not _is_texts(given))
 
     @property
+    def has_expert(self) -> bool:
+        return isinstance(steps := self.fields.get("expert"), list) and bool(steps)
+
+    @property
     def expert(self) -> list[str]:
         """The actions that solve it."""
-        steps = steps if isinstance(steps := self.fields.get("expert"), list) else []
+        steps = self.fields["expert"] if self.has_expert else []
         return [step if isinstance(step, str) else json.dumps(step, ensure_ascii=False) for step in steps]
 
 
-def read(setup: Setup, check: Callable[[Row], object]) -> list[Row]:
-    """The rows of `--split` and of the type that NAME:TASK asks for. `check` raises `BadInput` for a bad one."""
+def read(setup: Setup, check: Callable[[Row], object], claim: Callable[[Row], str]) -> Iterator[Row]:
+    """The rows of `--split` and of the type that NAME:TASK asks for. `check` raises `BadInput` for a bad one.
+
+    `claim` is given every row, and returns the place of an earlier one with the same id, or "".
+    """
+    try:
+        rows = _rows(path_of(setup), check, claim)
+        yield from _labelled(_labelled(rows, "split", setup.split or ""), "type", setup.task)
+    except BadInput as error:  # The file is the user's own.
+        raise BadInput(str(error).removesuffix(OR_DOWNLOAD)) from None
+
+
+def path_of(setup: Setup) -> Path:
     if not setup.data:
         raise BadInput(
             "give the tasks with --data FILE: JSON Lines, JSON, CSV, Excel or Parquet, with an id and a goal"
         )
-    try:
-        rows = _rows(Path(setup.data).expanduser(), check)
-    except BadInput as error:  # The file is the user's own.
-        raise BadInput(str(error).removesuffix(OR_DOWNLOAD)) from None
-    return _labelled(_labelled(rows, "split", setup.split or ""), "type", setup.task)
+    return Path(setup.data).expanduser()
 
 
-def _rows(path: Path, check: Callable[[Row], object]) -> list[Row]:
-    required, rows = TypeAdapter(_Required), dict[str, Row]()
+def _rows(path: Path, check: Callable[[Row], object], claim: Callable[[Row], str]) -> Iterator[Row]:
+    required, row = TypeAdapter(_Required), None
     for fields, place, answer_cell in _records(path):
         _check_depth(fields, place)
         known = valid(required, fields, place)
-        if earlier := rows.get(known.id):
-            first = earlier.place.removeprefix(f"{path}, ")
+        if earlier := claim(row := Row(known.id, known.goal, fields, place, answer_cell)):
+            first = earlier.removeprefix(f"{path}, ")
             raise BadInput(f"{place}: the id {one_line(known.id, 80)!r} is also that of {first}")
-        check(rows.setdefault(known.id, Row(known.id, known.goal, fields, place, answer_cell)))
-    if not rows:
+        check(row)
+        yield row
+    if row is None:
         raise BadInput(f"{path} holds no tasks")
-    return list(rows.values())
 
 
 def _records(path: Path) -> Iterator[tuple[dict[str, Any], str, str]]:
@@ -143,10 +154,17 @@ def _too_deep(place: str) -> BadInput:
     return BadInput(f"{place}: a row may be nested at most {MAX_DEPTH} deep; correct it")
 
 
-def _labelled(rows: list[Row], name: str, wanted: str) -> list[Row]:
-    if chosen := [row for row in rows if not wanted or row.label(name).lower() == wanted.lower()]:
-        return chosen
-    if known := {row.label(name) for row in rows} - {""}:
+def _labelled(rows: Iterator[Row], name: str, wanted: str) -> Iterator[Row]:
+    is_found, others = False, set[str]()
+    for row in rows:
+        if not wanted or row.label(name).lower() == wanted.lower():
+            is_found = True
+            yield row
+        elif not is_found:
+            others.add(row.label(name))
+    if is_found:
+        return
+    if known := others - {""}:
         raise plugins.unknown(name, wanted, list(known))
     raise BadInput(f"no task has a `{name}` field, so none has the {name} {one_line(wanted, 60)!r}")
 

@@ -1,0 +1,203 @@
+"""The runner's side of `template.py`: having children forked, hearing of their end, and ending them."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import shutil
+import signal
+import socket
+import struct
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import deque
+from pathlib import Path
+
+from waystate.environments.hosting import child, preloading, strays, template, variables
+from waystate.environments.interface import Environment, Setup
+from waystate.errors import EnvironmentFailure, Exhausted
+from waystate.system import resources
+
+_REPORT_SECONDS = 10
+
+
+class Process:
+    def __init__(
+        self,
+        family: "Family",
+        pid: int,
+        mark: str,
+        ended: asyncio.Future[int | None],
+        streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
+    ) -> None:
+        self.pid, self.mark = pid, mark
+        self.reader, self.writer = streams
+        self._family = family
+        self._ended = ended
+
+    @property
+    def is_reaped(self) -> bool:
+        return self._ended.done() and self._ended.result() is not None
+
+    @property
+    def is_gone(self) -> bool:
+        return self.is_reaped or self.reader.at_eof() or bool(self.reader.exception())
+
+    async def status(self) -> int | None:
+        """Once it has ended. None if its template cannot say."""
+        await asyncio.wait([self._ended], timeout=_REPORT_SECONDS)
+        return self._ended.result() if self._ended.done() else None
+
+    async def end(self) -> None:
+        """With all that it has started."""
+        self.writer.transport.abort()
+        try:
+            await self._family.kill(self)
+            await self.status()
+        finally:
+            self._family.forget(self)
+
+
+class Family:
+    """What the environments of one setup share: a temporary folder and, if they run in children, a template."""
+
+    def __init__(self) -> None:
+        self.lent = 0
+        self._folder: Path | None = None
+        self._making = threading.Lock()
+        self._template: _Template | None = None
+        self._turn = asyncio.Lock()
+        self._children: set[Process] = set()
+        self._doomed: list[Process] = []
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.lent or self._children)
+
+    def folder(self) -> Path:
+        """It is made when first asked for, which an environment in this process does from its own thread."""
+        with self._making:
+            self._folder = self._folder or Path(tempfile.mkdtemp(prefix="waystate-"))
+            self._folder.mkdir(0o700, exist_ok=True)  # A service can outlast what is kept in /tmp.
+            return self._folder
+
+    async def fork(self, name: str, kind: type[Environment], setup: Setup) -> Process:
+        # One at a time, since a socket holds only so many descriptors that nobody has taken yet.
+        async with self._turn:
+            ours, theirs = socket.socketpair()
+            with theirs, contextlib.ExitStack() as undo:
+                undo.callback(ours.close)  # On that, a child that has been forked ends by itself.
+                pid, ended = await self._forked(name, kind, setup, mark := strays.new_mark(), theirs)
+                process = Process(self, pid, mark, ended, await asyncio.open_unix_connection(sock=ours))
+                undo.pop_all()
+        self._children.add(process)
+        return process
+
+    async def kill(self, process: Process) -> None:
+        """Finding strays means looking at every process of the machine, so children that end together share that."""
+        self._doomed.append(process)
+        try:
+            await asyncio.sleep(0)
+        finally:
+            if doomed := self._doomed:
+                self._doomed = []
+                _kill(doomed, [each.pid for each in self._children])
+
+    def forget(self, process: Process) -> None:
+        """A child ends by SIGKILL, so it cannot remove the temporary files that simulators make."""
+        self._children.discard(process)
+        shutil.rmtree(template.scratch(self.folder(), process.pid), ignore_errors=True)
+
+    def close(self) -> None:
+        if self._template:
+            self._template.end()
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    async def _forked(
+        self, name: str, kind: type[Environment], setup: Setup, mark: str, line: socket.socket
+    ) -> tuple[int, asyncio.Future[int | None]]:
+        """A template that has died is replaced. Its children go on without it."""
+        folder = self.folder()
+        for _ in range(2):
+            if not self._template or self._template.has_ended:
+                self._template = _Template(name, kind, setup, folder)
+            try:
+                async with asyncio.timeout(kind.open_timeout):
+                    return await self._template.fork(mark, line)
+            except ConnectionError:
+                self._template.end()
+            except TimeoutError:
+                self._template.end()
+                raise child.too_slow(name, "open", kind.open_timeout) from None
+        raise EnvironmentFailure(f"the process of {name} died in open")
+
+
+def _kill(doomed: list[Process], known: list[int]) -> None:
+    with contextlib.suppress(OSError):  # Open files may have run out.
+        living = [process.pid for process in doomed if not process.is_reaped]
+        strays.end(living, {process.mark for process in doomed}, known)
+    for process in doomed:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+class _Template:
+    def __init__(self, name: str, kind: type[Environment], setup: Setup, folder: Path) -> None:
+        self.has_ended = False
+        self._asked = deque[asyncio.Future[tuple[int, asyncio.Future[int | None]]]]()
+        self._ends: dict[int, asyncio.Future[int | None]] = {}
+        self._loop = asyncio.get_running_loop()
+        self._line, theirs = socket.socketpair()
+        with theirs, contextlib.ExitStack() as undo:
+            undo.callback(self._line.close)
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", template.__name__, name, folder, *preloading.modules_for(kind)],
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                env=variables.for_child(kind, setup)
+                | {"TMPDIR": str(folder), strays.MARK: strays.new_mark()},
+                start_new_session=True,
+            )
+            undo.pop_all()
+        self._loop.add_reader(self._line, self._hear)
+
+    async def fork(self, mark: str, line: socket.socket) -> tuple[int, asyncio.Future[int | None]]:
+        """The child's pid, and its exit status to come. Raises `ConnectionError` if the template has died."""
+        socket.send_fds(self._line, [mark.encode()], [line.fileno()])
+        self._asked.append(answer := self._loop.create_future())
+        return await answer
+
+    def end(self) -> None:
+        if self.has_ended:
+            return
+        self.has_ended = True
+        self._process.kill()
+        self._process.wait()
+        self._loop.remove_reader(self._line)
+        self._line.close()
+        for ended in self._ends.values():
+            ended.set_result(None)
+        for answer in self._asked:
+            if not answer.cancelled():
+                answer.set_exception(ConnectionError())
+
+    def _hear(self) -> None:
+        try:
+            what, pid, number = template.REPORT.unpack(self._line.recv(template.REPORT.size))
+        except (ConnectionError, struct.error):
+            return self.end()
+        if what == template.ENDED:
+            return self._ends.pop(pid).set_result(number)
+        if what == template.FORKED:
+            self._ends[pid] = self._loop.create_future()
+        if (answer := self._asked.popleft()).cancelled():
+            return None
+        if what == template.FORKED:
+            return answer.set_result((pid, self._ends[pid]))
+        lack = f"cannot start a process: {os.strerror(number)}; lower `concurrency`"
+        return answer.set_exception(
+            Exhausted(f"waystate {resources.NO_PROCESSES if number == errno.EAGAIN else lack}")
+        )

@@ -1,0 +1,75 @@
+"""What a template imports for all its children. None of it may hold state that two episodes must not share."""
+
+import ast
+import contextlib
+import importlib
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from waystate import plugins
+from waystate.environments.interface import Environment
+from waystate.environments.mcp.environment import McpEnvironment
+from waystate.environments.tools import functions
+from waystate.spec.sections import names_file
+
+_SHARED = {
+    *sys.stdlib_module_names,
+    *"httpx numpy pandas pydantic requests scipy torch waystate yaml".split(),
+}
+"""Programs commonly fork after importing these. Any other package may open or draw something as it is imported."""
+_IS_LINUX = sys.platform == "linux"
+"""On macOS, a package may load a system framework that does not work in a fork."""
+
+
+def modules_for(kind: type[Environment]) -> list[str]:
+    """What `load` cannot tell without running the user's code."""
+    return ["waystate.environments.mcp.connection"] if _IS_LINUX and issubclass(kind, McpEnvironment) else []
+
+
+def load(name: str, modules: Iterable[str]) -> None:
+    functions.Function(
+        _example, functions.Mark()
+    )  # pydantic imports much of itself only when it is first used.
+    if not names_file(name):
+        plugins.installed("environments")
+    with contextlib.suppress(Exception):  # Each child will meet it again, and report it.
+        for module in modules:
+            importlib.import_module(module)
+        if _IS_LINUX and names_file(name):
+            for module, names in _first_imports(Path(name.partition("::")[0]).read_bytes()):
+                __import__(module, fromlist=names)
+
+
+def reseed() -> None:
+    """In a child. Python's own `random` does this by itself."""
+    if numpy_random := sys.modules.get("numpy.random"):
+        numpy_random.seed()
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.seed()
+
+
+def _first_imports(source: bytes) -> Iterator[tuple[str, list[str]]]:
+    """As far as the file does nothing else. After that, it may have set a variable that a package reads."""
+    for statement in ast.parse(source).body:
+        match statement:
+            case ast.Expr(ast.Constant()):
+                continue
+            case ast.Import(aliases):
+                imports = [(alias.name, list[str]()) for alias in aliases]
+            case ast.ImportFrom(str(module), aliases, 0):
+                imports = [(module, [alias.name for alias in aliases])]
+            case _:
+                return
+        for module, names in imports:
+            if module.partition(".")[0] not in _SHARED:
+                return
+            yield module, names
+
+
+def _example(text: str, numbers: list[int] | None = None) -> None:
+    """A tool.
+
+    Args:
+        text: Any.
+    """

@@ -1,0 +1,125 @@
+"""The process from which an environment's children are forked, so that they share what it has imported.
+
+It is a new interpreter with a child's variables, so no key is in its memory. It runs none of the user's code: each
+child runs the environment's file for itself, and so has its own threads, connections, globals and random seeds. It
+starts no thread and uses no system framework, so forking it is safe on macOS too.
+
+Its standard input is a socket. A request is a child's mark, with the socket on which that child is to serve.
+"""
+
+import contextlib
+import gc
+import os
+import select
+import shutil
+import signal
+import socket
+import struct
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+from waystate.environments.hosting import child, preloading, strays
+from waystate.environments.tools import task_index
+
+REPORT = struct.Struct("cii")
+"""One of the three letters below, a pid, and an error's number or an exit status."""
+FORKED, REFUSED, ENDED = b"f", b"r", b"e"
+
+
+def scratch(folder: Path, pid: int) -> Path:
+    """A child's TMPDIR. The name is short, since the path of a socket in it may have only 104 bytes."""
+    return folder / f"{pid:x}"
+
+
+class _Template:
+    def __init__(self, name: str, folder: Path) -> None:
+        self._name, self._folder = name, folder
+        self._runner = socket.socket(fileno=os.dup(0))
+        self._woken, self._waker = socket.socketpair()
+        self._marks: dict[int, str] = {}
+        """Of the children that live."""
+
+    def serve(self) -> None:
+        """Until the runner has gone."""
+        self._waker.setblocking(False)
+        signal.set_wakeup_fd(self._waker.fileno(), warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        with contextlib.suppress(ConnectionError):
+            while True:
+                if self._runner not in select.select([self._runner, self._woken], [], [])[0]:
+                    self._woken.recv(4096)
+                    for pid, status in self._ended().items():
+                        self._runner.sendall(REPORT.pack(ENDED, pid, status))
+                    continue
+                mark, lines, *_ = socket.recv_fds(self._runner, len(strays.new_mark()), 1)
+                if not lines:
+                    return
+                self._runner.sendall(self._fork(mark.decode(), *lines))
+
+    def clean_up(self) -> None:
+        """After a runner that was killed. A child ends by itself, unless it is stuck in code that holds the GIL."""
+        deadline = time.monotonic() + 2 * child.CLOSE_SECONDS
+        while self._marks and time.monotonic() < deadline:
+            time.sleep(0.05)
+            self._ended()
+        strays.end(self._marks, self._marks.values())
+        for pid in self._marks:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(pid, signal.SIGKILL)
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _ended(self) -> dict[int, int]:
+        statuses = {}
+        while self._marks and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if self._marks.pop(ended[0], None):
+                statuses[ended[0]] = os.waitstatus_to_exitcode(ended[1])
+        return statuses
+
+    def _fork(self, mark: str, line: int) -> bytes:
+        try:
+            if not (pid := os.fork()):
+                self._become_child(mark, line)
+        except OSError as error:
+            return REPORT.pack(REFUSED, 0, error.errno)
+        finally:
+            os.close(line)
+        self._marks[pid] = mark
+        return REPORT.pack(FORKED, pid, 0)
+
+    def _become_child(self, mark: str, line: int) -> None:
+        try:
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for ours in (self._runner, self._woken, self._waker):
+                ours.close()
+            os.set_inheritable(line, False)
+            strays.take(mark)
+            (own := scratch(self._folder, os.getpid())).mkdir(0o700, exist_ok=True)
+            os.environ["TMPDIR"], tempfile.tempdir = str(own), None
+            preloading.reseed()
+            with task_index.shared_in(lambda: self._folder):
+                child.serve(self._name, line, mark)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(1)
+
+
+def main(name: str, folder: str, *modules: str) -> None:
+    template = _Template(name, Path(folder))
+    os.dup2(os.open(os.devnull, os.O_RDWR), 0)
+    os.dup2(2, 1)  # Simulators print.
+    gc.disable()  # Collecting would leave holes in the shared pages, which each child would then fill and so copy.
+    preloading.load(name, modules)
+    gc.freeze()
+    gc.enable()
+    template.serve()
+    template.clean_up()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,49 @@
+"""The system's limits on open files and processes: raising the first, and knowing when either has been reached."""
+
+import contextlib
+import errno
+import resource
+import traceback
+
+_FILES = 10_240
+"""Two for each of the most episodes that a run may play at once, and the most that every macOS grants."""
+_STARTERS = ("_execute_child", "_launch")
+"""Where `subprocess` and `multiprocessing` fork. Anywhere else, EAGAIN only says that a file is not ready."""
+_MORE_FILES = "raise `ulimit -n`, lower `concurrency`, or close any files that the environment leaves open"
+
+NO_PROCESSES = "ran out of processes; lower `concurrency`, or raise `ulimit -u` or the container's limit"
+
+
+def allow_more_files() -> None:
+    """The soft limit is often 256 or 1,024, and any process may raise it as far as the hard one."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _FILES if hard == resource.RLIM_INFINITY else min(_FILES, hard)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with contextlib.suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def shortage(error: BaseException | None) -> str:
+    """What ran out and what to do about it, if that led to `error`. It goes after the name of who ran out."""
+    seen = set()
+    while error and id(error) not in seen:
+        seen.add(id(error))
+        number = error.errno if isinstance(error, OSError) else None
+        if number == errno.EMFILE:
+            limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+            return f"ran out of open files, of which it may have {limit:,}; {_MORE_FILES}"
+        if number == errno.ENFILE:
+            return (
+                "ran out of open files, as the whole system has; lower `concurrency`, or end other programs"
+            )
+        if number == errno.EAGAIN and _raised_in(error) in _STARTERS:
+            return NO_PROCESSES
+        if isinstance(error, RuntimeError) and error.args == ("can't start new thread",):
+            return NO_PROCESSES
+        error = error.__cause__ or error.__context__
+    return ""
+
+
+def _raised_in(error: BaseException) -> str:
+    names = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return names[-1] if names else ""

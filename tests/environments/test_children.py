@@ -1,0 +1,305 @@
+"""Children are forked from a template. They share its memory and one index of the tasks, and nothing else."""
+
+import asyncio
+import contextlib
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+import psutil
+import pytest
+
+import waystate
+from fakes.model import completion
+from harness.support import COMMAND, alive, cli, eventually, until
+from samples.tool_tasks import calling, calls, task_file
+from waystate.environments.hosting.hosts import Hosts
+from waystate.errors import EnvironmentCrash, EnvironmentFailure
+from waystate.spec import Spec
+from waystate.system import processes
+
+OWN = """
+{top}
+import os, waystate
+
+class Own(waystate.ToolEnvironment):
+    @waystate.tool(read_only=True)
+    def value(self, of: str):
+        return eval(of)
+"""
+only_on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
+
+
+@pytest.fixture
+def own(tmp_path):
+    def write(top="", *expressions, rows=1):
+        (tmp_path / "own.py").write_text(OWN.format(top=textwrap.dedent(top)))
+        expert = [*(calling(value={"of": each}) for each in expressions), "ok"]
+        return {
+            "env": str(tmp_path / "own.py"),
+            "data": task_file(tmp_path, *[{"answer": "ok", "expert": expert}] * rows),
+        }
+
+    return write
+
+
+@contextlib.asynccontextmanager
+async def children(settings, count):
+    """That many at once."""
+    async with contextlib.AsyncExitStack() as stack:
+        hosts = await stack.enter_async_context(contextlib.aclosing(Hosts()))
+        lent = [await stack.enter_async_context(hosts.lend(Spec(**settings))) for _ in range(count)]
+        for host in lent:
+            await host.call("reset", 0)
+        yield hosts, lent
+
+
+async def value(host, expression):
+    return (await host.call("call_tools", calls(value={"of": expression}))).results[0]
+
+
+async def test_each_child_has_its_own_globals_threads_connections_seeds_and_folder(own):
+    top = """
+    import random, sqlite3, tempfile, uuid
+    import numpy.random
+    from concurrent.futures import ThreadPoolExecutor
+
+    (POOL := ThreadPoolExecutor(1)).submit(int).result()
+    DATABASE, SEEN, NAME, FOLDER = sqlite3.connect(""), [], uuid.uuid4(), tempfile.gettempdir()
+    """
+    async with children(own(top), 2) as (_, lent):
+        for drawn in ("random.random()", "numpy.random.rand()", "NAME", "FOLDER", "os.environ['TMPDIR']"):
+            assert len({await value(host, drawn) for host in lent}) == 2
+        for host in lent:
+            assert await value(host, "SEEN.append(1) or len(SEEN)") == "1"
+            assert await value(host, "POOL.submit(os.getcwd).result(10)") == str(Path.cwd())
+            assert await value(host, "DATABASE.execute('create table t (a)').rowcount") == "-1"
+        folder = await value(lent[0], "FOLDER")
+    assert not Path(folder).parent.exists()
+
+
+async def test_a_seed_that_the_file_sets_holds_in_every_child(own):
+    top = "import random, numpy.random\nrandom.seed(1); numpy.random.seed(1)"
+    async with children(own(top), 2) as (_, lent):
+        assert len({await value(host, "random.random(), numpy.random.rand()") for host in lent}) == 1
+
+
+@pytest.mark.slow
+async def test_torch_and_grpc_work_in_each_child_and_torch_draws_anew(own):
+    top = """
+    import torch
+    import grpc
+    from concurrent.futures import ThreadPoolExecutor
+
+    PRODUCT, SERVER = torch.ones(500, 500) @ torch.ones(500, 500), grpc.server(ThreadPoolExecutor(1))
+    """
+    serving = """(
+        port := SERVER.add_insecure_port("127.0.0.1:0"), SERVER.start(),
+        grpc.channel_ready_future(grpc.insecure_channel(f"127.0.0.1:{port}")).result(30), "ready")[-1]"""
+    async with children(own(top), 2) as (_, lent):
+        assert len({await value(host, "torch.rand(1).item()") for host in lent}) == 2
+        for host in lent:
+            assert await value(host, "int((PRODUCT @ torch.ones(500, 500))[0, 0])") == "250000"
+            assert await value(host, serving) == "ready"
+
+
+@only_on_linux
+@pytest.mark.parametrize(
+    ("top", "is_shared"),
+    [
+        ("'''A file.'''\nimport json\nfrom numpy import linalg", True),
+        ("import os\nos.environ['OMP_NUM_THREADS'] = '1'\nimport numpy", False),
+        ("import pytest\nimport numpy", False),
+    ],
+)
+async def test_a_package_is_imported_for_all_only_if_nothing_could_have_set_it_up(
+    own, top, is_shared, monkeypatch
+):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    async with children(own(top), 1) as (_, (host,)):
+        template = psutil.Process(int(await value(host, "os.getppid()")))
+        assert any("numpy" in part.path for part in template.memory_maps()) == is_shared
+
+
+async def test_the_template_has_no_key_no_thread_and_nothing_that_a_mac_cannot_fork(own, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "a-long-secret")
+    async with children(own("import sys"), 1) as (_, (host,)):
+        template = psutil.Process(int(await value(host, "os.getppid()")))
+        assert template.pid != os.getpid() and template.num_threads() == 1
+        assert "a-long-secret" not in str(template.environ())
+        assert await value(host, "sys.modules.keys() & {'urllib.request', 'numpy', 'grpc'}") == "[]"
+
+
+async def test_the_templates_death_costs_no_episode(own):
+    async with children(settings := own(), 1) as (hosts, (first,)):
+        os.kill(template := int(await value(first, "os.getppid()")), signal.SIGKILL)
+        async with hosts.lend(Spec(**settings)) as second:
+            await second.call("reset", 0)
+            assert int(await value(second, "os.getppid()")) != template
+            pids = [int(await value(host, "os.getpid()")) for host in (first, second)]
+    await eventually(lambda: not any(map(alive, pids)))
+
+
+@pytest.mark.parametrize(("ending", "kind"), [("SIGKILL", EnvironmentFailure), ("SIGUSR1", EnvironmentCrash)])
+async def test_a_death_between_calls_is_the_agents_unless_it_came_from_outside(own, ending, kind):
+    async with children(own(), 2) as (_, (one, other)):
+        os.kill(pid := int(await value(one, "os.getpid()")), signal.Signals[ending])
+        await eventually(lambda: not psutil.pid_exists(pid))
+        assert await value(other, "1") == "1"
+        with pytest.raises(kind, match="died before") as raised:
+            await value(one, "1")
+        assert raised.type is kind
+
+
+async def test_a_detached_fork_ends_with_its_own_child_and_no_other(own):
+    top = """
+    import os, time
+
+    def detached():
+        reading, writing = os.pipe()
+        if not os.fork():
+            os.setsid()
+            if not os.fork():
+                os.write(writing, b"%d" % os.getpid())
+                time.sleep(60)
+            os._exit(0)
+        os.wait()
+        return int(os.read(reading, 20))
+    """
+    async with children(settings := own(top), 1) as (hosts, (other,)):
+        others = int(await value(other, "detached()"))
+        async with hosts.lend(Spec(**settings)) as one:
+            await one.call("reset", 0)
+            ones = int(await value(one, "detached()"))
+            with pytest.raises(EnvironmentCrash):
+                await value(one, "os._exit(1)")
+        await eventually(lambda: not alive(ones), 20)
+        assert alive(others)
+    await eventually(lambda: not alive(others), 20)
+
+
+@pytest.mark.slow
+def test_a_killed_run_leaves_no_process_or_file_though_a_tool_holds_the_gil(own, tmp_path):
+    settings = own("import ctypes", f"open('{tmp_path}/stuck', 'w'), ctypes.PyDLL(None).sleep(120)")
+    flags = [f"--{name}={each}" for name, each in settings.items()]
+    (temporary := tmp_path / "temporary").mkdir()
+    variables = processes.python_environment() | {"TMPDIR": str(temporary)}
+    with subprocess.Popen([*COMMAND, "run", "--agent=expert", *flags], env=variables) as run:
+        until((tmp_path / "stuck").exists)
+        started = psutil.Process(run.pid).children(recursive=True)
+        run.kill()
+    assert len(started) == 2 and until(lambda: not any(alive(each.pid) for each in started))
+    assert not list(temporary.iterdir())
+
+
+CHECKED = """
+import pydantic, waystate
+
+class Row(pydantic.BaseModel):
+    def model_post_init(self, _):
+        with open({log!r}, "a") as log:
+            log.write(".")
+
+class Checked(waystate.ToolEnvironment):
+    isolated, tools = {isolated}, []
+
+    def start(self, task: Row): ...
+"""
+
+
+@pytest.mark.parametrize("isolated", [True, False])
+async def test_the_tasks_are_read_once_for_all_and_again_when_they_change(tmp_path, isolated):
+    (tmp_path / "checked.py").write_text(CHECKED.format(log=str(log := tmp_path / "log"), isolated=isolated))
+    spec = Spec(env=str(tmp_path / "checked.py"), data=task_file(tmp_path, *[{"answer": 1}] * 5))
+
+    async def ids(together):
+        async with hosts.lend(spec) as host, together:
+            return await host.call("task_ids")
+
+    async with contextlib.aclosing(Hosts()) as hosts:
+        together = asyncio.Barrier(3)
+        assert await asyncio.gather(*(ids(together) for _ in range(3))) == [[f"t{n}" for n in range(5)]] * 3
+        assert len(log.read_text()) == 5
+        task_file(tmp_path, {"id": "new", "answer": 1})
+        assert await ids(asyncio.Barrier(1)) == ["new"]
+
+
+def test_a_child_holds_no_more_for_a_larger_file(own):
+    def held(rows):
+        run = waystate.run(
+            **own("import sys", "sys.getallocatedblocks()", rows=rows), agent="expert", episodes=1
+        )
+        return next(
+            int(e.acted.observation.text) for e in waystate.events(run.episodes[0].id) if e.acted.calls
+        )
+
+    assert held(10_000) < held(1) + 1000
+
+
+def limited(files, hard):
+    return lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (files, files if hard else 1024))
+
+
+@pytest.mark.parametrize("hard", [False, True])
+def test_a_low_limit_on_open_files_is_raised_or_else_named_and_no_episode_is_lost(own, model, hard):
+    together = threading.Barrier(1 if hard else 40)
+    model.answer = lambda body: (together.wait(60), completion("ok"))[1]
+    flags = [f"--{name}={each}" for name, each in own(rows=40).items()]
+    flags += ["--agent=react", f"--base-url={model.url}", "--set=concurrency=40", "--json"]
+    result = cli("run", *flags, preexec_fn=limited(40, hard))
+    if not hard:
+        assert json.loads(result.stdout)["scored"] == 40
+        return
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert "ran out of open files, of which it may have 40; raise `ulimit -n`" in result.stderr
+    assert False not in {episode.success for episode in waystate.load().episodes}
+    assert cli("run", "--resume=last", "--set=concurrency=4", preexec_fn=limited(40, hard)).returncode == 0
+    assert waystate.load().success_rate == 1
+
+
+LEAKY = """
+import errno, os, resource, subprocess
+
+def leak():
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+    return [open(os.devnull) for _ in range(64)]
+
+def refuse(*_):
+    raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN))
+
+def start():
+    subprocess._fork_exec, subprocess._USE_POSIX_SPAWN = refuse, False
+    subprocess.run("true")
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "success", "said"),
+    [
+        ("leak()", None, "ran out of open files"),
+        ("start()", None, "ran out of processes"),
+        ("refuse()", True, ""),
+    ],
+)
+def test_a_tool_that_runs_out_leaves_its_episode_unscored(own, call, success, said):
+    (episode,) = waystate.run(**own(LEAKY, call), agent="expert").episodes
+    assert episode.success is success and said in episode.detail
+
+
+@pytest.mark.parametrize("starter", ["os.fork", "threading.Thread.start"])
+def test_a_child_that_the_system_refuses_is_named_as_that(own, tmp_path, monkeypatch, starter):
+    refusal = (
+        "BlockingIOError(11 if sys.platform == 'linux' else 35, '')" if "fork" in starter else "RuntimeError"
+    )
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import os, sys, threading\ndef refuse(*_): raise {refusal}\n{starter} = refuse"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(waystate.WaystateError, match="ran out of processes; lower `concurrency`"):
+        waystate.run(**own(), agent="expert")
