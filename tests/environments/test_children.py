@@ -248,7 +248,7 @@ def limited(files, hard):
 
 @pytest.mark.parametrize("hard", [False, True])
 def test_a_low_limit_on_open_files_is_raised_or_else_named_and_no_episode_is_lost(own, model, hard):
-    together = threading.Barrier(1 if hard else 40)
+    together = threading.Barrier(40)
     model.answer = lambda body: (together.wait(60), completion("ok"))[1]
     flags = [f"--{name}={each}" for name, each in own(rows=40).items()]
     flags += ["--agent=react", f"--base-url={model.url}", "--set=concurrency=40", "--json"]
@@ -256,6 +256,8 @@ def test_a_low_limit_on_open_files_is_raised_or_else_named_and_no_episode_is_los
     if not hard:
         assert json.loads(result.stdout)["scored"] == 40
         return
+    together.abort()
+    model.answer = lambda body: completion("ok")
     assert result.returncode == 1 and "Traceback" not in result.stderr
     assert "ran out of open files, of which it may have 40; raise `ulimit -n`" in result.stderr
     assert False not in {episode.success for episode in waystate.load().episodes}

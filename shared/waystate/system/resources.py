@@ -7,7 +7,7 @@ import traceback
 
 _FILES = 10_240
 """Two for each of the most episodes that a run may play at once, and the most that every macOS grants."""
-_STARTERS = ("_execute_child", "_launch")
+_STARTERS = {"_execute_child", "_launch"}
 """Where `subprocess` and `multiprocessing` fork. Anywhere else, EAGAIN only says that a file is not ready."""
 _MORE_FILES = "raise `ulimit -n`, lower `concurrency`, or close any files that the environment leaves open"
 
@@ -36,7 +36,7 @@ def shortage(error: BaseException | None) -> str:
             return (
                 "ran out of open files, as the whole system has; lower `concurrency`, or end other programs"
             )
-        if number == errno.EAGAIN and _raised_in(error) in _STARTERS:
+        if number == errno.EAGAIN and _STARTERS & _functions_in(error):
             return NO_PROCESSES
         if isinstance(error, RuntimeError) and error.args == ("can't start new thread",):
             return NO_PROCESSES
@@ -44,6 +44,5 @@ def shortage(error: BaseException | None) -> str:
     return ""
 
 
-def _raised_in(error: BaseException) -> str:
-    names = [frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return names[-1] if names else ""
+def _functions_in(error: BaseException) -> set[str]:
+    return {frame.f_code.co_name for frame, _ in traceback.walk_tb(error.__traceback__)}

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import pickle
 import signal
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from prometheus_client import Counter
+from pydantic_core import to_json
 
 from waystate import plugins
 from waystate.environments.datasets import digests
@@ -137,7 +137,7 @@ class Hosts:
             # A child keeps what it has read, so it is not lent again once that has changed.
             source = digests.stamp(Path(spec.env_name.partition("::")[0])) if names_file(spec.env) else ""
             version = (digests.stamp(path) or data_sha256) if path else ""
-            key = json.dumps([spec.env_name, vars(setup), source, version], sort_keys=True, default=repr)
+            key = to_json([spec.env_name, vars(setup), source, version], fallback=repr).decode()
             # A child could not import a class that a notebook has defined.
             is_here = (not kind.isolated and not self._isolate) or plugins.is_given(spec.env_name)
             async with (self._here if is_here else self._in_child)(spec, kind, setup, key) as host:

@@ -7,8 +7,6 @@ import uuid
 from collections import defaultdict
 from collections.abc import Collection
 
-import psutil
-
 MARK = "WAYSTATE_HOST"
 """An environment variable. A process inherits it, so it is found even once its parent has gone."""
 
@@ -36,6 +34,8 @@ def end(hosts: Collection[int], marks: Collection[str], others: Collection[int] 
 
     `others` are known to be neither, which saves looking at them.
     """
+    import psutil  # Not at the top, since on macOS it loads system frameworks, and a template must not.
+
     found, children = [], defaultdict[int, list[psutil.Process]](list)
     for pid in set(psutil.pids()).difference([os.getpid()], hosts, others):
         with contextlib.suppress(psutil.Error, OSError):

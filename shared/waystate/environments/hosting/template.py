@@ -1,8 +1,8 @@
 """The process from which an environment's children are forked, so that they share what it has imported.
 
 It is a new interpreter with a child's variables, so no key is in its memory. It runs none of the user's code: each
-child runs the environment's file for itself, and so has its own threads, connections, globals and random seeds. It
-starts no thread and uses no system framework, so forking it is safe on macOS too.
+child runs the environment's file for itself, and so has its own threads, connections, globals and random seeds. On
+macOS, where forking is otherwise unsafe, it starts no thread and uses no system framework.
 
 Its standard input is a socket. A request is a child's mark, with the socket on which that child is to serve.
 """
@@ -19,6 +19,7 @@ import sys
 import tempfile
 import time
 import traceback
+import warnings
 from pathlib import Path
 
 from waystate.environments.hosting import child, preloading, strays
@@ -115,6 +116,8 @@ def main(name: str, folder: str, *modules: str) -> None:
     os.dup2(2, 1)  # Simulators print.
     gc.disable()  # Collecting would leave holes in the shared pages, which each child would then fill and so copy.
     preloading.load(name, modules)
+    # Python 3.12 warns of the idle threads that numpy and pandas start, though they prepare those for a fork.
+    warnings.filterwarnings("ignore", ".*fork", DeprecationWarning, __name__)
     gc.freeze()
     gc.enable()
     template.serve()
