@@ -20,6 +20,7 @@ from waystate.journal.stores import LAST, Stores
 from waystate.journal.summary import Run
 from waystate.local import stack
 from waystate.local.doctor import examine
+from waystate.local.starting import start
 from waystate.local.stores import reading
 from waystate.running import forking, launch, rescoring, sweeping
 from waystate.running.classes import Classes
@@ -247,7 +248,7 @@ def up(
     data_root: str | Path | None = None,
 ) -> str:
     """Start the local stack, and return its NATS URL. By default the port is 4222, and `data_root` is this folder."""
-    starting = stack.start(
+    starting = start(
         port=port,
         model=model,
         base_url=base_url,

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import subprocess
 
 import grpc
 import pytest
@@ -11,6 +12,7 @@ from harness.support import SMALL_MODEL, alive, cli, cli_json, fetch, nats_serve
 from waystate.bus.connection import connect
 from waystate.local import stack
 from waystate.rpc import OPERATORS, methods_of
+from waystate.system import processes
 
 
 @pytest.mark.slow
@@ -97,3 +99,18 @@ async def test_only_its_owner_can_use_it_and_does_so_from_any_folder(
             await bus.put("waystate-keys", "still", b"here")
     finally:
         cli("down")
+
+
+def test_down_does_not_wait_for_a_process_to_be_reaped(home, monkeypatch):
+    monkeypatch.setattr(stack, "DRAIN_SECONDS", 3600)
+    home.mkdir()
+    with subprocess.Popen(["sleep", "600"]) as process:
+        stack.record(stack.Stack(server=""), "runner", process)
+        assert stack.stop() == ["runner"] and not alive(process.pid)
+
+
+def test_a_service_that_waits_for_the_model_ends_if_up_does(tmp_path):
+    with processes.spawn(["judge"], log := tmp_path / "log", tied=False, asks=True) as process:
+        process.stdin.close()
+        assert process.wait(60) == 1
+    assert "ended before the model was ready" in log.read_text()

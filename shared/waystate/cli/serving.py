@@ -61,15 +61,20 @@ def serve(
     wait: Annotated[float, Option(min=0, help="Seconds to wait for NATS at the start.")] = 0,
     tied: Annotated[bool, Option(hidden=True)] = False,
     private: Annotated[bool, Option(hidden=True)] = False,
+    asks: Annotated[bool, Option(hidden=True)] = False,
 ) -> None:
     """Run one service in the foreground."""
     from waystate.rpc import variant_name
-    from waystate.serving.lifecycle import end_with_parent, run_service
+    from waystate.serving.lifecycle import end_with_parent, find, run_service
     from waystate.serving.service import ServiceSettings
     from waystate.spec.files import layered, parse_settings
+    from waystate.system import processes
 
     if tied:
         end_with_parent()
+    if asks:
+        find(service)
+        base_url = processes.ask_model_url()
     settings = ServiceSettings(
         service.lower(),
         server,
@@ -128,13 +133,13 @@ def up(
     as_json: Json = False,
 ) -> None:
     """Start NATS and every service in the background, one process each."""
-    from waystate.local import stack
+    from waystate.local import starting
 
     def say(text: str) -> None:
         print(text, file=sys.stderr)
 
     started = asyncio.run(
-        stack.start(
+        starting.start(
             port=port, model=model, base_url=base_url, no_model=no_model, data_root=data_root, say=say
         )
     )

@@ -31,7 +31,7 @@ def end_with_parent() -> None:
 
 
 async def run_service(settings: ServiceSettings) -> None:
-    serve = _find(settings.name)
+    serve = find(settings.name)
     if settings.name not in OPERATORS and (
         settings.variant != DEFAULT_VARIANT or settings.overrides or settings.target
     ):
@@ -71,7 +71,7 @@ async def _await_bus(server: str, seconds: float) -> None:
                 pass
 
 
-def _find(name: str) -> Serve:
+def find(name: str) -> Serve:
     if name in OPERATORS:
         from waystate.serving.operator_service import serve
 

@@ -82,7 +82,7 @@ class ModelSpec(Section):
     """A Hugging Face id, a folder, or a name that the server knows. Unset: whatever the server has."""
     base_url: str | None = None
     """An OpenAI-compatible server, such as http://localhost:8000/v1. Unset: a local one is started."""
-    key_name: str | None = Field(default=None, pattern=r"^[\w-]{1,64}$")
+    key_name: str | None = Field(default=None, pattern=r"^[\w-]+$", max_length=64)
     """Chooses among the keys that WAYSTATE_API_KEYS lists for the server, as NAME@URL=KEY."""
     frozen: bool | None = None
     """In place of a trained adapter, use the weights that its training began with. Unset: in the untrained roles."""

@@ -6,7 +6,7 @@ import functools
 import os
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 
 from waystate.errors import BadInput, WaystateError, one_line
@@ -15,6 +15,7 @@ from waystate.system.home import make_private, owner_only, writing
 READY = "ready "
 """How a service begins the one line that it prints on standard output. Its address and that of its metrics follow."""
 
+_ASKING = "asking for the model's URL"
 _STARTING = "starting: "
 _START_SECONDS = 3600  # The first start downloads a model.
 
@@ -29,7 +30,7 @@ def launch(
     log: Path,
     variables: Mapping[str, str] = {},
     *,
-    tied: bool = False,
+    piped: bool = False,
     umask: int = -1,
     pass_fds: Sequence[int] = (),
 ) -> subprocess.Popen[bytes]:
@@ -40,7 +41,7 @@ def launch(
     with file:
         return subprocess.Popen(
             command,
-            stdin=subprocess.PIPE if tied else subprocess.DEVNULL,
+            stdin=subprocess.PIPE if piped else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=file,
             env=python_environment()
@@ -52,10 +53,23 @@ def launch(
         )
 
 
-def spawn(arguments: Sequence[str], log: Path, *, tied: bool, **variables: str) -> subprocess.Popen[bytes]:
-    """Start `waystate serve ARGUMENTS`. A tied service ends when this process does, however that happens."""
-    command = [sys.executable, "-P", "-m", "waystate", "serve", *arguments, *(["--tied"] if tied else [])]
-    return launch(command, log, variables, tied=tied)
+def spawn(
+    arguments: Sequence[str], log: Path, *, tied: bool, asks: bool = False, **variables: str
+) -> subprocess.Popen[bytes]:
+    """Start `waystate serve ARGUMENTS`. A tied service ends when this process does, however that happens.
+
+    One that `asks` imports its code, and then waits for `ready` to give it the model's URL.
+    """
+    flags = ["--tied"] * tied + ["--asks"] * asks
+    command = [sys.executable, "-P", "-m", "waystate", "serve", *arguments, *flags]
+    return launch(command, log, variables, piped=tied or asks)
+
+
+def ask_model_url() -> str:
+    print(_ASKING, flush=True)
+    if not (url := sys.stdin.readline().strip()):
+        raise WaystateError("`waystate up` ended before the model was ready")
+    return url
 
 
 def announcer() -> Callable[[str], None]:
@@ -72,7 +86,11 @@ async def _relay(log: Path, say: Callable[[str], None]) -> None:
 
 
 async def ready(
-    name: str, process: subprocess.Popen[bytes], log: Path, say: Callable[[str], None] = lambda _: None
+    name: str,
+    process: subprocess.Popen[bytes],
+    log: Path,
+    say: Callable[[str], None] = lambda _: None,
+    model_url: Callable[[], Awaitable[str]] | None = None,
 ) -> list[str]:
     """The two addresses of a spawned service once it serves, or the error that it ended with.
 
@@ -87,6 +105,9 @@ async def ready(
             async for line in lines:
                 if (text := line.decode(errors="replace")).startswith(READY):
                     return text.removeprefix(READY).split()
+                if model_url and process.stdin and text.strip() == _ASKING:
+                    with contextlib.suppress(BrokenPipeError), process.stdin:
+                        process.stdin.write(f"{await model_url()}\n".encode())
             status = await asyncio.to_thread(process.wait)
     except TimeoutError:
         raise WaystateError(f"the {name} service did not start in an hour; see {log}") from None

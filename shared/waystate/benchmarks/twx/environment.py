@@ -26,7 +26,8 @@ class TextWorldExpress(Environment):
         setup.check(splits=list(_FIRST_SEED), options=list(setup.options))  # The simulator checks options.
         with plugins.needs_extra("twx"):
             from textworld_express import TextWorldExpressEnv
-        prepare_java("twx")
+        # Its games are too light to repay the optimising compiler, which would take a third of the start.
+        prepare_java("twx", "-XX:TieredStopAtLevel=1")
         self._game = setup.task.lower() or "twc"
         self._simulator = TextWorldExpressEnv(envStepLimit=10**9)
         if self._game not in (games := self._simulator.getGameNames()):
