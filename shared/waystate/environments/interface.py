@@ -79,6 +79,8 @@ class Environment(abc.ABC):
     """Whether `expert` is right in any state. If it only reads out a list, it labels no state off that path."""
     open_timeout: ClassVar[float] = 120
     """Seconds for `__init__`. Raise it if the first start builds an index."""
+    _preloaded: ClassVar[Sequence[str]] = ()
+    """Modules of ours that every instance imports, so that its children can share them."""
 
     def __init__(self, setup: Setup) -> None:
         """Raise `BadInput` for a setup that cannot work."""

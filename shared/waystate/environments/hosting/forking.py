@@ -15,7 +15,7 @@ import threading
 from collections import deque
 from pathlib import Path
 
-from waystate.environments.hosting import child, preloading, strays, template, variables
+from waystate.environments.hosting import child, strays, template, variables
 from waystate.environments.interface import Environment, Setup
 from waystate.errors import EnvironmentFailure, Exhausted
 from waystate.system import resources
@@ -154,8 +154,8 @@ class _Template:
         with theirs, contextlib.ExitStack() as undo:
             undo.callback(self._line.close)
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", template.__name__, name, folder, *preloading.modules_for(kind)],
-                stdin=theirs,
+                [sys.executable, "-P", "-m", template.__name__, name, str(folder), *kind._preloaded],
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 env=variables.for_child(kind, setup)
                 | {"TMPDIR": str(folder), strays.MARK: strays.new_mark()},
@@ -167,8 +167,8 @@ class _Template:
     async def fork(self, mark: str, line: socket.socket) -> tuple[int, asyncio.Future[int | None]]:
         """The child's pid, and its exit status to come. Raises `ConnectionError` if the template has died."""
         socket.send_fds(self._line, [mark.encode()], [line.fileno()])
-        self._asked.append(answer := self._loop.create_future())
-        return await answer
+        self._asked.append(self._loop.create_future())
+        return await self._asked[-1]
 
     def end(self) -> None:
         if self.has_ended:

@@ -8,8 +8,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from waystate import plugins
-from waystate.environments.interface import Environment
-from waystate.environments.mcp.environment import McpEnvironment
 from waystate.environments.tools import functions
 from waystate.spec.sections import names_file
 
@@ -22,21 +20,18 @@ _IS_LINUX = sys.platform == "linux"
 """On macOS, a package may load a system framework that does not work in a fork."""
 
 
-def modules_for(kind: type[Environment]) -> list[str]:
-    """What `load` cannot tell without running the user's code."""
-    return ["waystate.environments.mcp.connection"] if _IS_LINUX and issubclass(kind, McpEnvironment) else []
-
-
 def load(name: str, modules: Iterable[str]) -> None:
-    functions.Function(
-        _example, functions.Mark()
-    )  # pydantic imports much of itself only when it is first used.
+    importlib.import_module("waystate.environments.tools.environment")
+    # pydantic imports much of itself only when it is first used.
+    functions.Function(_example, functions.Mark())
     if not names_file(name):
         plugins.installed("environments")
+    if not _IS_LINUX:
+        return
     with contextlib.suppress(Exception):  # Each child will meet it again, and report it.
         for module in modules:
             importlib.import_module(module)
-        if _IS_LINUX and names_file(name):
+        if names_file(name):
             for module, names in _first_imports(Path(name.partition("::")[0]).read_bytes()):
                 __import__(module, fromlist=names)
 

@@ -33,6 +33,7 @@ class McpEnvironment(ToolEnvironment):
     only: Sequence[str] | None = None
     """The names of the servers' tools that the model is offered, unless the spec says."""
 
+    _preloaded = (__name__, f"{__package__}.connection")
     probe = ToolEnvironment._call_again
 
     def __init__(self, setup: Setup) -> None:
