@@ -6,6 +6,7 @@ import json
 import os
 import resource
 import signal
+import socket
 import subprocess
 import sys
 import textwrap
@@ -82,6 +83,14 @@ async def test_each_child_has_its_own_globals_threads_connections_seeds_and_fold
             assert await value(host, "DATABASE.execute('create table t (a)').rowcount") == "-1"
         folder = await value(lent[0], "FOLDER")
     assert not Path(folder).parent.exists()
+
+
+async def test_a_file_may_set_a_default_timeout_for_sockets(own):
+    try:
+        async with children(own("import socket\nsocket.setdefaulttimeout(0.01)"), 1) as (_, (host,)):
+            assert await value(host, "socket.getdefaulttimeout()") == "0.01"
+    finally:
+        socket.setdefaulttimeout(None)
 
 
 async def test_a_seed_that_the_file_sets_holds_in_every_child(own):

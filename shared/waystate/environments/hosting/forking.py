@@ -65,7 +65,7 @@ class Family:
 
     def __init__(self) -> None:
         self.lent = 0
-        self._folder: Path | None = None
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
         self._making = threading.Lock()
         self._template: _Template | None = None
         self._turn = asyncio.Lock()
@@ -79,14 +79,16 @@ class Family:
     def folder(self) -> Path:
         """It is made when first asked for, which an environment in this process does from its own thread."""
         with self._making:
-            self._folder = self._folder or Path(tempfile.mkdtemp(prefix="waystate-"))
-            self._folder.mkdir(0o700, exist_ok=True)  # A service can outlast what is kept in /tmp.
-            return self._folder
+            if not self._folder:
+                self._folder = tempfile.TemporaryDirectory(prefix="waystate-", ignore_cleanup_errors=True)
+            path = Path(self._folder.name)
+        path.mkdir(0o700, exist_ok=True)  # A service can outlast what is kept in /tmp.
+        return path
 
     async def fork(self, name: str, kind: type[Environment], setup: Setup) -> Process:
         # One at a time, since a socket holds only so many descriptors that nobody has taken yet.
         async with self._turn:
-            ours, theirs = socket.socketpair()
+            ours, theirs = _socket_pair()
             with theirs, contextlib.ExitStack() as undo:
                 undo.callback(ours.close)  # On that, a child that has been forked ends by itself.
                 pid, ended = await self._forked(name, kind, setup, mark := strays.new_mark(), theirs)
@@ -114,7 +116,7 @@ class Family:
         if self._template:
             self._template.end()
         if self._folder:
-            shutil.rmtree(self._folder, ignore_errors=True)
+            self._folder.cleanup()
 
     async def _forked(
         self, name: str, kind: type[Environment], setup: Setup, mark: str, line: socket.socket
@@ -135,6 +137,13 @@ class Family:
         raise EnvironmentFailure(f"the process of {name} died in open")
 
 
+def _socket_pair() -> tuple[socket.socket, socket.socket]:
+    ours, theirs = socket.socketpair()
+    for end in (ours, theirs):
+        end.setblocking(True)  # They would not be, had the user's code set a default timeout.
+    return ours, theirs
+
+
 def _kill(doomed: list[Process], known: list[int]) -> None:
     with contextlib.suppress(OSError):  # Open files may have run out.
         living = [process.pid for process in doomed if not process.is_reaped]
@@ -150,7 +159,7 @@ class _Template:
         self._asked = deque[asyncio.Future[tuple[int, asyncio.Future[int | None]]]]()
         self._ends: dict[int, asyncio.Future[int | None]] = {}
         self._loop = asyncio.get_running_loop()
-        self._line, theirs = socket.socketpair()
+        self._line, theirs = _socket_pair()
         with theirs, contextlib.ExitStack() as undo:
             undo.callback(self._line.close)
             self._process = subprocess.Popen(
