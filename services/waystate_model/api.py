@@ -21,7 +21,7 @@ from waystate.v1.origin_pb2 import ChatMessage, ToolCall
 from waystate.v1.world_pb2 import Tool
 from waystate_model.adapters import Adapter
 from waystate_model.calling import Grammars, Guide
-from waystate_model.engine import Engine
+from waystate_model.engine import PASSES, Engine
 from waystate_model.engines import Engines
 from waystate_model.generation import Generation, Sampling
 from waystate_model.thinking import Thought, think
@@ -150,7 +150,9 @@ class Api:
         try:
             asked = _AdapterRequest.model_validate_json(await http.read())
             engine = await self._engines.for_training()
-            adapter = await asyncio.to_thread(engine.network.adapters.read, Path(asked.lora_path))
+            adapter = await asyncio.wrap_future(
+                PASSES.submit(engine.network.adapters.read, Path(asked.lora_path))
+            )
         except (OSError, ValueError) as error:
             return _refusal(400, f"cannot load the adapter: {one_line(error, 200)}")
         if asked.lora_name in self._served:

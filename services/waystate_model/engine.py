@@ -18,7 +18,11 @@ _EVALUATED = Counter("waystate_model_evaluated_tokens", "Tokens put through the 
 _PASS_COUNT = Counter("waystate_model_passes", "Forward passes.")
 
 PASSES = ThreadPoolExecutor(1, "passes")
-"""Each thread that calls torch gets its own team of workers and its own compiled kernels, so only this one does."""
+"""The only thread that may compute with torch, loading included.
+
+Each thread that does gets its own team of workers. With more workers than cores, OpenMP has them sleep between
+any two operations, and waking them then takes a third of a pass.
+"""
 
 _KEYS_PER_PASS = 4096
 _LOGIT_BYTES = 64 * 2**20

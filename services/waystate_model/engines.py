@@ -27,9 +27,8 @@ class Engines:
         self.context = min(context, getattr(config.get_text_config(), "max_position_embeddings", context))
         self.trained_dtype = dtype or weights.float_dtype(device)
         self._load = functools.partial(Engine, name, self.context, say=say)
-        self.usual = self._load(
-            self.trained_dtype if dtype or adapted else weights.default_dtype(config, device)
-        )
+        usual = self.trained_dtype if dtype or adapted else weights.default_dtype(config, device)
+        self.usual = PASSES.submit(self._load, usual).result()
         self._trained = self.usual if self.usual.network.dtype == self.trained_dtype else None
         self._loading: asyncio.Future[Engine] | None = None
 

@@ -28,6 +28,7 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
 
     from waystate_model import lineage
     from waystate_model.api import Api
+    from waystate_model.engine import PASSES
     from waystate_model.engines import Engines
 
     if settings.threads:
@@ -40,7 +41,9 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
         engines = Engines(base, settings.context, settings.dtype, processes.announcer(), adapted=base != name)
         frozen = {name: start} if (start := frozen_model(name)) != name else {}
         models = {
-            each: None if each == base else engines.usual.network.adapters.read(Path(each))
+            each: None
+            if each == base
+            else PASSES.submit(engines.usual.network.adapters.read, Path(each)).result()
             for each in dict.fromkeys((name, *frozen.values(), base))
         }
     app = Api(models, engines, tokenizer, await lineage.revision(base), frozen).application()
