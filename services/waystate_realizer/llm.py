@@ -1,17 +1,26 @@
+from typing import TypeVar
+
 from waystate.operators import Operator
 from waystate.v1.operators_pb2 import ReactRequest, ReactResponse, RealizeRequest, RealizeResponse
 from waystate_realizer import choosing, conversation
+
+R = TypeVar("R", RealizeResponse, ReactResponse)
 
 
 class LlmRealizer(Operator):
     templates = ("realize", "react", "compact", "call", "milestone", "order", "go_on")
 
     async def realize(self, request: RealizeRequest) -> RealizeResponse:
-        model = self.consult(request, "realizer")
-        step = conversation.step if request.conversation else choosing.step
-        return RealizeResponse(**await step(model, request), origin=model.origin)
+        return await self._step(request, RealizeResponse)
 
     async def react(self, request: ReactRequest) -> ReactResponse:
+        return await self._step(request, ReactResponse)
+
+    async def _step(self, request: RealizeRequest | ReactRequest, kind: type[R]) -> R:
         model = self.consult(request, "realizer")
         step = conversation.step if request.conversation else choosing.step
-        return ReactResponse(**await step(model, request), origin=model.origin)
+        response = kind(**await step(model, request))
+        response.origin.CopyFrom(
+            model.origin
+        )  # The constructor would serialise the prompt, and parse it again.
+        return response

@@ -47,7 +47,7 @@ def written(action: Realized | Acted) -> str:
 
 def spelled(action: Realized | Acted) -> str:
     """As people read it."""
-    return "; ".join(map(call_text, action.calls)) or action.action
+    return "; ".join(map(call_text, action.calls)) if action.calls else action.action
 
 
 def call_text(call: ToolCall) -> str:

@@ -44,7 +44,7 @@ class WildOperators:
     def __init__(self):
         self.requests = []
 
-    async def call(self, request):
+    async def call(self, request, spec):
         self.requests.append(request)
         assert len(self.requests) < 2000, "the episode does not stop"
         chance = random.Random(f"{request.call.id}/{request.call.seed}")

@@ -5,8 +5,8 @@ from waystate.v1.operators_pb2 import Call, ValidateRequest, ValidateResponse
 
 async def test_a_variant_overrides_the_spec_and_drops_what_was_meant_for_another_implementation():
     class Inner:
-        async def call(self, request):
-            seen.append(stored_spec(request.call.spec))
+        async def call(self, request, spec):
+            seen.append(stored_spec(spec))
             return ValidateResponse()
 
     seen, spec = [], '{"horizon": 3, "validator": {"threshold": 2, "evidence": false}}'

@@ -203,6 +203,21 @@ class Clock(Environment):
         return Observation(text=f"The count is {self.count}.", actions=["tick"], facts=facts)
 
 
+class Pages(ToolEnvironment):
+    """Its one tool costs next to nothing, and returns 2 KB that it has not returned before."""
+
+    replay = "exact"
+    result_bytes = 2048
+
+    @tool(read_only=True)
+    def read_page(self, number: int) -> str:
+        """Read one page of the ledger."""
+        return (f'Page {number} has an entry that says "paid in full".\n' * 50)[: self.result_bytes]
+
+    def score(self, answer):
+        return answer == "Done."
+
+
 class Gated(Counter):
     """A counter whose count is also a belief."""
 

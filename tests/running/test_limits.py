@@ -46,10 +46,10 @@ def test_by_default_a_fifth_may_fail_unless_the_first_all_do(stuck, broken, play
 def test_an_operator_that_fails_on_one_call_costs_one_episode(monkeypatch):
     call = Dispatcher.call
 
-    async def picky(self, request):
+    async def picky(self, request, spec):
         if request.call.id.partition("/")[0].endswith("-1"):
             raise waystate.WaystateError("the validator failed: KeyError")
-        return await call(self, request)
+        return await call(self, request, spec)
 
     monkeypatch.setattr(Dispatcher, "call", picky)
     run = waystate.run(DICE, env="clock", horizon=2, episodes=3, concurrency=1)
@@ -81,10 +81,10 @@ def test_an_episode_that_runs_out_of_time_is_not_scored_and_a_pause_does_not_cou
     assert (episode.stop_reason, episode.success) == ("time_limit", None)
     call, naps = Dispatcher.call, [0.6]
 
-    async def waits(self, request):
+    async def waits(self, request, spec):
         (pause := pauses.Pause()).set("a rate limit")
         time.sleep(naps.pop() if naps else 0)
-        response = await call(self, request)
+        response = await call(self, request, spec)
         pause.end()
         return response
 

@@ -57,7 +57,9 @@ def test_only_oracles_and_scorers_can_reach_gold(monkeypatch, model, env, policy
         seen, call = [], Dispatcher.call
         with monkeypatch.context() as patch:
             patch.setattr(
-                Dispatcher, "call", lambda self, request: seen.append(request) or call(self, request)
+                Dispatcher,
+                "call",
+                lambda self, request, spec: seen.append(request) or call(self, request, spec),
             )
             runs = [
                 waystate.run(env=env, agent=agent, base_url=model.url, horizon=8, probe={"policy": policy})
@@ -70,7 +72,7 @@ def test_only_oracles_and_scorers_can_reach_gold(monkeypatch, model, env, policy
     honest, accuracy = requests()
     monkeypatch.setattr(World, "gold", lambda self: [(field, "nonsense") for field in self.fields.values()])
     poisoned, no_accuracy = requests()
-    assert min(accuracy) > 0 and no_accuracy == [0, 0]
+    assert honest and min(accuracy) > 0 and no_accuracy == [0, 0]
     assert (honest == poisoned) == (policy != "oracle")
     assert any(request.wrong for request in honest if isinstance(request, DecideRequest)) == (
         policy == "oracle"

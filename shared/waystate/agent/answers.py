@@ -1,6 +1,7 @@
 """From an operator's answer to an event. Nothing that an operator says is trusted to be in range."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 from waystate.agent import requests
 from waystate.agent.state import State
@@ -31,38 +32,24 @@ Response = (
 )
 
 
+Fields = dict[str, Any]
+"""Of a message that is part of an event. Building it there is quicker than copying it in."""
+
+
 def event_for(state: State, response: Response) -> events.Event:
-    origin = response.origin
-    match response:
-        case operators.ProposeResponse():
-            return events.Event(origin=origin, proposed=_proposed(state, response))
-        case operators.RealizeResponse() | operators.ReactResponse():
-            return events.Event(origin=origin, realized=_realized(state, response))
-        case operators.ValidateResponse():
-            return events.Event(origin=origin, validated=_validated(state, response))
-        case operators.ReplanResponse():
-            return events.Event(origin=origin, replanned=_replanned(state, response))
-        case operators.StrategizeResponse():
-            strategy = next(iter(response.strategies), operators.Strategy())
-            text = strategy.text[:MAX_STRATEGY_CHARS]
-            event = events.Event(origin=origin, strategized=events.Strategized(strategy=text))
-            event.origin.calls.extend([strategy.call] if strategy.HasField("call") else [])
-            return event
-        case operators.JudgeResponse():
-            flagged = sorted({number for number in response.flagged if 1 <= number <= state.actions})
-            return events.Event(origin=origin, judged=events.Judged(flagged=flagged))
-        case operators.ReadResponse():
-            return events.Event(origin=origin, beliefs_read=notes.taken(state.memory, state, response.facts))
-        case operators.DecideResponse():
-            allowed = any(b.field.id == response.field for b in probing.probeable(state.memory.table))
-            return events.Event(
-                origin=origin, decided=events.Decided(field=response.field if allowed else "")
-            )
+    kind, read = _READINGS[type(response)]
+    event = events.Event(**{kind: read(state, response)})
+    event.origin.CopyFrom(
+        response.origin
+    )  # The constructor would serialise its prompts, and parse them again.
+    if type(response) is operators.StrategizeResponse:
+        event.origin.calls.extend(each.call for each in response.strategies[:1] if each.HasField("call"))
+    return event
 
 
 def from_text(state: State, text: str) -> events.Realized:
     """An action as an expert or a person writes one. With tools, calls are JSON, and other text is an answer."""
-    return _typed(state, text, calls_in(text) if state.converses else ()) if text else events.Realized()
+    return events.Realized(**_typed(state, text, calls_in(text) if state.converses else ()) if text else {})
 
 
 def chain(targets: Iterable[str], goal: str, limit: int) -> list[str]:
@@ -76,26 +63,32 @@ def chain(targets: Iterable[str], goal: str, limit: int) -> list[str]:
     return [*kept.values(), goal]
 
 
-def _typed(state: State, text: str, calls: Sequence[ToolCall]) -> events.Realized:
+def _typed(state: State, text: str, calls: Sequence[ToolCall]) -> Fields:
     if state.converses and calls:
-        return events.Realized(kind=events.ACTION_KIND_CALLS, calls=identified(calls, state.steps))
+        return {"kind": events.ACTION_KIND_CALLS, "calls": identified(calls, state.steps)}
     if state.converses:
-        return events.Realized(kind=events.ACTION_KIND_ANSWER, action=text)
-    kind = events.ACTION_KIND_CHOICE if text in state.observation.actions else events.ACTION_KIND_TEXT
-    return events.Realized(kind=kind, action=text) if text else events.Realized()
+        return {"kind": events.ACTION_KIND_ANSWER, "action": text}
+    kind = events.ACTION_KIND_CHOICE if text in state.observation.actions[:] else events.ACTION_KIND_TEXT
+    return {"kind": kind, "action": text} if text else {}
 
 
-def _realized(state: State, response: operators.RealizeResponse | operators.ReactResponse) -> events.Realized:
-    size = len(response.action) + len(response.thought) + sum(len(call.arguments) for call in response.calls)
+def _reacted(state: State, response: operators.RealizeResponse | operators.ReactResponse) -> Fields:
+    action, thought, calls = response.action, response.thought, response.calls[:]
+    size = len(action) + len(thought) + (sum(len(call.arguments) for call in calls) if calls else 0)
     if response.limit or size > MAX_ACTION_CHARS:
-        return events.Realized(
-            limit=response.limit[:1000] or f"the limit of {MAX_ACTION_CHARS:,} characters for one action"
-        )
-    realized = _typed(state, response.action if state.converses else response.action.strip(), response.calls)
-    realized.thought, realized.actions_cut = response.thought, response.actions_cut
-    realized.shortened.extend(response.shortened)
-    realized.told = response.told if isinstance(response, operators.RealizeResponse) else ""
-    return realized
+        return {
+            "limit": response.limit[:1000] or f"the limit of {MAX_ACTION_CHARS:,} characters for one action"
+        }
+    fields = _typed(state, action if state.converses else action.strip(), calls)
+    fields["thought"], fields["actions_cut"] = thought, response.actions_cut
+    if response.shortened:
+        fields["shortened"] = response.shortened
+    return fields
+
+
+def _realized(state: State, response: operators.RealizeResponse) -> Fields:
+    fields = _reacted(state, response)
+    return fields | {"told": response.told} if response.told and "limit" not in fields else fields
 
 
 def _goal(state: State) -> str:
@@ -115,24 +108,28 @@ def _proposed(state: State, response: operators.ProposeResponse) -> events.Propo
     return events.Proposed(targets=plan[:-1])
 
 
-def _validated(state: State, response: operators.ValidateResponse) -> events.Validated:
-    asked = len(requests.to_validate(state))
-    if not response.HasField("k") or not 0 <= response.k <= asked:
-        return events.Validated(unreadable=True, asked=asked)
-    evidence = [*response.evidence, *[""] * response.k][: response.k]
+def _validated(state: State, response: operators.ValidateResponse) -> Fields:
+    asked, k = len(planning.checkable(state.planning, state)), response.k
+    if not response.HasField("k") or not 0 <= k <= asked:
+        return {"unreadable": True, "asked": asked}
+    fields: Fields = {
+        "asked": asked,
+        "log_odds": response.log_odds[:asked] or None,
+        "thought": response.thought[:MAX_THOUGHT_CHARS],
+    }
+    if not k:
+        return fields
+    evidence = [*response.evidence, *[""] * k][:k]
     # Evidence reaches Realize, so it must not be a way for the observation to get there.
     whole = gist(state.observation.text) if any(evidence) else ""
     evidence = [
         "" if len(words) > MAX_EVIDENCE_CHARS or whole in gist(words) else words for words in evidence
     ]
-    return events.Validated(
-        k=response.k,
-        asked=asked,
-        evidence=evidence,
-        rests_on=planning.bases(state.planning, state.memory, response.k),
-        log_odds=response.log_odds[:asked],
-        thought=response.thought[:MAX_THOUGHT_CHARS],
-    )
+    return fields | {
+        "k": k,
+        "evidence": evidence,
+        "rests_on": planning.bases(state.planning, state.memory, k),
+    }
 
 
 def _replanned(state: State, response: operators.ReplanResponse) -> events.Replanned:
@@ -140,3 +137,34 @@ def _replanned(state: State, response: operators.ReplanResponse) -> events.Repla
     plan = chain(response.targets, own.goal, state.spec.sdp.max_plan)
     rejected = any(list(map(gist, plan)) == list(map(gist, failed)) for failed in own.failed_plans)
     return events.Replanned(cause=own.cause, targets=plan, rejected=rejected)
+
+
+def _strategized(_: State, response: operators.StrategizeResponse) -> events.Strategized:
+    strategy = next(iter(response.strategies), operators.Strategy())
+    return events.Strategized(strategy=strategy.text[:MAX_STRATEGY_CHARS])
+
+
+def _judged(state: State, response: operators.JudgeResponse) -> events.Judged:
+    return events.Judged(flagged=sorted({step for step in response.flagged if 1 <= step <= state.actions}))
+
+
+def _decided(state: State, response: operators.DecideResponse) -> Fields:
+    field = response.field
+    allowed = field and any(belief.field.id == field for belief in probing.probeable(state.memory.table))
+    return {"field": field if allowed else ""}
+
+
+_READINGS: dict[type, tuple[str, Callable[[State, Any], Any]]] = {
+    operators.ProposeResponse: ("proposed", _proposed),
+    operators.RealizeResponse: ("realized", _realized),
+    operators.ReactResponse: ("realized", _reacted),
+    operators.ValidateResponse: ("validated", _validated),
+    operators.ReplanResponse: ("replanned", _replanned),
+    operators.StrategizeResponse: ("strategized", _strategized),
+    operators.JudgeResponse: ("judged", _judged),
+    operators.ReadResponse: (
+        "beliefs_read",
+        lambda state, read: notes.taken(state.memory, state, read.facts),
+    ),
+    operators.DecideResponse: ("decided", _decided),
+}

@@ -2,11 +2,12 @@
 
 import functools
 import random
+from collections.abc import Callable
 
 from waystate import kernel
 from waystate.agent import answers, forks, requests
 from waystate.agent.state import State
-from waystate.kernel import Command, Method
+from waystate.kernel import Command, Method, Methods
 from waystate.kernel.commands import Act, Ask, Note, Query
 from waystate.methods import advice, beliefs, planning, probing, strategy
 from waystate.v1.trajectory_pb2 import Event, Proposed
@@ -14,16 +15,29 @@ from waystate.v1.trajectory_pb2 import Event, Proposed
 
 def next_command(state: State) -> Command | None:
     """None once the episode has stopped."""
-    return kernel.next_command(state, _methods(state.spec.plans), _actor)
+    return policy_of(state)(state)
+
+
+def policy_of(state: State) -> Callable[[State], Command | None]:
+    """`next_command` for the states of one episode, which all have the same methods."""
+    spec = state.spec
+    methods = _methods(
+        plans=spec.plans,
+        has_strategy=spec.strategy.enabled or spec.strategy.judge,
+        is_advised=spec.expert.advises,
+        is_given_action=bool(state.started.fork.action),
+    )
+    return functools.partial(kernel.next_command, methods, _actor)
 
 
 @functools.cache
-def _methods(plans: bool) -> list[Method[State]]:
-    """Probing, the strategy and the expert's advice each have a setting that turns them on."""
+def _methods(*, plans: bool, has_strategy: bool, is_advised: bool, is_given_action: bool) -> Methods[State]:
     methods = [
-        Method[State](settle=lambda s: beliefs.settle(s.memory) or advice.settle(s.advice, s)),
+        Method[State](settle=lambda s: beliefs.settle(s.memory)),
+        is_advised and Method[State](settle=lambda s: advice.settle(s.advice, s)),
         plans and Method[State](settle=lambda s: planning.revoke(s.planning)),
-        Method[State](
+        has_strategy
+        and Method[State](
             settle=lambda s: strategy.settle(s.strategy, s),
             close=lambda s: strategy.close(s.strategy, s),
             prepare=lambda s: (
@@ -37,10 +51,10 @@ def _methods(plans: bool) -> list[Method[State]]:
             is_done=lambda s: planning.is_done(s.planning, s),
             prepare=lambda s: planning.prepare(s.planning, s),
         ),
-        Method[State](prepare=_given),
+        is_given_action and Method[State](prepare=_given),
         Method[State](intercept=lambda s: probing.intercept(s.probing, s)),
     ]
-    return [method for method in methods if method]
+    return Methods([method for method in methods if method])
 
 
 def _plan_of_one_answer(state: State) -> Command | None:

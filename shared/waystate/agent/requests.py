@@ -1,8 +1,10 @@
-"""What each operator is shown."""
+"""What each operator is shown. The spec is the same at every step, so it goes beside a request and not in it."""
 
 import hashlib
 from collections.abc import Callable, Sequence
+from typing import Any
 
+from waystate import copies
 from waystate.agent.state import State
 from waystate.aids import focus, revisits
 from waystate.calls import written
@@ -83,16 +85,19 @@ def realize(state: State) -> operators.RealizeRequest:
     )
     if state.converses:
         request.tools.extend(state.tools)
-        request.conversation.extend(_dialogue(state) if strict else state.conversation)
+        copies.extend(request.conversation, _dialogue(state) if strict else state.conversation)
         request.opening = state.history[0].observation
         request.call_failed = state.observation.invalid
         request.plan.extend(plan[:1] if strict and plan[1:] else plan[:-1])
     elif not strict:
-        request.beliefs.extend(_known(state))
-        request.history.extend(_unbelieved(state))
-        request.observation = state.observation.text if state.spec.focus and not request.history else ""
-        request.actions.extend(offered_actions(state))
-        if not state.observation.actions:
+        copies.extend(request.beliefs, _known(state))
+        if history := _unbelieved(state):
+            copies.extend(request.history, history)
+        elif state.spec.focus:
+            request.observation = state.observation.text
+        if actions := offered_actions(state):
+            request.actions.extend(actions)
+        else:
             request.tried.extend(sorted(_tried(state)))
             if (
                 state.steps + 1 >= state.horizon
@@ -111,31 +116,29 @@ def react(state: State) -> operators.ReactRequest:
     )
     if state.converses:
         request.tools.extend(state.tools)
-        request.conversation.extend(state.conversation)
+        copies.extend(request.conversation, state.conversation)
         request.opening = state.history[0].observation
         return request
     request.beliefs.extend(_known(state))
     turns = state.spec.history
     if turns is None and state.spec.compact:
         turns = 0 if request.beliefs else 1
-    request.history.extend(_last(state.history, turns))
+    copies.extend(request.history, _last(state.history, turns))
     request.actions.extend(offered_actions(state))
     return request
 
 
 def validate(state: State) -> operators.ValidateRequest:
     request = operators.ValidateRequest(
-        call=_call(state, "validator"), targets=to_validate(state), observation=state.observation.text
+        call=_call(state, "validator"),
+        targets=planning.checkable(state.planning, state),
+        observation=state.observation.text,
     )
     if not _is_strict(state):
         request.action = state.history[-1].action
-        if state.observation.results:
+        if state.converses and state.observation.results:
             request.calls.extend(next(m.tool_calls for m in reversed(state.conversation) if m.tool_calls))
     return request
-
-
-def to_validate(state: State) -> tuple[str, ...]:
-    return planning.checkable(state.planning, state)
 
 
 def replan(state: State) -> operators.ReplanRequest:
@@ -169,7 +172,8 @@ def read(state: State) -> operators.ReadRequest:
 
 
 def decide(state: State) -> operators.DecideRequest:
-    assert state.intended
+    intended = state.intended
+    assert intended
     plan = (state.planning.plan or ()) if state.spec.is_guided else ()
     return operators.DecideRequest(
         call=_call(state, "prober"),
@@ -177,11 +181,11 @@ def decide(state: State) -> operators.DecideRequest:
         step=state.steps,
         horizon=state.horizon,
         budget=probing.budget(state),
-        action=written(state.intended),
-        uses=state.intended.uses,
+        action=written(intended),
+        uses=intended.uses[:] or None,
         plan=plan,
-        stakes=state.intended.stakes,
-        steps_needed=state.intended.steps_needed or len(plan),
+        stakes=intended.stakes[:] or None,
+        steps_needed=intended.steps_needed or len(plan),
         drift=[
             operators.Drift(kind=kind, changes=changes, exposure=exposure)
             for kind, (changes, exposure) in state.probing.drift.items()
@@ -197,7 +201,7 @@ BY_CALL: dict[str, Callable[[State], Request]] = {
 
 def offered_actions(state: State) -> list[str]:
     """The admissible actions, less those tried under the same beliefs. All of them if none would be left."""
-    admissible, tried = list(state.observation.actions), _tried(state)
+    admissible, tried = state.observation.actions[:], _tried(state)
     if state.spec.focus and state.spec.mask:
         plan = state.planning.plan if state.spec.is_guided else None
         tried |= revisits.needless(state.memory, admissible, plan[0] if plan else state.request)
@@ -210,20 +214,20 @@ def seed_of(state: State, operator: str) -> int:
     return int.from_bytes(hashlib.sha256(draw.encode()).digest()[:4]) >> 1
 
 
-def _call(state: State, operator: str) -> operators.Call:
-    started = state.started
-    return operators.Call(
-        id=f"{state.id}/{state.event_count}",
-        seed=seed_of(state, operator),
-        spec=started.spec,
-        policy=started.policy if started.policy.model and operator in TRAINED else None,
-        reasoning=bool(state.spec.reasoning),
-    )
+def _call(state: State, operator: str) -> dict[str, Any]:
+    """The fields of a `Call`. A message would be built only to be copied."""
+    call: dict[str, Any] = {"id": f"{state.id}/{state.event_count}", "seed": seed_of(state, operator)}
+    if operator in TRAINED and (policy := state.started.policy).model:
+        call["policy"] = policy
+    if state.spec.reasoning:
+        call["reasoning"] = True
+    return call
 
 
 def _tried(state: State) -> frozenset[str]:
-    here = beliefs.situation(state.memory.table)
-    return state.memory.tried.get(here, frozenset()) if state.spec.mask else frozenset()
+    if not state.spec.mask:
+        return frozenset()
+    return state.memory.tried.get(beliefs.situation(state.memory.table), frozenset())
 
 
 def _is_strict(state: State) -> bool:
@@ -277,4 +281,5 @@ def hints(state: State) -> Aids | None:
     if not state.task or not state.spec.shows_hints:
         return None
     # A journal of format 2 has the instructions of a task with tools as its hint too.
-    return None if state.task.instructions == state.task.aids.hint != "" else state.task.aids
+    aids = state.task.aids
+    return None if "" != aids.hint == state.task.instructions else aids

@@ -4,13 +4,13 @@ No aid takes part in recording an event, so tuning one cannot change how a store
 """
 
 import functools
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from waystate import kernel
 from waystate.methods import advice, beliefs, planning, probing, strategy
 from waystate.methods.advice import Advice
-from waystate.methods.beliefs import Memory
+from waystate.methods.beliefs import Memory, Sighting
 from waystate.methods.planning import Planning
 from waystate.methods.probing import Probing
 from waystate.methods.strategy import Strategy
@@ -46,18 +46,22 @@ class State(kernel.Core):
 
 
 def apply(state: State, event: Event) -> State:
-    core = kernel.apply(state, event)
-    memory, sightings = beliefs.after(
-        state.memory, core, event, state.intended.uses if state.intended else ()
-    )
-    return replace(
-        core,
-        memory=memory,
-        planning=planning.after(state.planning, core, event, memory, sightings),
-        probing=probing.after(state.probing, core, event, sightings),
-        strategy=strategy.after(state.strategy, event, state.plans_made),
-        advice=advice.after(state.advice, event),
-    )
+    """Each method hears only of the kinds of event that it names."""
+    kind = event.WhichOneof("kind")
+    after = kernel.apply(state, event, kind)
+    parts = after.__dict__  # Nobody else has seen this state yet, so it can be completed in place.
+    sightings: Sequence[Sighting] = ()
+    if kind in beliefs.HEARS:
+        parts["memory"], sightings = beliefs.after(state.memory, after, event, kind, state.intended)
+    if sightings or kind in planning.HEARS:
+        parts["planning"] = planning.after(state.planning, after, event, kind, after.memory, sightings)
+    if sightings or kind in probing.HEARS:
+        parts["probing"] = probing.after(state.probing, after, event, kind, sightings)
+    if kind in strategy.HEARS:
+        parts["strategy"] = strategy.after(state.strategy, event, kind, state.plans_made)
+    if kind in advice.HEARS:
+        parts["advice"] = advice.after(state.advice, event, kind)
+    return after
 
 
 def fold(journal: Iterable[Event]) -> State:

@@ -11,9 +11,11 @@ from waystate.agent import State, event_for, moments, requests
 from waystate.analysis.audit import Confusion, claims, truth
 from waystate.analysis.drafts import Draft
 from waystate.bus import discovery
+from waystate.bus.abridging import Thread
 from waystate.bus.calls import Caller
 from waystate.errors import BadInput, CallFailure, ContextOverflow, DeadlineExceeded, Unavailable
 from waystate.journal.stores import Stored, Stores
+from waystate.methods import planning
 from waystate.model.client import ModelClient
 from waystate.operators.dispatch import Dispatcher, check_operator
 from waystate.operators.variant import overridden
@@ -24,7 +26,8 @@ from waystate.system import pauses
 from waystate.v1.operators_pb2 import ValidateRequest
 from waystate.v1.trajectory_pb2 import Validated
 
-Validator = Callable[[ValidateRequest], Awaitable[Any]]
+Validator = Callable[[ValidateRequest, str], Awaitable[Any]]
+"""It is also given the spec of the episode."""
 
 _AT_ONCE = 4
 _QUOTED_CHARS = 2000
@@ -120,7 +123,7 @@ async def _rejudge_episode(stored: Stored, validator: Validator, result: Rejudge
     result.episodes += bool(stored.records)
     result.missing += not stored.records
     for before, event, _ in moments(stored.outline):
-        if not event.HasField("validated") or not requests.to_validate(before):
+        if not event.HasField("validated") or not planning.checkable(before.planning, before):
             continue
         was, now = event.validated, await _ask(validator, before)
         result.verdicts += 1
@@ -136,7 +139,7 @@ async def _rejudge_episode(stored: Stored, validator: Validator, result: Rejudge
             found = Disagreement(
                 episode=before.id,
                 step=before.steps,
-                predicate=requests.to_validate(before)[position],
+                predicate=planning.checkable(before.planning, before)[position],
                 observation=before.observation.text[:_QUOTED_CHARS],
                 stored_k=was.k,
                 new_k=now.k,
@@ -147,8 +150,8 @@ async def _rejudge_episode(stored: Stored, validator: Validator, result: Rejudge
 
 async def _ask(validator: Validator, state: State) -> Validated:
     try:
-        async with pauses.deadline(state.spec.operator_timeout):
-            return event_for(state, await validator(requests.validate(state))).validated
+        with pauses.deadline(state.spec.operator_timeout):
+            return event_for(state, await validator(requests.validate(state), state.started.spec)).validated
     except (CallFailure, ContextOverflow):
         return Validated(unreadable=True)
     except TimeoutError:
@@ -178,12 +181,7 @@ async def _in_process(
         if uses_model:
             await models.check(model)
         operators, text = Dispatcher(models), spec.model_dump_json()
-
-        async def call(request: ValidateRequest) -> object:
-            request.call.spec = text
-            return await operators.call(request)
-
-        yield call
+        yield lambda request, _: operators.call(request, text)
 
 
 @contextlib.asynccontextmanager
@@ -194,4 +192,4 @@ async def _on_the_bus(stores: Stores, variant: str) -> AsyncIterator[Validator]:
     if not wanted <= discovery.healthy(await discovery.replicas(stores.bus, 2, wanted)):
         raise Unavailable(f"no validator {variant} answers; `waystate status` lists those that do")
     async with Caller.open(stores.bus) as caller:
-        yield lambda request: caller.call(request, variant)
+        yield lambda request, spec: caller.call(request, variant, thread=Thread(spec))

@@ -1,7 +1,7 @@
 """The caller's side of a call over NATS.
 
 Request-reply cannot tell a slow replica from a dead one. So a replica sends a heartbeat each second while it
-works, and after three misses the caller aborts the call and sends the same bytes again.
+works, and after three misses the caller aborts the call and sends it again.
 """
 
 import asyncio
@@ -19,7 +19,8 @@ from google.protobuf.message import Message
 from nats.aio.msg import Msg
 from prometheus_client import Counter
 
-from waystate.bus import payloads
+from waystate.bus import deltas, payloads
+from waystate.bus.abridging import FORGOTTEN, Thread
 from waystate.bus.connection import Bus
 from waystate.bus.layout import CALL_PAYLOADS
 from waystate.errors import Unavailable, from_status
@@ -27,7 +28,7 @@ from waystate.rpc import DEFAULT_VARIANT, Method, method_of
 from waystate.system import pauses, telemetry
 
 STATUS = "Waystate-Status"
-"""The name of a gRPC status, or WORKING. With an error, the body is its message. An answer has none."""
+"""The name of a gRPC status, WORKING or FORGOTTEN. With an error, the body is its message. An answer has none."""
 WORKING = "WORKING"
 """A heartbeat. If the call is waiting for a model server, the body says why."""
 SPENT = "Waystate-Spent"
@@ -37,6 +38,7 @@ HEARTBEAT_SECONDS = 1.0
 _SILENCE_SECONDS = 3 * HEARTBEAT_SECONDS
 _NO_RESPONDERS = "Status"
 _RETRIES = Counter("waystate_operator_retries", "Calls that were sent again.", ["operator", "cause"])
+_MISSES = Counter("waystate_operator_misses", "Abridged calls that had to be sent whole.", ["operator"])
 
 
 def call_subject(method: Method, variant: str) -> str:
@@ -76,20 +78,42 @@ class Caller:
             listening.cancel()
 
     async def call(
-        self, request: Message, to: str | Callable[[], str] = DEFAULT_VARIANT, patience: float | None = None
+        self,
+        request: Message,
+        to: str | Callable[[], str] = DEFAULT_VARIANT,
+        patience: float | None = None,
+        thread: Thread | None = None,
     ) -> Any:
-        """`to` is a variant, or names one for each attempt."""
-        method, patience = method_of(request), self._patience if patience is None else patience
-        body, headers = await payloads.pack(self._bus, CALL_PAYLOADS, request.SerializeToString())
-        headers |= telemetry.outgoing()
-        failing_since, pause = None, 0.01
+        """`to` is a variant, or names one for each attempt. With a `thread`, the request is given its spec."""
+        method, data, trace = method_of(request), request.SerializeToString(), telemetry.outgoing()
+        patience = self._patience if patience is None else patience
+        payloads.check_size(len(data) + (len(thread.prefix) if thread else 0))
+        failing_since, pause, whole, is_abridged = None, 0.01, None, thread is not None
         while True:
             variant = to if isinstance(to, str) else to()
-            reply, heard = await self._attempt(method, variant, body, headers)
+            subject, headers, last_answer = call_subject(method, variant), trace, None
+            if thread and is_abridged:
+                address, body, last_answer = thread.abridged(subject, data)
+                if len(body) > payloads.INLINE_BYTES:
+                    body, where = await payloads.pack(self._bus, CALL_PAYLOADS, body)
+                    headers = trace | where
+            else:
+                address, (body, headers) = subject, (whole := whole or await self._whole(data, thread, trace))
+            reply, heard = await self._attempt(method, address, body, headers)
+            if reply and not reply.headers:
+                answer = reply.data if last_answer is None else deltas.applied(last_answer, reply.data)
+                return method.response.FromString(answer)
             status = _status(reply)
             if reply and status == "OK":
-                data = await payloads.unpack(self._bus, CALL_PAYLOADS, reply.data, reply.headers)
-                return method.response.FromString(data)
+                body = await payloads.unpack(self._bus, CALL_PAYLOADS, reply.data, reply.headers)
+                answer = body if last_answer is None else deltas.applied(last_answer, body)
+                if thread:
+                    thread.remember(subject, data, answer, reply.headers or {})
+                return method.response.FromString(answer)
+            is_miss, is_abridged = is_abridged and not heard and status in (FORGOTTEN, "UNAVAILABLE"), False
+            if is_miss:
+                _MISSES.labels(method.operator).inc()
+                continue
             if reply and status not in ("UNAVAILABLE", "RESOURCE_EXHAUSTED"):
                 error = from_status(status, reply.data.decode(errors="replace"))
                 error.spent = base64.b64decode((reply.headers or {}).get(SPENT, ""))
@@ -110,16 +134,24 @@ class Caller:
                 )
             await asyncio.sleep(random.uniform(0.5, 1) * (pause := min(2 * pause, 0.5)))
 
+    async def _whole(
+        self, request: bytes, thread: Thread | None, trace: dict[str, str]
+    ) -> tuple[bytes, dict[str, str]]:
+        data, headers = thread.whole(request) if thread else (request, {})
+        body, where = await payloads.pack(self._bus, CALL_PAYLOADS, data)
+        return body, headers | where | trace
+
     async def _attempt(
-        self, method: Method, variant: str, body: bytes, headers: dict[str, str]
+        self, method: Method, subject: str, body: bytes, headers: dict[str, str]
     ) -> tuple[Msg | None, bool]:
         """The answer if one came, and whether any heartbeat did."""
-        if not self._bus.nats.is_connected:
+        client = self._bus.nats
+        if not client.is_connected:
             return None, False
         inbox, answer = f"{self._inbox}.{next(self._numbers)}", None
         attempt = self._waiting[inbox] = _Attempt(asyncio.Future(), time.monotonic(), pauses.Pause())
         try:
-            await self._bus.nats.publish(call_subject(method, variant), body, inbox, headers or None)
+            await client.publish(subject, body, inbox, headers or None)
             answer = await attempt.answer
         except nats.errors.Error:
             pass
@@ -128,7 +160,7 @@ class Caller:
             attempt.pause.end()
             if answer is None:
                 with contextlib.suppress(nats.errors.Error):
-                    await self._bus.nats.publish(abort_subject(method.operator), inbox.encode())
+                    await client.publish(abort_subject(method.operator), inbox.encode())
         return answer, attempt.heard
 
     async def _deliver(self, reply: Msg) -> None:

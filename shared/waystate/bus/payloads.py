@@ -22,14 +22,16 @@ class Lost(JournalFailure):
     pass
 
 
+def check_size(size: int) -> None:
+    if size > MAX_BYTES:
+        raise BadInput(f"a message of {size:,} bytes is larger than the limit of {MAX_BYTES // 2**20} MiB")
+
+
 async def pack(bus: Bus, bucket: str, data: bytes) -> tuple[bytes, dict[str, str]]:
     """The body and headers of a message that carries `data`."""
     if len(data) <= INLINE_BYTES:
         return data, {}
-    if len(data) > MAX_BYTES:
-        raise BadInput(
-            f"a message of {len(data):,} bytes is larger than the limit of {MAX_BYTES // 2**20} MiB"
-        )
+    check_size(len(data))
     name = hashlib.sha256(data).hexdigest()
 
     async def put() -> None:

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable
 
 from nats.aio.msg import Msg
 from prometheus_client import Counter
@@ -12,6 +12,7 @@ from prometheus_client import Counter
 from waystate.agent.answers import Response
 from waystate.agent.requests import Request
 from waystate.bus import discovery, routes
+from waystate.bus.abridging import Thread
 from waystate.bus.calls import Caller
 from waystate.bus.connection import Bus
 from waystate.bus.shadows import Shadows
@@ -57,51 +58,61 @@ class Router:
                 task.cancel()
             self.shadows.close()
 
-    async def call(self, request: Request, started: Started) -> Response:
-        operator = method_of(request).operator
-        key = None if started.policy.model else episode_id(started.run_id, started.index)
-        variant = self.table.variant(operator, started.pins, key)
-        began, fell_back = time.perf_counter(), False
+    def call(
+        self, request: Request, started: Started, key: str | None, thread: Thread
+    ) -> Awaitable[Response]:
+        """`key` is what the episode's pins were drawn with. Most calls need no more than `_ask_stable`."""
+        operator, table = method_of(request).operator, self.table
+        variant, route = table.variant(operator, started.pins, key), table.route(operator)
+        if variant == route.stable and not route.shadow and not self.trials.is_watching(key):
+            return self._ask_stable(request, thread, operator, variant)
+        return self._compared(request, thread, variant, started.run_id, key)
+
+    async def _compared(
+        self, request: Request, thread: Thread, variant: str, run_id: str, key: str | None
+    ) -> Response:
+        operator, began, fell_back = method_of(request).operator, time.perf_counter(), False
         try:
-            response = await self._shadowed(request, operator, variant, started.run_id)
+            if (shadow := self.table.route(operator).shadow) and shadow != variant:
+                with self.shadows.beside(request, thread, shadow, run_id) as used:
+                    used.set_result(response := await self._answer(request, thread, operator, variant))
+            else:
+                response = await self._answer(request, thread, operator, variant)
             fell_back = response.origin.HasField("fallback")
             return response
         finally:
             if key:
                 self.trials.note(key, operator, time.perf_counter() - began, fell_back)
 
-    async def _shadowed(self, request: Request, operator: str, variant: str, run_id: str) -> Response:
-        if not (shadow := self.table.route(operator).shadow) or shadow == variant:
-            return await self._answer(request, operator, variant)
-        with self.shadows.beside(request, shadow, run_id) as used:
-            used.set_result(response := await self._answer(request, operator, variant))
-            return response
-
-    async def _answer(self, request: Request, operator: str, variant: str) -> Response:
-        cause, response = _DOWN, None
-        if variant == self.table.route(operator).stable:
-            response = await self._ask_stable(request, operator)
-        elif (operator, variant) not in self._down:
+    async def _answer(self, request: Request, thread: Thread, operator: str, variant: str) -> Response:
+        cause = _DOWN
+        if variant != self.table.route(operator).stable and (operator, variant) not in self._down:
             try:
                 # Half, so that the stable variant has time too.
-                async with asyncio.timeout(stored_spec(request.call.spec).operator_timeout / 2) as timeout:
+                async with asyncio.timeout(stored_spec(thread.spec).operator_timeout / 2) as timeout:
                     with pauses.watched(functools.partial(_wait_briefly, timeout)):
-                        response = await self._caller.call(request, variant, _FALLBACK_SECONDS)
+                        response: Response = await self._caller.call(
+                            request, variant, _FALLBACK_SECONDS, thread
+                        )
+                        return response
             except ContextOverflow:
                 raise
             except Unavailable:
                 self._down.add((operator, variant))
             except (WaystateError, TimeoutError) as error:
                 cause = one_line(error) or "no answer in time"
-        response = response or await self._ask_stable(request, operator)
-        if response.origin.variant != variant:
-            _FALLBACKS.labels(operator, variant).inc()
-            response.origin.fallback.CopyFrom(Fallback(variant=variant, cause=cause))
-        return response
+        return await self._ask_stable(request, thread, operator, variant, cause)
 
-    async def _ask_stable(self, request: Request, operator: str) -> Response:
+    async def _ask_stable(
+        self, request: Request, thread: Thread, operator: str, meant: str, cause: str = _DOWN
+    ) -> Response:
         """Whichever is stable at each attempt, so that switching away from a dead one frees its callers."""
-        response: Response = await self._caller.call(request, lambda: self.table.route(operator).stable)
+        response: Response = await self._caller.call(
+            request, lambda: self.table.route(operator).stable, None, thread
+        )
+        if response.origin.variant != meant:
+            _FALLBACKS.labels(operator, meant).inc()
+            response.origin.fallback.CopyFrom(Fallback(variant=meant, cause=cause))
         return response
 
     async def _hear_of_change(self, _: Msg) -> None:
@@ -144,6 +155,10 @@ class Routed:
     def __init__(self, router: Router, started: Started) -> None:
         self._router = router
         self._started = started
+        self._key = None if started.policy.model else episode_id(started.run_id, started.index)
+        self._thread: Thread | None = None
 
-    async def call(self, request: Request) -> Response:
-        return await self._router.call(request, self._started)
+    def call(self, request: Request, spec: str) -> Awaitable[Response]:
+        if not self._thread or self._thread.spec != spec:
+            self._thread = Thread(spec)
+        return self._router.call(request, self._started, self._key, self._thread)

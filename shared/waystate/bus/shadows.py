@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from waystate.agent.answers import Response
 from waystate.agent.requests import Request
 from waystate.bus import payloads
+from waystate.bus.abridging import Thread
 from waystate.bus.calls import Caller
 from waystate.bus.connection import Bus
 from waystate.bus.layout import SHADOWS
@@ -52,11 +53,14 @@ class Shadows:
         self._running: set[asyncio.Task[None]] = set()
 
     @contextlib.contextmanager
-    def beside(self, request: Request, variant: str, run_id: str) -> Iterator[asyncio.Future[Response]]:
+    def beside(
+        self, request: Request, thread: Thread, variant: str, run_id: str
+    ) -> Iterator[asyncio.Future[Response]]:
         """Set the future to the answer that is used."""
         used: asyncio.Future[Response] = asyncio.Future()
         if len(self._running) < _MAX_IN_FLIGHT:
-            self._running.add(task := asyncio.create_task(self._compare(request, variant, run_id, used)))
+            task = asyncio.create_task(self._compare(request, thread, variant, run_id, used))
+            self._running.add(task)
             task.add_done_callback(self._running.discard)
         else:
             _CALLS.labels(method_of(request).operator, variant, "skipped").inc()
@@ -70,11 +74,11 @@ class Shadows:
             task.cancel()
 
     async def _compare(
-        self, request: Request, variant: str, run_id: str, used: asyncio.Future[Response]
+        self, request: Request, thread: Thread, variant: str, run_id: str, used: asyncio.Future[Response]
     ) -> None:
         try:
-            async with pauses.deadline(stored_spec(request.call.spec).operator_timeout, alone=True):
-                said, outcome = gist(await self._caller.call(request, variant, _PATIENCE)), ""
+            with pauses.deadline(stored_spec(thread.spec).operator_timeout, alone=True):
+                said, outcome = gist(await self._caller.call(request, variant, _PATIENCE, thread)), ""
         except (WaystateError, TimeoutError) as error:
             said, outcome = one_line(error) or "no answer in time", "failed"
         answer = await asyncio.shield(used)

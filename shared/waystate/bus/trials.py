@@ -113,6 +113,9 @@ class Trials:
             watched.open = False
             self._playing.pop(key, None)
 
+    def is_watching(self, key: str | None) -> bool:
+        return key in self._playing
+
     def note(self, key: str, operator: str, seconds: float, fell_back: bool) -> None:
         if watched := self._playing.get(key):
             calls = watched.calls.setdefault(operator, _Calls())

@@ -21,8 +21,8 @@ class _Prompt(NamedTuple):
     @classmethod
     def of(cls, call: ModelCall) -> "_Prompt":
         """A copy, which outlasts changes to the call."""
-        copy = ModelCall(messages=call.messages, tools=call.tools)
-        return cls(list(copy.messages), list(call.tokens.prompt_ids), list(copy.tools))
+        (copy := ModelCall()).CopyFrom(call)
+        return cls(copy.messages[:], call.tokens.prompt_ids[:], copy.tools[:])
 
 
 class Trimmer:

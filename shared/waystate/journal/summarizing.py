@@ -1,6 +1,7 @@
 """Working out an episode's summary from its events."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -25,8 +26,13 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
     scored = 0 < reason < events.STOP_REASON_CANCELLED
     lost = scored and not state.observation.success
     origins = [event.origin for event in journal if event.HasField("origin")]
-    calls = [call for origin in origins if origin.operator != grading.OPERATOR for call in origin.calls]
-    task, measured = state.task or Task(), _last_measured(journal) if scored else Observation()
+    paid = [origin for origin in origins if origin.calls]
+    calls = [call for origin in paid if origin.operator != grading.OPERATOR for call in origin.calls]
+    by_kind = defaultdict[str | None, list[events.Event]](list)
+    for event in journal:
+        by_kind[event.WhichOneof("kind")].append(event)
+    observed = [*by_kind["reset"], *by_kind["acted"]]
+    task, measured = state.task or Task(), _last_measured(observed) if scored else Observation()
     planning = state.planning
     return Episode(
         id=state.id,
@@ -45,7 +51,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         failed_at=state.first_failed if lost and planning.plan is not None else "",
         stop_reason=stop_reason_name(reason),
         detail=state.stopped.detail if state.stopped else "",
-        **_answer_figures(state, journal),
+        **_answer_figures(state, by_kind["realized"]),
         hints=bool(calls and state.spec.shows_hints and task.aids.ByteSize()),
         aids=("small" if state.spec.is_aided else "none") if calls else None,
         expert=state.spec.expert.share > 0,
@@ -67,20 +73,18 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         metric_weights=dict(sorted(measured.metric_weights.items())),
         repeat=state.started.rollout if state.spec.repeats > 1 else 0,
         ends_run=bool(state.stopped and state.stopped.ends_run),
-        actions_cut=sum(bool(event.realized.actions_cut) for event in journal),
+        actions_cut=sum(bool(event.realized.actions_cut) for event in by_kind["realized"]),
         beliefs_dropped=state.memory.forgotten,
         parent=state.started.fork.parent,
         forked_at=state.started.fork.step if state.started.HasField("fork") else None,
-        **call_figures(origins),
-        **_belief_figures([event.scored for event in journal if event.HasField("scored")]),
+        **call_figures(paid),
+        **_belief_figures([event.scored for event in by_kind["scored"]]),
     )
 
 
-def _answer_figures(state: State, journal: Sequence[events.Event]) -> dict[str, Any]:
+def _answer_figures(state: State, realized: Sequence[events.Event]) -> dict[str, Any]:
     """An answer counts even if the scorer failed on it."""
-    last = next(
-        (event.realized for event in reversed(journal) if event.HasField("realized")), events.Realized()
-    )
+    last = realized[-1].realized if realized else events.Realized()
     task = state.task or Task()
     shown = task.expected[:_SHOWN_ANSWERS]
     expected = [_short(text, _SHOWN_CHARS // len(shown)) for text in shown]

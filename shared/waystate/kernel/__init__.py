@@ -12,7 +12,7 @@ The kernel does none of `settle`, `close`, `prepare` and `intercept` itself. The
 may ask for something first.
 """
 
-from waystate.kernel.commands import Command, Method, next_command
+from waystate.kernel.commands import Command, Method, Methods, next_command
 from waystate.kernel.state import Core, apply, episode_id
 
-__all__ = ["Command", "Core", "Method", "apply", "episode_id", "next_command"]
+__all__ = ["Command", "Core", "Method", "Methods", "apply", "episode_id", "next_command"]

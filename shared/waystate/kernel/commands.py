@@ -1,10 +1,10 @@
 """What the runner must do next."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic
 
-from waystate.kernel.state import Core, S
+from waystate.kernel.state import S
 from waystate.v1 import trajectory_pb2 as events
 
 
@@ -64,36 +64,49 @@ class Method(Generic[S]):
     """Before the chosen action is taken."""
 
 
-def next_command(state: S, methods: Sequence[Method[S]], actor: Callable[[S], Command]) -> Command | None:
-    """None once the episode has stopped. An earlier method goes before a later one."""
+class Methods(Generic[S]):
+    """The methods of one agent, by place. An earlier one goes before a later one."""
 
-    def first(hooks: Iterable[Hook[S] | None]) -> Command | None:
-        return next((command for hook in hooks if hook and (command := hook(state))), None)
+    def __init__(self, methods: Sequence[Method[S]]) -> None:
+        self.settle = [method.settle for method in methods if method.settle]
+        self.is_done = [method.is_done for method in methods if method.is_done]
+        self.close = [method.close for method in methods if method.close]
+        self.prepare = [method.prepare for method in methods if method.prepare]
+        self.intercept = [method.intercept for method in methods if method.intercept]
 
+
+def next_command(methods: Methods[S], actor: Callable[[S], Command], state: S) -> Command | None:
+    """None once the episode has stopped."""
     if state.stopped:
         return None
     if state.task is None:
         return Reset()
-    if command := first(method.settle for method in methods):
-        return command
-    if ending := _ending(state, any(method.is_done and method.is_done(state) for method in methods)):
-        return first(method.close for method in methods) or Note(ending)
-    if command := first(method.prepare for method in methods):
-        return command
+    for hook in methods.settle:
+        if command := hook(state):
+            return command
+    if ending := _ending(state, methods):
+        return next(filter(None, (hook(state) for hook in methods.close)), Note(ending))
+    for hook in methods.prepare:
+        if command := hook(state):
+            return command
     if state.intended is None:
         return actor(state)
-    return first(method.intercept for method in methods) or Act(state.intended)
+    for hook in methods.intercept:
+        if command := hook(state):
+            return command
+    return Act(state.intended)
 
 
 def stop(reason: events.StopReason | str, detail: str = "") -> events.Event:
     return events.Event(stopped=events.Stopped(reason=reason, detail=detail))
 
 
-def _ending(state: Core, agent_is_done: bool) -> events.Event | None:
+def _ending(state: S, methods: Methods[S]) -> events.Event | None:
     if state.observation.done:
         return stop(events.STOP_REASON_ENVIRONMENT_DONE)
-    if agent_is_done:
-        return stop(events.STOP_REASON_GOAL_CERTIFIED)
+    for is_done in methods.is_done:
+        if is_done(state):
+            return stop(events.STOP_REASON_GOAL_CERTIFIED)
     if state.steps >= state.horizon:
         return stop(events.STOP_REASON_HORIZON)
     if state.intended and state.intended.limit:

@@ -1,7 +1,7 @@
 """Where an episode stands, and what each event does to that. Nothing is changed in place, messages included."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from waystate.calls import spelled
@@ -17,39 +17,28 @@ _DEFAULT_HORIZON = 30
 @dataclass(frozen=True)
 class Core:
     started: events.Started = field(default_factory=events.Started)
+    id: str = ""
     spec: Spec = field(default_factory=lambda: stored_spec(""))
     task: Task | None = None
+    converses: bool = False
+    """Whether an action is calls or an answer, and not a choice or free text."""
     features: events.Features = field(default_factory=events.Features)
     tools: tuple[Tool, ...] = ()
     request: str = ""
     """What the user said last. At first it is the task's goal."""
     conversation: tuple[ChatMessage, ...] = ()
-    """As the acting model was last sent it, with all that has happened since."""
+    """If the task is one: as the acting model was last sent it, with all that has happened since."""
     history: tuple[Turn, ...] = ()
     """The start, and then each action with what came of it."""
     observation: Observation = field(default_factory=Observation)
     """The last one, which has the score."""
     intended: events.Realized | None = None
+    actions: int = 0
     probes: int = 0
+    steps: int = 0
+    """Those two together."""
     stopped: events.Stopped | None = None
     event_count: int = 0
-
-    @property
-    def id(self) -> str:
-        return episode_id(self.started.run_id, self.started.index)
-
-    @property
-    def converses(self) -> bool:
-        """Whether an action is calls or an answer, and not a choice or free text."""
-        return bool(self.task and self.task.conversation)
-
-    @property
-    def actions(self) -> int:
-        return max(len(self.history) - 1, 0)
-
-    @property
-    def steps(self) -> int:
-        return self.actions + self.probes
 
     @property
     def horizon(self) -> int:
@@ -68,16 +57,25 @@ def episode_id(run_id: str, index: int) -> str:
     return f"{run_id}-{index}"
 
 
-def apply(state: S, event: events.Event) -> S:
-    """It only records. Whatever had to be decided is in the event."""
-    kind = event.WhichOneof("kind")
-    changes = _CHANGES[kind](state, getattr(event, kind)) if kind in _CHANGES else {}
-    return replace(state, event_count=state.event_count + 1, **changes)
+def apply(state: S, event: events.Event, kind: str | None) -> S:
+    """It only records. Whatever had to be decided is in the event, which is of that `kind`."""
+    # `dataclasses.replace` would take a sixth of the time of a step.
+    after = object.__new__(type(state))
+    object.__setattr__(after, "__dict__", fields := state.__dict__.copy())
+    fields["event_count"] += 1
+    if kind and kind in _CHANGES:
+        fields |= _CHANGES[kind](state, getattr(event, kind))
+    return after
+
+
+def _started(_: Core, event: events.Started) -> Changes:
+    return {"started": event, "id": episode_id(event.run_id, event.index), "spec": stored_spec(event.spec)}
 
 
 def _reset(state: Core, event: events.Reset) -> Changes:
     return {
         "task": event.task,
+        "converses": event.task.conversation,
         "features": event.features,
         "tools": tuple(event.observation.tools),
         "request": event.task.goal,
@@ -88,34 +86,45 @@ def _reset(state: Core, event: events.Reset) -> Changes:
 
 
 def _realized(state: Core, event: events.Realized) -> Changes:
-    told = [ChatMessage(role="system", content=event.told)] if event.told else []
-    return {"intended": event, "conversation": (*(event.shortened or state.conversation), *told)}
+    if not state.converses:
+        return {"intended": event}
+    told = (ChatMessage(role="system", content=event.told),) if event.told else ()
+    return {"intended": event, "conversation": tuple(event.shortened or state.conversation) + told}
 
 
 def _acted(state: Core, event: events.Acted) -> Changes:
     seen, thought = event.observation, state.intended.thought if state.intended else ""
+    goal = seen.goal
     turn = Turn(
-        action=spelled(event), thought=thought, observation=seen.text, goal=seen.goal, invalid=seen.invalid
+        action=spelled(event), thought=thought, observation=seen.text, goal=goal, invalid=seen.invalid
     )
+    changes = {
+        "request": goal or state.request,
+        "history": (*state.history, turn),
+        "observation": seen,
+        "intended": None,
+        "actions": state.actions + 1,
+        "steps": state.steps + 1,
+    }
+    return changes | _conversed(state, event, thought) if state.converses else changes
+
+
+def _conversed(state: Core, event: events.Acted, thought: str) -> Changes:
+    seen = event.observation
     if event.calls:
         messages, reply = [*_exchange(thought, event.calls, seen.results)], seen.goal
     else:
         messages, reply = [ChatMessage(role="assistant", content=event.action)], seen.goal or seen.text
     messages += [ChatMessage(role="user", content=reply)] if reply and not seen.done else []
-    return {
-        "tools": tuple({tool.name: tool for tool in (*state.tools, *seen.tools)}.values()),
-        "request": seen.goal or state.request,
-        "conversation": (*state.conversation, *messages),
-        "history": (*state.history, turn),
-        "observation": seen,
-        "intended": None,
-    }
+    tools = {tool.name: tool for tool in (*state.tools, *seen.tools)}
+    return {"tools": tuple(tools.values()), "conversation": state.conversation + tuple(messages)}
 
 
 def _probed(state: Core, event: events.Probed) -> Changes:
     messages = _exchange("", [event.call], [event.result]) if event.HasField("call") else ()
     return {
         "probes": state.probes + 1,
+        "steps": state.steps + 1,
         "conversation": (*state.conversation, *messages),
         "intended": None if event.news else state.intended,
     }
@@ -128,7 +137,7 @@ def _exchange(text: str, calls: Sequence[ToolCall], results: Sequence[str]) -> I
 
 
 _CHANGES: dict[str | None, Callable[[Core, Any], Changes]] = {
-    "started": lambda _, event: {"started": event, "spec": stored_spec(event.spec)},
+    "started": _started,
     "reset": _reset,
     "realized": _realized,
     "acted": _acted,

@@ -20,8 +20,11 @@ def settle(own: Advice, core: Core) -> Command | None:
     return Query("advice") if core.spec.expert.advises and own.given is None and can_advise else None
 
 
-def after(own: Advice, event: Event) -> Advice:
-    match event.WhichOneof("kind"):
+HEARS = frozenset({"advised", "probed", "acted"})
+
+
+def after(own: Advice, event: Event, kind: str | None) -> Advice:
+    match kind:
         case "advised":
             return own._replace(given=event.advised)
         case "probed":

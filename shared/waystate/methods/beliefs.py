@@ -1,14 +1,15 @@
 """The belief table, and what observations do to it."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from waystate.kernel import Command, Core
 from waystate.kernel.commands import Ask, Query
-from waystate.v1.trajectory_pb2 import Acted, Event
+from waystate.v1.trajectory_pb2 import Acted, Event, Realized
 from waystate.v1.world_pb2 import Belief, Fact, Field, Observation
 
 Table = Mapping[str, Belief]
+Tried = Mapping[frozenset[tuple[str, str]], frozenset[str]]
 
 _FORGET_BELOW = 0.1
 
@@ -34,7 +35,7 @@ class Memory(NamedTuple):
     reads_text: bool = False
     """Whether beliefs come from a model's reading, not from a structured view."""
     ever_believed: frozenset[tuple[str, str]] = frozenset()
-    tried: Mapping[frozenset[tuple[str, str]], frozenset[str]] = {}
+    tried: Tried = {}  # noqa: RUF012
     """The actions that were taken in each `situation`."""
     forgotten: int = 0
     """Beliefs that were dropped to make room."""
@@ -53,63 +54,71 @@ def settle(memory: Memory) -> Command | None:
     return Ask("read") if memory.unread else Query("gold") if memory.uncompared else None
 
 
-def after(memory: Memory, core: Core, event: Event, uses: Iterable[str]) -> tuple[Memory, list[Sighting]]:
-    """`uses` are the fields that the intended action depends on."""
-    match event.WhichOneof("kind"):
+HEARS = frozenset({"reset", "acted", "beliefs_read", "probed", "scored"})
+
+
+def after(
+    memory: Memory, core: Core, event: Event, kind: str | None, intended: Realized | None
+) -> tuple[Memory, list[Sighting]]:
+    """`intended` is the action that was in hand before the event."""
+    match kind:
         case "reset":
             return _observe(Memory(reads_text=event.reset.reads_text), core, event.reset.observation)
         case "acted":
-            memory = _tried(memory, event.acted)
-            memory = memory._replace(touched=frozenset(uses), sighted=frozenset(), learned=False)
-            memory, sightings = _observe(memory, core, event.acted.observation)
+            acted, uses = event.acted, frozenset(intended.uses[:] if intended else ())
+            seen, tried = acted.observation, _tried(memory, acted)
+            memory, sightings = _observe(
+                memory, core, seen, tried=tried, touched=uses, sighted=frozenset(), learned=False
+            )
             # A refusal may itself change a belief (the door is locked), which must not unmask the refused action.
-            return _tried(memory, event.acted) if event.acted.observation.invalid else memory, sightings
+            return memory._replace(tried=_tried(memory, acted)) if seen.invalid else memory, sightings
         case "beliefs_read":
             read, gone = event.beliefs_read, set(event.beliefs_read.forgotten)
-            memory, sightings = _learn(memory, core, read.fields, read.facts)
+            memory, sightings = _learn(memory, core, read.fields, read.facts, {})
             table = {name: belief for name, belief in memory.table.items() if name not in gone}
             forgotten = memory.forgotten + len(gone)
             return memory._replace(table=table, forgotten=forgotten, unread=False), sightings
         case "probed":
             answer = Fact(field=event.probed.field, value=event.probed.value, external=True)
-            memory = memory._replace(uncompared=core.features.gold)
-            return _learn(memory, core, (), [answer] if answer.value else [])
+            return _learn(
+                memory, core, (), [answer] if answer.value else [], {"uncompared": core.features.gold}
+            )
         case "scored":
             return memory._replace(uncompared=False), []
     return memory, []
 
 
-def _observe(memory: Memory, core: Core, seen: Observation) -> tuple[Memory, list[Sighting]]:
-    memory = memory._replace(unread=memory.reads_text, uncompared=core.features.gold)
-    return _learn(memory, core, seen.fields, () if memory.reads_text else seen.facts)
+def _observe(memory: Memory, core: Core, seen: Observation, **first: Any) -> tuple[Memory, list[Sighting]]:
+    first |= {"unread": memory.reads_text, "uncompared": core.features.gold}
+    return _learn(memory, core, seen.fields[:], () if memory.reads_text else seen.facts[:], first)
 
 
 def _learn(
-    memory: Memory, core: Core, fields: Iterable[Field], facts: Iterable[Fact]
+    memory: Memory, core: Core, fields: Iterable[Field], facts: Iterable[Fact], first: dict[str, Any]
 ) -> tuple[Memory, list[Sighting]]:
-    table, sightings = updated(memory.table, fields, facts, core.steps)
-    changed = changes(sightings)
-    news = {(name, s.after.value) for name, s in changed.items()} - memory.ever_believed
-    return memory._replace(
-        table=table,
-        ever_believed=memory.ever_believed | news if news else memory.ever_believed,
-        learned=memory.learned or bool(news),
-        touched=memory.touched.union(name for name, s in changed.items() if core.actions and not s.external),
-        sighted=memory.sighted.union(changed),
-    ), sightings
+    """`first` are changes to `memory` that come before it. Making them all at once takes half of the time."""
+    first["table"], sightings = updated(memory.table, fields, facts, core.steps)
+    if changed := changes(sightings):
+        first["sighted"] = first.get("sighted", memory.sighted).union(changed)
+        if core.actions:
+            own = [name for name, sighting in changed.items() if not sighting.external]
+            first["touched"] = first.get("touched", memory.touched).union(own)
+        if news := {(name, s.after.value) for name, s in changed.items()} - memory.ever_believed:
+            first["ever_believed"], first["learned"] = memory.ever_believed | news, True
+    return memory._replace(**first), sightings
 
 
-def _tried(memory: Memory, acted: Acted) -> Memory:
+def _tried(memory: Memory, acted: Acted) -> Tried:
     """With no beliefs, nothing shows that the world is as it was, so the action may be of use again."""
     if acted.calls or not (memory.table or memory.reads_text):
-        return memory
+        return memory.tried
     here = situation(memory.table)
-    return memory._replace(tried={**memory.tried, here: memory.tried.get(here, frozenset()) | {acted.action}})
+    return {**memory.tried, here: memory.tried.get(here, frozenset()) | {acted.action}}
 
 
 def changes(sightings: Iterable[Sighting]) -> dict[str, Sighting]:
     """By field, leaving out the agent's own bookkeeping."""
-    return {s.after.field.id: s for s in sightings if s.changed and not s.after.field.note}
+    return {field.id: s for s in sightings if s.changed and not (field := s.after.field).note}
 
 
 def updated(
@@ -146,7 +155,7 @@ def known(table: Table) -> list[Belief]:
 
 def situation(table: Table) -> frozenset[tuple[str, str]]:
     """What is believed about the world, whenever and however firmly. The action mask is keyed on it."""
-    return frozenset((name, b.value) for name, b in table.items() if b.value and not b.field.note)
+    return frozenset([(name, value) for name, b in table.items() if (value := b.value) and not b.field.note])
 
 
 def describe(table: Table) -> str:

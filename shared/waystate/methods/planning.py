@@ -68,7 +68,7 @@ class Planning(NamedTuple):
     @property
     def current(self) -> CertifiedState:
         """The last certified state that still holds."""
-        if standing := self.standing:
+        if self.certified and (standing := self.standing):
             return CertifiedState(predicate=standing[-1].predicate, evidence=standing[-1].evidence)
         return CertifiedState(predicate=self.opening)
 
@@ -91,6 +91,8 @@ def revoke(own: Planning) -> Command | None:
 def settle(own: Planning, core: Core, memory: Memory) -> Command | None:
     if own.plan is None:
         return Ask("propose")
+    if not own.unjudged and own.plan:
+        return None
     if own.unjudged and not checkable(own, core):
         # To answer the user is to claim the goal, and the environment's score checks that claim.
         k = int(not core.observation.results and own.plan == (own.goal,))
@@ -124,6 +126,8 @@ def bases(own: Planning, memory: Memory, k: int) -> list[Validated.Basis]:
 
 
 def prepare(own: Planning, core: Core) -> Command | None:
+    if not own.cause:
+        return None
     if own.plan and _drops_head(own, core):
         return Note(Event(replanned=Replanned(cause=own.cause, targets=own.plan[1:])))
     return Ask("replan") if will_replan(own, core) else None
@@ -158,10 +162,15 @@ def _drops_head(own: Planning, core: Core) -> bool:
 # The record.
 
 
-def after(own: Planning, core: Core, event: Event, memory: Memory, sightings: Sequence[Sighting]) -> Planning:
+HEARS = frozenset({"acted", "proposed", "validated", "revoked", "replanned"})
+
+
+def after(
+    own: Planning, core: Core, event: Event, kind: str | None, memory: Memory, sightings: Sequence[Sighting]
+) -> Planning:
     if sightings and own.supports:
         own = _sighted(own, beliefs.changes(sightings))
-    match event.WhichOneof("kind"):
+    match kind:
         case "acted":
             return _acted(own, core)
         case "proposed":

@@ -31,7 +31,7 @@ def budget(core: Core) -> int:
 
 def probeable(table: Table) -> list[Belief]:
     """Only a field that the environment declared has a kind; one that a model made up has no probe."""
-    return [belief for belief in table.values() if belief.field.kind and not belief.field.note]
+    return [belief for belief in table.values() if (field := belief.field).kind and not field.note]
 
 
 def intercept(own: Probing, core: Core) -> Command | None:
@@ -40,16 +40,19 @@ def intercept(own: Probing, core: Core) -> Command | None:
     return Probe(own.decided.field) if own.decided.field else None
 
 
-def after(own: Probing, core: Core, event: Event, sightings: Sequence[Sighting]) -> Probing:
-    if seen_again := [s for s in sightings if s.external and s.before.value]:
+HEARS = frozenset({"decided", "acted", "probed"})
+
+
+def after(own: Probing, core: Core, event: Event, kind: str | None, sightings: Sequence[Sighting]) -> Probing:
+    if sightings and (seen_again := [s for s in sightings if s.external and s.before.value]):
         drift = dict(own.drift)
         for s in seen_again:
-            changes, exposure = drift.get(kind := s.before.field.kind, (0, 0))
-            drift[kind] = (changes + s.changed, exposure + core.steps - s.before.verified_at)
+            changes, exposure = drift.get(sort := s.before.field.kind, (0, 0))
+            drift[sort] = (changes + s.changed, exposure + core.steps - s.before.verified_at)
         own = own._replace(drift=drift)
-    match event.WhichOneof("kind"):
+    match kind:
         case "decided":
-            return own._replace(decided=event.decided)
+            return Probing(event.decided, own.useful, own.drift)
         case "acted" | "probed" if own.decided:
-            return own._replace(decided=None, useful=own.useful + event.probed.news)
+            return Probing(None, own.useful + (kind == "probed" and event.probed.news), own.drift)
     return own

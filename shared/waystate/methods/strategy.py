@@ -34,8 +34,11 @@ def close(own: Strategy, core: Core) -> Command | None:
     return Ask("judge") if core.spec.strategy.judge and core.actions and not own.judged else None
 
 
-def after(own: Strategy, event: Event, plans: int) -> Strategy:
-    match event.WhichOneof("kind"):
+HEARS = frozenset({"started", "strategized", "judged"})
+
+
+def after(own: Strategy, event: Event, kind: str | None, plans: int) -> Strategy:
+    match kind:
         case "started" if event.started.HasField("strategy"):
             return Strategy(event.started.strategy.text, 0)
         case "strategized":

@@ -3,7 +3,7 @@
 import contextlib
 import contextvars
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import tenacity
 from opentelemetry.trace import SpanKind
@@ -33,14 +33,19 @@ _RECORD = contextvars.ContextVar[list[ModelCall] | None]("model_calls", default=
 _ADAPTER_SECONDS = 60
 
 
-@contextlib.contextmanager
-def recorded() -> Iterator[list[ModelCall]]:
-    """Collects the calls that are completed inside it, also by the tasks that are started there."""
-    token = _RECORD.set(calls := list[ModelCall]())
-    try:
-        yield calls
-    finally:
-        _RECORD.reset(token)
+class recorded:
+    """Collects the calls that are completed inside it, also by the tasks that are started there.
+
+    It encloses every action and every call to an operator, and a generator would cost several times as much.
+    """
+
+    def __enter__(self) -> list[ModelCall]:
+        calls: list[ModelCall] = []
+        self._token = _RECORD.set(calls)
+        return calls
+
+    def __exit__(self, *_: object) -> None:
+        _RECORD.reset(self._token)
 
 
 class ModelClient:

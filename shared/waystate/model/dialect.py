@@ -64,7 +64,8 @@ class Dialect:
 
     def body(self, model: str, settings: ModelSpec, question: Question) -> tuple[dict[str, Any], list[str]]:
         """The request, and a note for each way in which it departs from what was asked."""
-        body, notes = self._wanted(model, settings, question), []
+        messages = self._as_sent(question.messages)
+        body, notes = self._wanted(model, settings, question, messages), []
         for name in _OPTIONAL:
             if name in body and (name in self.refused or name in self.provider.lacks):
                 if name in _NOTES and (name, body[name]) != ("top_p", 1) and name not in settings.extra_body:
@@ -85,7 +86,7 @@ class Dialect:
             notes.append(f"the model thinks, so each reply had {room} tokens")
         if "no limit" in self.refused and not question.max_tokens:
             body["max_tokens"] = body["max_tokens"] or _REQUIRED_TOKENS
-        if self._as_sent(question.messages) != list(question.messages):
+        if len(messages) < len(question.messages):
             notes.append("each later system message was marked, and added to the message before it")
         renames = {"max_tokens": "max_completion_tokens"} if "max_tokens" in self.refused else {}
         renames |= self.provider.renames
@@ -138,11 +139,10 @@ class Dialect:
         takes_asides = self.provider.takes_asides and not self.refused & {"asides", "system"}
         return list(messages) if takes_asides else tool_use.without_asides(messages)
 
-    def _wanted(self, model: str, settings: ModelSpec, question: Question) -> dict[str, Any]:
-        messages, native = (
-            self._as_sent(question.messages),
-            settings.native_tools and "tools" not in self.refused,
-        )
+    def _wanted(
+        self, model: str, settings: ModelSpec, question: Question, messages: list[ChatMessage]
+    ) -> dict[str, Any]:
+        native = settings.native_tools and "tools" not in self.refused
         if question.tools and not native:
             messages = tool_use.written_out(messages, question.tools)
         elif question.tools:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from waystate import copies
 from waystate.errors import one_line
 from waystate.model import tool_use, wire
 from waystate.model.dialect import Question
@@ -35,7 +36,6 @@ def read(completion: wire.Completion, body: dict[str, Any], question: Question) 
     tokens = (choice.logprobs and choice.logprobs.content) or []
     call = origin.ModelCall(
         model=body["model"],
-        messages=question.messages,
         tools=question.tools,
         reply=text,
         tool_calls=calls,
@@ -44,6 +44,7 @@ def read(completion: wire.Completion, body: dict[str, Any], question: Question) 
         revision=_revision(completion, body["model"]),
         dtype=completion.dtype,
     )
+    copies.extend(call.messages, question.messages)
     _count(call, completion.usage or wire.Usage())
     for stop in question.stop:  # They may not have been sent, or heeded.
         if stop and stop in call.reply.lstrip():

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from waystate.calls import arguments_of, as_json, call_text, storable
+from waystate.calls import as_json, call_text, storable
 from waystate.v1.origin_pb2 import ChatMessage, ToolCall
 from waystate.v1.world_pb2 import Tool
 
@@ -18,6 +18,7 @@ and then wait for the results."""
 _CALL_BEGINS = re.compile(r'(?:\[\s*)?\{\s*"name"\s*:')
 _MARKUP = re.compile(r"</?\|?tool_call\|?>|\[TOOL_CALLS\]|```\w*")
 _MAX_TRIES = 64
+_JSON = json.JSONDecoder()
 _SPEAKERS = {"system": "System", "user": "User", "assistant": "Agent", "tool": "Result"}
 _ASIDE = "[A note from the system, and not from the user: {}]"
 
@@ -54,14 +55,14 @@ def transcript(messages: Sequence[ChatMessage]) -> str:
 def sent(message: ChatMessage, call_fields: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """`call_fields` are added to each of the message's calls."""
     fields: dict[str, Any] = {"role": message.role, "content": message.content}
-    if message.tool_calls:
-        fields["content"] = message.content or None  # Some servers refuse an empty text.
+    if calls := message.tool_calls[:]:
+        fields["content"] = fields["content"] or None  # Some servers refuse an empty text.
         fields["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": _function(call)} | dict(call_fields or {})
-            for call in message.tool_calls
+            {"id": call.id, "type": "function", "function": _function(call), **(call_fields or {})}
+            for call in calls
         ]
-    if message.tool_call_id:
-        fields["tool_call_id"] = message.tool_call_id
+    if answered := message.tool_call_id:
+        fields["tool_call_id"] = answered
     return fields
 
 
@@ -83,11 +84,10 @@ def written_out(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> list[
 def with_valid_names(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> list[ChatMessage]:
     """A server may refuse a history in which the model made up a name such as `functions.find`."""
     offered, kept = {tool.name for tool in tools}, list(messages)
-    for at, message in enumerate(messages):
-        if any(call.name not in offered for call in message.tool_calls):
-            kept[at] = copy.deepcopy(message)
-            for call in (call for call in kept[at].tool_calls if call.name not in offered):
-                call.name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "_"
+    for at in {at for at, m in enumerate(messages) for call in m.tool_calls[:] if call.name not in offered}:
+        kept[at] = copy.deepcopy(kept[at])
+        for call in (call for call in kept[at].tool_calls if call.name not in offered):
+            call.name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "_"
     return kept
 
 
@@ -151,5 +151,10 @@ def _parameters(tool: Tool) -> dict[str, Any]:
 
 def _function(call: ToolCall) -> dict[str, str]:
     """A server refuses a history whose arguments are not an object. The call's result says what was wrong."""
-    is_object = call.arguments.strip() and isinstance(arguments_of(call), dict)
-    return {"name": call.name, "arguments": call.arguments if is_object else "{}"}
+    arguments = call.arguments
+    try:
+        value, end = _JSON.raw_decode(text := arguments.strip())  # `json.loads` takes twice as long.
+        is_object = isinstance(value, dict) and end == len(text)
+    except (ValueError, RecursionError):
+        is_object = False
+    return {"name": call.name, "arguments": arguments if is_object else "{}"}

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import aiohttp
+from pydantic_core import to_json
 from yarl import URL
 
 from waystate.errors import BadInput, one_line
@@ -69,11 +70,13 @@ class Transport:
             )
         if route not in self._routes:
             self._routes[route] = (self._url / route).with_query(self._url.query)
+        # The standard library takes three times as long over a long conversation.
+        payload = aiohttp.BytesPayload(to_json(body), content_type="application/json") if body else None
         try:
             async with self._session.request(
                 "POST" if body else "GET",
                 self._routes[route],
-                json=body,
+                data=payload,
                 headers=self._headers | telemetry.outgoing(),
                 proxy=self._proxy,
                 allow_redirects=False,  # The key would go with it.

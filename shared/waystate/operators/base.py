@@ -138,7 +138,7 @@ class Consultation:
             if reply.call.HasField("tokens"):
                 reply.call.tokens.policy_version = policy.version
             result = read(reply)  # It may mark the call.
-            self.origin.calls.append(reply.call)
+            self.origin.calls.add().CopyFrom(reply.call)
             self._replies.append(reply)
             if result is not None:
                 return result

@@ -1,5 +1,6 @@
 """From a request message to the installed operator that answers it. The embedded mode, gRPC and NATS all end here."""
 
+from collections.abc import Awaitable
 from typing import Protocol
 
 from waystate import plugins
@@ -18,7 +19,8 @@ from waystate.v1.origin_pb2 import ModelCall, Origin
 
 
 class Operators(Protocol):
-    async def call(self, request: Request) -> Response: ...
+    def call(self, request: Request, spec: str) -> Awaitable[Response]:
+        """The operator finds `spec` in `request.call.spec`, whatever was there."""
 
 
 def check_operators(spec: Spec) -> None:
@@ -46,9 +48,11 @@ class Dispatcher:
         self._models = models
         self._instances: dict[type[Operator], Operator] = {}
 
-    async def call(self, request: Request) -> Response:
+    async def call(self, request: Request, spec: str | None = None) -> Response:
+        """Without `spec`, the request has its own."""
         method = method_of(request)
-        settings = getattr(stored_spec(request.call.spec), method.operator)
+        request.call.spec = spec = request.call.spec if spec is None else spec
+        settings = getattr(stored_spec(spec), method.operator)
         implementation = settings.implementation
         kind = _installed(method.operator, implementation)
         _check_prompts(method.operator, kind, settings)
@@ -61,10 +65,11 @@ class Dispatcher:
             except WaystateError as error:
                 error.spent = _spent(method.operator, calls)
                 raise
-        _complete_origin(response, calls)
-        response.origin.operator = method.operator
-        response.origin.implementation = implementation
-        response.origin.version = plugins.version("operators", f"{method.operator}.{implementation}")
+        if calls:
+            _complete_origin(response, calls)
+        origin = response.origin
+        origin.operator, origin.implementation = method.operator, implementation
+        origin.version = plugins.version("operators", f"{method.operator}.{implementation}")
         return response
 
     async def _answer(self, kind: type[Operator], method: Method, request: Request) -> Response:
@@ -89,7 +94,7 @@ def _complete_origin(response: Response, made: list[ModelCall]) -> None:
     """The calls that were made are journalled, whether or not the operator reports them."""
     if isinstance(response, StrategizeResponse) and any(s.HasField("call") for s in response.strategies):
         return  # Each goes to the episodes that are given its strategy.
-    if made and (reported := list(response.origin.calls)) != made:
+    if (reported := list(response.origin.calls)) != made:
         origin = Origin(calls=[*made, *(call for call in reported if call not in made)])
         del response.origin.calls[:]
         response.origin.calls.extend(origin.calls)

@@ -33,15 +33,16 @@ class Variant:
         self.adapted = functools.lru_cache(maxsize=256)(self._adapt)
 
     async def call(self, request: Request) -> Response:
-        request.call.spec, seconds = self.adapted(request.call.spec)
+        spec, seconds = self.adapted(request.call.spec)
         try:
-            async with pauses.deadline(seconds):
-                response = await self._inner.call(request)
+            with pauses.deadline(seconds):
+                response = await self._inner.call(request, spec)
         except TimeoutError:
             raise DeadlineExceeded(
                 f"the {self._operator} gave no answer in time; check it, or raise operator_timeout"
             ) from None
-        response.origin.operator, response.origin.variant = self._operator, self._name
+        origin = response.origin
+        origin.operator, origin.variant = self._operator, self._name
         return response
 
     def _adapt(self, text: str) -> tuple[str, float]:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from opentelemetry.trace import StatusCode
 
-from waystate.agent import State, apply, event_for, fold, forks, next_command, requests
+from waystate.agent import State, apply, event_for, fold, forks, policy_of, requests
 from waystate.calls import written
 from waystate.environments.hosting.hosts import Hosts
 from waystate.environments.hosting.session import Session, features
@@ -49,6 +49,7 @@ _OUTSIDE_CAUSES = (
     events.STOP_REASON_MODEL_FAILURE,
 )
 _NOT_RESUMED = (events.STOP_REASON_INTERRUPTED, events.STOP_REASON_REPLAY_MISMATCH)
+_STEPS = (commands.Act, commands.Probe)
 _FURTHER_ATTEMPTS = 2
 
 
@@ -63,6 +64,8 @@ class Driver:
     ) -> None:
         """`parents` is where a fork finds the steps that it keeps."""
         self._started = started
+        self._spec = started.spec
+        """Read once, since each reading of a message's text copies it."""
         self._writer = writer
         self._operators = operators
         self._hosts = hosts
@@ -86,7 +89,7 @@ class Driver:
             await self._attempt()
         for _ in range(_FURTHER_ATTEMPTS if self._past.resumed and not self._counted else 0):
             failed = self.state.stopped and self.state.stopped.reason == events.STOP_REASON_CALL_FAILURE
-            if failed and not lasting_call([*self._stored, *self._pending]):
+            if failed and not lasting_call([*self._stored(), *self._pending]):
                 await self._retry(onward=bool(self.state.features.replay))
                 await self._attempt()
         return await self._finish()
@@ -97,10 +100,13 @@ class Driver:
             self._note(commands.stop(reason, detail))
         return await self._finish()
 
+    def _stored(self) -> list[events.Event]:
+        return list(map(events.Event.FromString, self._written))
+
     def _take_up(self, earlier: Sequence[events.Event], seconds: float) -> None:
         self._began = time.monotonic() - seconds
-        self._stored = events.Record(events=earlier).events
-        """In one message, which takes a fraction of the memory of as many as there are events."""
+        self._written = [event.SerializeToString() for event in earlier]
+        """As bytes, which take a fraction of the memory of messages."""
         self._pending: list[events.Event] = []
         self._prompts = Trimmer()
         self._limits: EpisodeLimits | None = None
@@ -115,21 +121,23 @@ class Driver:
 
     async def _retry(self, *, onward: bool) -> None:
         await self._flush()
-        if lasting_call(self._stored):  # Going onward, `_attempt` ends it again at once, and says why.
+        if lasting_call(
+            stored := self._stored()
+        ):  # Going onward, `_attempt` ends it again at once, and says why.
             if self.state.stopped and self.state.stopped.reason == events.STOP_REASON_INTERRUPTED:
                 return
             onward = True
         await self._writer.retry(events.RETRY_ONWARD if onward else events.RETRY_AFRESH)
-        discarded = self._past.discarded.after(self._stored[-1:] if onward else self._stored)
+        discarded = self._past.discarded.after(stored[-1:] if onward else stored)
         self._past = Past(self._past.attempt + 1, discarded, resumed=True, damaged=self._past.damaged)
-        self._take_up(self._stored[:-1] if onward else (), time.monotonic() - self._began if onward else 0)
+        self._take_up(stored[:-1] if onward else (), time.monotonic() - self._began if onward else 0)
 
     async def _attempt(self) -> None:
         with telemetry.span("episode", id=self.state.id, env=self.state.spec.env) as span:
             try:
                 if self.state.task and not self.state.stopped and not self.state.features.replay:
                     detail = "its runner was lost, and this environment cannot be replayed"
-                    if tool := lasting_call(self._stored):
+                    if tool := lasting_call(self._stored()):
                         detail = (
                             f"it is not played again, because its call to {tool} may have had side effects"
                         )
@@ -164,51 +172,53 @@ class Driver:
             await self._keep_steps()
         async with self._hosts.lend(spec := self.state.spec, self._started.data_sha256) as host:
             session = Session(host)
-            await session.replay(self._stored, self.state)
+            await session.replay(self._stored(), self.state)
             if EpisodeLimits.apply_to(spec.limits):
-                self._limits = EpisodeLimits(spec, Spent(fork.tokens, fork.cost), self._stored)
+                self._limits = EpisodeLimits(spec, Spent(fork.tokens, fork.cost), self._stored())
             with pauses.watched(self._limits.paused) if self._limits else contextlib.nullcontext():
-                while command := next_command(self.state):
-                    await self._step(command, session)
+                await self._take_steps(session)
 
-    async def _step(self, command: commands.Command, session: Session) -> None:
-        # What is left to do once the environment has given its verdict is no reason to lose that.
-        limits = None if self.state.observation.done else self._limits
-        if limits and (stop := limits.before(command)):
-            return self._note(stop)
-        if isinstance(command, commands.Act | commands.Probe):
+    async def _take_steps(self, session: Session) -> None:
+        next_command = policy_of(self.state)
+        while command := next_command(self.state):
+            # What is left to do once the environment has given its verdict is no reason to lose that.
+            limits = self._limits if self._limits and not self.state.observation.done else None
+            if limits and (stop := limits.before(command)):
+                self._note(stop)
+                continue
+            if isinstance(command, commands.Ask):
+                event = await self._ask(command, session, limits.seconds_left if limits else math.inf)
+            elif isinstance(command, commands.Note):
+                event = command.event
+            else:
+                event = await self._carry_out(command, session)
+            if (has := self.state.features).uses and event.realized.kind:
+                event.realized.uses.extend(await session.uses(written(event.realized)))
+            if has.truths and event.HasField("validated"):
+                event.validated.truths.extend(await session.truths(self.state))
+            self._note(event)
+            if self._past.damaged and has_lasting_tools(event.reset):
+                self._note(commands.stop(events.STOP_REASON_INTERRUPTED, UNKNOWN_CALLS))
+            if limits:
+                limits.count(event)
+
+    async def _carry_out(self, command: commands.Command, session: Session) -> events.Event:
+        if isinstance(command, _STEPS):
             await self._flush()
-        if isinstance(command, commands.Act) and command.action.calls and not self.state.features.replay:
+        if isinstance(command, commands.Act) and not self.state.features.replay and command.action.calls:
             changes = {tool.name for tool in self.state.tools if not tool.read_only}
             if any(call.name in changes for call in command.action.calls):
                 await self._writer.commit()
-        self._note(event := await self._carry_out(command, session))
-        if self._past.damaged and has_lasting_tools(event.reset):
-            self._note(commands.stop(events.STOP_REASON_INTERRUPTED, UNKNOWN_CALLS))
-        return limits.count(event) if limits else None
+        with telemetry.span(f"environment.{type(command).__name__}"):
+            return await session.carry_out(command, self.state)
 
-    async def _carry_out(self, command: commands.Command, session: Session) -> events.Event:
-        if isinstance(command, commands.Note):
-            event = command.event
-        elif isinstance(command, commands.Ask):
-            event = await self._ask(command, session)
-        else:
-            with telemetry.span(f"environment.{type(command).__name__}"):
-                event = await session.carry_out(command, self.state)
-        if event.realized.kind and self.state.features.uses:
-            event.realized.uses.extend(await session.uses(written(event.realized)))
-        if self.state.features.truths and event.HasField("validated"):
-            event.validated.truths.extend(await session.truths(self.state))
-        return event
-
-    async def _ask(self, command: commands.Ask, session: Session) -> events.Event:
+    async def _ask(self, command: commands.Ask, session: Session, left: float) -> events.Event:
         request, spec = requests.BY_CALL[command.call](self.state), self.state.spec
-        if isinstance(request, DecideRequest) and spec.probe.policy == "oracle":
+        if spec.probe.policy == "oracle" and isinstance(request, DecideRequest):
             request.wrong.extend(await session.wrong_fields(self.state))
-        left = self._limits.seconds_left if self._limits and not self.state.observation.done else math.inf
         try:
-            async with pauses.deadline(min(spec.operator_timeout, left)):
-                return event_for(self.state, await self._operators.call(request))
+            with pauses.deadline(min(spec.operator_timeout, left)):
+                return event_for(self.state, await self._operators.call(request, self._spec))
         except (CallFailure, ContextOverflow, ReplyLimit) as error:
             if spec.sdp.mode != "watch" or command.call not in ("propose", "validate", "replan"):
                 raise
@@ -231,12 +241,12 @@ class Driver:
     async def _flush(self) -> None:
         if self._pending:
             await self._writer.append(self._pending)
-            self._stored.extend(self._pending)
+            self._written += map(events.Event.SerializeToString, self._pending)
             self._pending = []
 
     async def _finish(self) -> Episode:
         await self._flush()
-        summary = summarize(self.state, self._stored, time.monotonic() - self._began)
+        summary = summarize(self.state, self._stored(), time.monotonic() - self._began)
         if self._past.attempt > 1:
             summary = summary.model_copy(update=self._past.figures)
         await self._writer.finish(summary)

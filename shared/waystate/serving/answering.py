@@ -4,31 +4,37 @@ import asyncio
 import base64
 import contextlib
 import functools
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Mapping
 
 import nats.errors
 from nats.aio.msg import Msg
 
 from waystate.bus import calls, discovery, payloads
+from waystate.bus.abridging import FORGOTTEN, Forgotten, Heard, Recall
 from waystate.bus.connection import Bus
 from waystate.bus.layout import CALL_PAYLOADS
 from waystate.errors import WaystateError
-from waystate.rpc import Method
 from waystate.serving.servicer import Servicer
 from waystate.system import pauses
+
+_Form = Callable[[str, bytes, Mapping[str, str]], Heard]
+"""From the subject, body and headers of a message to the call that it stands for."""
+_UNSENT = contextlib.suppress(nats.errors.Error)
+"""The caller takes silence as a reason to ask again."""
 
 
 class _Answerer:
     def __init__(self, bus: Bus, servicer: Servicer) -> None:
         self._bus = bus
         self._servicer = servicer
+        self.recall = Recall()
         self.running: dict[str, asyncio.Task[None]] = {}
         self._paused: dict[str, str] = {}
 
-    async def accept(self, method: Method, message: Msg) -> None:
+    async def accept(self, form: _Form, message: Msg) -> None:
         # nats-py runs a subscription's callbacks one at a time, so this one only starts the work.
         if message.reply:
-            self.running[message.reply] = asyncio.create_task(self._answer(method, message))
+            self.running[message.reply] = asyncio.create_task(self._answer(form, message))
 
     async def abort(self, message: Msg) -> None:
         if task := self.running.pop(message.data.decode(errors="replace"), None):
@@ -37,25 +43,30 @@ class _Answerer:
     async def beat(self) -> None:
         while True:
             await asyncio.sleep(calls.HEARTBEAT_SECONDS)
+            self.recall.drop_old()
             for inbox in list(self.running):
                 await self.send(inbox, self._paused.get(inbox, "").encode(), {calls.STATUS: calls.WORKING})
 
     async def send(self, inbox: str, body: bytes, headers: dict[str, str]) -> None:
-        with contextlib.suppress(nats.errors.Error):  # The caller takes silence as a reason to ask again.
+        with _UNSENT:
             await self._bus.nats.publish(inbox, body, headers=headers or None)
 
-    async def _answer(self, method: Method, message: Msg) -> None:
+    async def _answer(self, form: _Form, message: Msg) -> None:
         headers = message.headers or {}
         try:
-            request = await payloads.unpack(self._bus, CALL_PAYLOADS, message.data, headers)
+            body = await payloads.unpack(self._bus, CALL_PAYLOADS, message.data, headers)
+            heard = form(message.subject, body, headers)
             with pauses.watched(functools.partial(self._paused.__setitem__, message.reply)):
-                response = await self._servicer.answer(method, request, headers)
-            body, extra = await payloads.pack(self._bus, CALL_PAYLOADS, response)
+                response = await self._servicer.answer(heard.method, heard.prefix + heard.request, headers)
+            body, extra = self.recall.reply(heard, response)
+            body, where = await payloads.pack(self._bus, CALL_PAYLOADS, body)
+        except Forgotten:
+            await self.send(message.reply, b"", {calls.STATUS: FORGOTTEN})
         except WaystateError as error:
             spent = {calls.SPENT: base64.b64encode(error.spent).decode()} if error.spent else {}
             await self.send(message.reply, str(error).encode(), {calls.STATUS: error.status} | spent)
         else:
-            await self.send(message.reply, body, extra)
+            await self.send(message.reply, body, extra | where)
         finally:
             self.running.pop(message.reply, None)
             self._paused.pop(message.reply, None)
@@ -78,13 +89,14 @@ async def answering(bus: Bus, servicer: Servicer, drain: float) -> AsyncIterator
     """Leaving stops taking calls, and gives those in hand `drain` seconds."""
     answerer = _Answerer(bus, servicer)
     await bus.nats.subscribe(calls.abort_subject(servicer.operator), cb=answerer.abort)
+    forms: dict[str, _Form] = {answerer.recall.subjects: answerer.recall.follow_up}
+    for method in servicer.methods:
+        subject = calls.call_subject(method, servicer.variant)
+        forms[subject] = functools.partial(answerer.recall.whole, method)
+        forms[f"{subject}.*"] = functools.partial(answerer.recall.named, method)
     subscriptions = [
-        await bus.nats.subscribe(
-            calls.call_subject(method, servicer.variant),
-            servicer.operator,
-            functools.partial(answerer.accept, method),
-        )
-        for method in servicer.methods
+        await bus.nats.subscribe(subject, servicer.operator, functools.partial(answerer.accept, form))
+        for subject, form in forms.items()
     ]
     await bus.nats.flush()
     heart = asyncio.create_task(answerer.beat())

@@ -44,8 +44,8 @@ class Bridge:
             finally:
                 checking.cancel()
 
-    async def call(self, request: Request) -> Response:
-        method = method_of(request)
+    async def call(self, request: Request, spec: str) -> Response:
+        method, request.call.spec = method_of(request), spec
         stub = self._channel.unary_unary(
             f"/{method.service}/{method.name}", method.request.SerializeToString, method.response.FromString
         )

@@ -165,7 +165,7 @@ class Spec(EnvironmentSpec):
 
     @property
     def for_episode(self) -> str:
-        """As JSON. It goes with every call to an operator, so a long list of tasks is left out."""
+        """As JSON. Every episode and every operator is given it, so a long list of tasks is left out."""
         return self.model_dump_json(exclude={"tasks"})
 
     @property

@@ -6,20 +6,9 @@ of it: a `deadline` stops its clock, and a display tells the user. Whoever pause
 
 import asyncio
 import contextvars
+import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
-
-
-@dataclass(slots=True)
-class _Watcher:
-    tell: Callable[[str], None] | None
-    """None once its block has ended, which a task that was started there may outlive."""
-    pauses: int = 0
-    reason: str = ""
-
-
-_WATCHERS = contextvars.ContextVar[tuple[_Watcher, ...]]("pause_watchers", default=())
+from types import TracebackType
 
 
 class Pause:
@@ -36,52 +25,114 @@ class Pause:
         change, self._reason = bool(reason) - bool(self._reason), reason
         for watcher in self._watchers:
             watcher.pauses += change
-            if watcher.tell and reason != watcher.reason and (reason or not watcher.pauses):
+            if watcher.is_open and reason != watcher.reason and (reason or not watcher.pauses):
                 watcher.reason = reason
                 watcher.tell(reason)
 
     def end(self) -> None:
-        self.set("")
+        if self._reason:
+            self.set("")
 
 
-# These two enclose every call to an operator, and generators would cost several times as much.
+class _Watcher:
+    """These enclose every call to an operator, so they do little until there is a pause."""
+
+    pauses = 0
+    reason = ""
+    is_open = True
+    """A task that was started in its block may outlive that."""
+
+    def tell(self, reason: str) -> None:
+        raise NotImplementedError
 
 
-class watched:
-    """`tell` is given each new reason why work inside waits, and "" when none does. `alone` tells nobody else."""
+_WATCHERS = contextvars.ContextVar[tuple[_Watcher, ...]]("pause_watchers", default=())
 
-    def __init__(self, tell: Callable[[str], None], *, alone: bool = False) -> None:
-        self._watcher, self._alone = _Watcher(tell), alone
+
+class watched(_Watcher):
+    """`tell` is given each new reason why work inside waits, and "" when none does."""
+
+    def __init__(self, tell: Callable[[str], None]) -> None:
+        self._tell = tell
 
     def __enter__(self) -> None:
-        self._token = _WATCHERS.set((self._watcher,) if self._alone else (*_WATCHERS.get(), self._watcher))
+        self._token = _WATCHERS.set((*_WATCHERS.get(), self))
 
     def __exit__(self, *_: object) -> None:
-        self._watcher.tell = None
+        self.is_open = False
         _WATCHERS.reset(self._token)
 
+    def tell(self, reason: str) -> None:
+        self._tell(reason)
 
-class deadline:
-    """Like `asyncio.timeout`, but its clock stands still during a pause."""
+
+class deadline(_Watcher):
+    """Like `asyncio.timeout`, but its clock stands still during a pause. With `alone`, nobody else hears of that.
+
+    Most work ends long before its deadline, so a far one is given a timer only if the work lasts a while.
+    """
+
+    _timer: asyncio.TimerHandle | None = None
+    _has_expired = False
 
     def __init__(self, seconds: float, *, alone: bool = False) -> None:
-        self._seconds, self._timeout = seconds, asyncio.timeout(seconds)
-        self._watching = watched(self._tell, alone=alone)
+        self._seconds, self._alone = seconds, alone
 
-    async def __aenter__(self) -> None:
-        await self._timeout.__aenter__()
-        self._watching.__enter__()
+    def __enter__(self) -> None:
+        task = asyncio.current_task(loop := asyncio.get_running_loop())
+        assert task
+        self._task, self._cancellations, self._end = task, task.cancelling(), loop.time() + self._seconds
+        self._token = _WATCHERS.set((self,) if self._alone else (*_WATCHERS.get(), self))
+        if (untimed := _UNTIMED.get(loop)) is None:
+            untimed = _UNTIMED[loop] = set()
+            loop.call_later(_UNTIMED_SECONDS, _time_all, loop)
+        self._untimed = untimed
+        if self._seconds > _UNTIMED_SECONDS:
+            untimed.add(self)
+        else:
+            self.set_timer()
 
-    async def __aexit__(self, *error: Any) -> None:
-        self._watching.__exit__()
-        await self._timeout.__aexit__(*error)
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.is_open = False
+        _WATCHERS.reset(self._token)
+        self._untimed.discard(self)
+        if self._timer:
+            self._timer.cancel()
+        # A cancellation that somebody else has asked for too stays one.
+        if (
+            self._has_expired
+            and self._task.uncancel() <= self._cancellations
+            and kind is asyncio.CancelledError
+        ):
+            raise TimeoutError from error
 
-    def _tell(self, reason: str) -> None:
-        if self._timeout.expired():
+    def set_timer(self) -> None:
+        self._timer = self._task.get_loop().call_at(self._end, self._expire)
+
+    def tell(self, reason: str) -> None:
+        if self._has_expired:
             return
-        now = asyncio.get_running_loop().time()
+        now = self._task.get_loop().time()
         if not reason:
-            self._timeout.reschedule(now + self._seconds)
-        elif (end := self._timeout.when()) is not None:
-            self._seconds = end - now
-            self._timeout.reschedule(None)
+            self._end = now + self._seconds
+            self.set_timer()
+        elif self._timer or self in self._untimed:
+            self._untimed.discard(self)
+            if self._timer:
+                self._timer.cancel()
+            self._seconds, self._timer = self._end - now, None
+
+    def _expire(self) -> None:
+        self._has_expired = True
+        self._task.cancel()
+
+
+_UNTIMED = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, set[deadline]]()
+_UNTIMED_SECONDS = 1
+
+
+def _time_all(loop: asyncio.AbstractEventLoop) -> None:
+    for each in _UNTIMED.pop(loop):
+        each.set_timer()

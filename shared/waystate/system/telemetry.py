@@ -12,6 +12,7 @@ from opentelemetry import propagate, trace
 from opentelemetry.trace import Span, SpanKind
 
 _tracer = trace.get_tracer("waystate")
+_NO_SPAN = contextlib.nullcontext(trace.INVALID_SPAN)
 
 logging.getLogger("waystate").addHandler(logging.NullHandler())
 # Through `logging`, so that a program that imports waystate decides what is shown.
@@ -52,8 +53,9 @@ def configure_command(name: str) -> None:
 def span(
     name: str, kind: SpanKind = SpanKind.INTERNAL, **attributes: Any
 ) -> contextlib.AbstractContextManager[Span]:
-    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-        return contextlib.nullcontext(trace.INVALID_SPAN)  # Even a span that records nothing is slow.
+    # Even a span that records nothing is slow, and so is `get_tracer_provider`, which reads the environment.
+    if not getattr(trace, "_TRACER_PROVIDER", True):
+        return _NO_SPAN
     return _tracer.start_as_current_span(name, None, kind, attributes)
 
 

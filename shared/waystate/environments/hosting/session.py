@@ -1,9 +1,8 @@
 """One episode's use of an environment: commands in, events out."""
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from waystate.agent import State, answers, fold, requests
@@ -28,6 +27,7 @@ from waystate.errors import (
     one_line,
 )
 from waystate.kernel import commands
+from waystate.methods import planning
 from waystate.methods.beliefs import Table
 from waystate.model.client import recorded
 from waystate.spec import Spec
@@ -86,10 +86,10 @@ class Session:
 
     async def carry_out(self, command: commands.Command, state: State) -> events.Event:
         match command:
+            case commands.Act():
+                return await self._act(command.action, state)
             case commands.Reset():
                 return events.Event(reset=await self._reset(state))
-            case commands.Act(action):
-                return await self._act(action, state)
             case commands.Probe(field):
                 with _agents_doing(
                     events.ACTION_KIND_CALLS if state.converses else events.ACTION_KIND_CHOICE
@@ -117,24 +117,28 @@ class Session:
         return _read("uses", lambda: events.Realized(uses=list(fields)).uses)
 
     async def truths(self, state: State) -> list[events.Truth]:
-        said = [await self._host.call("holds", target) for target in requests.to_validate(state)]
+        said = [
+            await self._host.call("holds", target) for target in planning.checkable(state.planning, state)
+        ]
         return _read("holds", lambda: [_TRUTHS[truth] for truth in said])
 
     async def wrong_fields(self, state: State) -> list[str]:
         return await self._against_gold(wrong_fields, state)
 
     async def _act(self, action: events.Realized, state: State) -> events.Event:
-        event = events.Event(acted=events.Acted(action=action.action, kind=action.kind, calls=action.calls))
+        event = events.Event(
+            acted={"action": action.action, "kind": action.kind, "calls": action.calls or None}
+        )
         with recorded() as calls:
             try:
                 with _agents_doing(action.kind):
-                    event.acted.observation.CopyFrom(await act(self._host, action))
+                    event.acted.observation.CopyFrom(seen := await act(self._host, action))
             except WaystateError as error:
                 error.spent = (
                     Origin(operator=grading.OPERATOR, calls=calls).SerializeToString() if calls else b""
                 )
                 raise
-        if event.acted.observation.tools and not state.converses:
+        if not state.converses and seen.tools:
             raise BadInput(
                 f"{state.spec.env_name} offers its first tools after the start; set Task.conversation"
             )
@@ -243,26 +247,27 @@ class Session:
         raise EnvironmentFailure("reset must return a Task that has a goal, and an Observation")
 
 
-@contextlib.contextmanager
-def _agents_doing(kind: events.ActionKind) -> Iterator[None]:
+class _agents_doing:
     """An agent must not escape a loss by breaking its environment.
 
     A choice is one that the environment listed as admissible, so the agent cannot have been wrong to make it.
     """
-    try:
-        yield
-    except EnvironmentCrash as crash:
-        if kind == events.ACTION_KIND_CHOICE:
-            raise
-        if kind == events.ACTION_KIND_ANSWER:
-            raise ScorerError(str(crash)) from crash
-        raise (ActionTimeout if isinstance(crash, EnvironmentTimeout) else ActionFailure)(
-            str(crash)
-        ) from crash
-    except WaystateError as error:
+
+    def __init__(self, kind: events.ActionKind) -> None:
+        self._kind = kind
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if type(error) is WaystateError:  # The environment says that it was not the agent.
             raise EnvironmentFailure(str(error)) from error
-        raise
+        if isinstance(error, EnvironmentCrash) and self._kind != events.ACTION_KIND_CHOICE:
+            if self._kind == events.ACTION_KIND_ANSWER:
+                raise ScorerError(str(error)) from error
+            raise (ActionTimeout if isinstance(error, EnvironmentTimeout) else ActionFailure)(
+                str(error)
+            ) from error
 
 
 async def act(host: Host, action: events.Realized | events.Acted) -> Observation:
@@ -306,9 +311,14 @@ def checked(observation: object) -> Observation:
         raise EnvironmentCrash(f"a score must be from 0 to 1, not {observation.score}")
     if not math.isfinite(observation.reward):
         raise EnvironmentCrash(f"a reward must be finite, not {observation.reward}")
+    if observation.metrics or observation.metric_weights:
+        _check_metrics(observation)
+    return observation
+
+
+def _check_metrics(observation: Observation) -> None:
     for name, value in observation.metrics.items():
         if not math.isfinite(value) or not 0 < observation.metric_weights.get(name, 1) < math.inf:
             raise EnvironmentCrash(f"the metric {name!r} must be finite, and its weight above 0")
     if not all(map(math.isfinite, observation.metric_weights.values())):
         raise EnvironmentCrash("the weight of a metric must be finite")
-    return observation

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from waystate.agent import State, answers, event_for, moments, next_command, requests
 from waystate.kernel import commands
+from waystate.methods import planning
 from waystate.operators.dispatch import Operators
 from waystate.spec import Spec
 from waystate.training.distillation.student import Asking, Student, under
@@ -92,7 +93,8 @@ async def of_teacher(
         if before.spec.model != teacher.model:
             if not isinstance(command := next_command(state := under(teacher, before)), commands.Ask):
                 continue
-            event = event_for(state, await operators.call(requests.BY_CALL[command.call](state)))
+            request = requests.BY_CALL[command.call](state)
+            event = event_for(state, await operators.call(request, state.started.spec))
             if event.WhichOneof("kind") != kind:
                 continue
         asking, replies = _ASKING.get(kind) or _realizing(before, student.spec), _useful(event)
@@ -152,4 +154,4 @@ async def _verdict(last: State, now: State, student: Student) -> list[ModelCall]
 
 def _verdicts(state: State, k: int) -> list[ModelCall]:
     words = ["Yes"] * k + ["No"]
-    return [ModelCall(reply=word) for word in words[: len(requests.to_validate(state))]]
+    return [ModelCall(reply=word) for word in words[: len(planning.checkable(state.planning, state))]]

@@ -56,5 +56,6 @@ class Student:
         """One for each reply. None if the operator would have needed no model, as with a single action."""
         made: list[ModelCall] = []
         self._echo.replies, self._echo.lessons = list(replies), made
-        await self._operators.call(asking(under(self.spec, state)))
+        state = under(self.spec, state)
+        await self._operators.call(asking(state), state.started.spec)
         return made[: len(replies)]
