@@ -1,9 +1,11 @@
 """Steps a second on the bus, against LangGraph and against NATS with nothing on top.
 
 LangGraph runs its nodes in its own process, and checkpoints to SQLite in its default, asynchronous way. Neither store
-syncs to disk on a write. They take turns, and each figure is the median of three rounds.
+syncs to disk on a write. They take turns, and each figure is the median of three rounds. Then `long_episode` times
+the steps of a tool episode. `--tiny` only shows that all of ours still runs.
 """
 
+import argparse
 import asyncio
 import json
 import multiprocessing
@@ -14,11 +16,13 @@ import time
 from typing import TypedDict
 
 import instant
+import long_episode
 import nats
 
 os.environ["LANGSMITH_TRACING"] = "false"
 
 AT_ONCE, STEPS, STEPS_ALONE, ROUNDS = 128, 50, 500, 3
+TOOL_STEPS, TOOL_EPISODES = 100, 9
 CALLS = ("realize", "decide", "validate")
 
 
@@ -99,7 +103,7 @@ def echo(url, name, ready):
     asyncio.run(serve())
 
 
-async def bare_bus(url, at_once=AT_ONCE, steps=STEPS):
+async def bare_bus(url, at_once, steps):
     client, body = await nats.connect(url), bytes(200)
     js = client.jetstream()
     await js.add_stream(name="BARE", subjects=["bare.journal.*"])
@@ -116,32 +120,49 @@ async def bare_bus(url, at_once=AT_ONCE, steps=STEPS):
         await client.close()
 
 
-def main():
+def short_steps(tiny):
+    at_once, steps, alone, rounds = (4, 5, 5, 1) if tiny else (AT_ONCE, STEPS, STEPS_ALONE, ROUNDS)
     context = multiprocessing.get_context("spawn")
     with instant.stack() as cluster:
         ready = context.Semaphore(0)
         for name in CALLS:
             context.Process(target=echo, args=(cluster.url, name, ready), daemon=True).start()
             assert ready.acquire(timeout=30)
-        contenders = {
-            "waystate": lambda: instant.steps_per_second(cluster, AT_ONCE, AT_ONCE, STEPS),
+        peers = {
             "langgraph": lambda: asyncio.run(langgraph(realize, decide, act, validate)),
             "langgraph_one_node": lambda: asyncio.run(langgraph(whole_step)),
-            "bare_bus": lambda: asyncio.run(bare_bus(cluster.url)),
-            "alone": lambda: instant.steps_per_second(cluster, 1, 1, STEPS_ALONE),
-            "bare_bus_alone": lambda: asyncio.run(bare_bus(cluster.url, 1, STEPS_ALONE)),
         }
-        rounds = [{name: measure() for name, measure in contenders.items()} for _ in range(ROUNDS)]
+        contenders = {
+            "waystate": lambda: instant.steps_per_second(cluster, at_once, at_once, steps),
+            **({} if tiny else peers),
+            "bare_bus": lambda: asyncio.run(bare_bus(cluster.url, at_once, steps)),
+            "alone": lambda: instant.steps_per_second(cluster, 1, 1, alone),
+            "bare_bus_alone": lambda: asyncio.run(bare_bus(cluster.url, 1, alone)),
+        }
+        found = [{name: measure() for name, measure in contenders.items()} for _ in range(rounds)]
         for child in multiprocessing.active_children():
             child.kill()
-    rates = {name: statistics.median(found[name] for found in rounds) for name in contenders}
-    alone, bare = (round(1000 / rates.pop(name), 2) for name in ("alone", "bare_bus_alone"))
-    ratio = round(rates["waystate"] / max(rates["langgraph"], rates["langgraph_one_node"]), 2)
-    print(
-        json.dumps(
-            {"steps_per_second": rates, "ms_per_step_alone": alone, "bare_ms_alone": bare, "ratio": ratio}
-        )
+    rates = {name: statistics.median(each[name] for each in found) for name in contenders}
+    ours_alone, bare_alone = (round(1000 / rates.pop(name), 2) for name in ("alone", "bare_bus_alone"))
+    return {
+        "steps_per_second": rates,
+        "ms_per_step_alone": ours_alone,
+        "bare_ms_alone": bare_alone,
+        "share_of_bare_bus": round(rates["waystate"] / rates["bare_bus"], 3),
+        "ratio": None if tiny else round(rates["waystate"] / max(rates[name] for name in peers), 2),
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tiny", action="store_true", help="a few steps, and no LangGraph")
+    tiny = parser.parse_args().tiny
+    figures = short_steps(tiny)
+    steps, episodes = (10, 1) if tiny else (TOOL_STEPS, TOOL_EPISODES)
+    tools = {"steps": steps, "result_bytes": long_episode.Pages.result_bytes} | long_episode.measure(
+        steps, episodes
     )
+    print(json.dumps({"tool_episode": tools} | figures))
 
 
 if __name__ == "__main__":
