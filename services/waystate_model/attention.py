@@ -1,20 +1,21 @@
 """Attention for the tokens of one pass, over the keys and values that the trie's nodes have stored."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from torch import Tensor
 
-from waystate_model import groups
+from waystate_model import few_queries, groups
 from waystate_model.prefixes import Node
 
 NAME = "waystate_trie"
 
 _SCORES_AT_ONCE = 2**20  # Few enough to stay in the processors' caches between the two products.
-_FEW_QUERIES = 16
 
 
 @dataclass
@@ -24,6 +25,8 @@ class Store:
     capacity: int
     dtype: torch.dtype
     multiplied_as: torch.dtype
+    few_tokens: int = 0
+    """A group with no more than these attends by `few_queries`."""
     layers: dict[int, Tensor] = field(default_factory=dict)  # [slot, head (of keys, then of values), dim]
     last_groups: list[groups.Group] = field(default_factory=list)
 
@@ -59,66 +62,57 @@ class _Reader:
         self._group, self._store, self._device = group, store, device
         self._written = torch.tensor(group.written, device=device)
         self._rows: dict[int, Tensor] = {}
-        self._masks: dict[tuple[int | None, int], Tensor] = {}
+        self._masks: dict[tuple[int | None, int, torch.dtype], Tensor] = {}
+        self._visible = functools.cache(group.visible)
 
     def attend(self, layer: int, query: Tensor, fresh: Tensor, options: dict[str, Any]) -> Tensor:
-        keys, values = self._columns(layer, fresh).chunk(2)
-        tokens, heads, dim = query.shape
-        mask = self._mask(options.get("sliding_window"), heads // len(keys))
+        columns, (tokens, heads, dim) = self._columns(layer, fresh), query.shape
+        window, scale = options.get("sliding_window"), options.get("scaling") or dim**-0.5
+        cap, sinks = options.get("softcap"), options.get("s_aux")
+        is_plain = cap is None and sinks is None
+        if is_plain and tokens <= self._store.few_tokens:
+            halves, asking = columns.view(torch.uint16).numpy(), np.ascontiguousarray(query.numpy())
+            return torch.from_numpy(few_queries.attended(asking, halves, self._visible(window), scale))
+        keys, values = columns.to(self._store.multiplied_as if is_plain else query.dtype).chunk(2)
+        mask = self._mask(window, heads // len(keys), keys.dtype)
         # The heads that share their keys are laid end to end, as one head with more tokens.
-        asking = query.transpose(0, 1).reshape(len(keys), -1, dim)
-        output = _weigh(asking, keys, values, mask, options)
-        return output.reshape(heads, tokens, dim).transpose(0, 1).to(query.dtype)
+        rows = query.transpose(0, 1).reshape(len(keys), -1, dim)
+        if not is_plain:
+            output = _capped_or_sunk((rows @ keys.mT).float() * scale, values, mask, cap, sinks)
+        elif keys.dtype != query.dtype:
+            output = _by_products((rows * scale).to(keys.dtype), keys, values, mask)
+        else:
+            attend = torch.nn.functional.scaled_dot_product_attention
+            output = attend(rows[None], keys[None], values[None], mask, scale=scale)
+        return output.reshape(heads, tokens, dim).transpose(0, 1).to(query.dtype).contiguous()
 
     def _columns(self, layer: int, fresh: Tensor) -> Tensor:
         """[head, column, dim]"""
         copies, (_, heads, dim) = self._group.copies, fresh.shape
         if copies and layer in copies:
-            return copies[layer].index_copy_(1, self._written, fresh.transpose(0, 1).to(copies[layer].dtype))
+            return copies[layer].index_copy_(1, self._written, fresh.transpose(0, 1))
         if heads not in self._rows:
             rows = heads * torch.from_numpy(self._group.slots) + torch.arange(heads)[:, None]
             self._rows[heads] = rows.flatten().to(self._device)
-        gathered = self._store.layers[layer].view(-1, dim).index_select(0, self._rows[heads])
-        columns = gathered.view(heads, -1, dim).to(self._store.multiplied_as)
+        columns = (
+            self._store.layers[layer].view(-1, dim).index_select(0, self._rows[heads]).view(heads, -1, dim)
+        )
         if copies is not None:
             copies[layer] = columns
         return columns
 
-    def _mask(self, window: int | None, repeats: int) -> Tensor:
-        if (window, repeats) not in self._masks:
-            mask = torch.where(
-                torch.from_numpy(self._group.visible(window)).to(self._device), 0.0, -torch.inf
-            )
-            self._masks[window, repeats] = mask.to(self._store.multiplied_as).repeat(repeats, 1)
-        return self._masks[window, repeats]
-
-
-def _weigh(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor, options: dict[str, Any]) -> Tensor:
-    """All but the mask are [head, row, dim]."""
-    scale = options.get("scaling") or query.shape[-1] ** -0.5
-    cap, sinks = options.get("softcap"), options.get("s_aux")
-    if cap is not None or sinks is not None:
-        return _capped_or_sunk((query.to(keys.dtype) @ keys.mT).float() * scale, values, mask, cap, sinks)
-    # An int8 model's queries are narrowed for oneDNN's products, which are twice as quick as torch's attention.
-    if query.dtype != keys.dtype:
-        return _by_products((query * scale).to(keys.dtype), keys, values, mask)
-    if query.is_cpu and query.dtype == torch.float32 and query.shape[1] <= _FEW_QUERIES:
-        return _by_products(query * scale, keys, values, mask)
-    attend = torch.nn.functional.scaled_dot_product_attention
-    return attend(query[None], keys[None], values[None], mask, scale=scale)[0]
+    def _mask(self, window: int | None, repeats: int, dtype: torch.dtype) -> Tensor:
+        if (window, repeats, dtype) not in self._masks:
+            mask = torch.where(torch.from_numpy(self._visible(window)).to(self._device), 0.0, -torch.inf)
+            self._masks[window, repeats, dtype] = mask.to(dtype).repeat(repeats, 1)
+        return self._masks[window, repeats, dtype]
 
 
 def _by_products(query: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:
-    if (heads := max(1, _SCORES_AT_ONCE // mask.numel())) < len(query):
-        parts = zip(query.split(heads), keys.split(heads), values.split(heads), strict=True)
-        return torch.cat([_by_products(*part, mask) for part in parts])
-    if (
-        len(mask) <= _FEW_QUERIES
-    ):  # The right operand is copied into another layout, so it should be the small one.
-        scores = torch.bmm(keys, query.mT).mT.contiguous().add_(mask)
-    else:
-        scores = torch.bmm(query, keys.mT).add_(mask)
-    return torch.bmm(scores.softmax(-1), values)
+    """In bfloat16, oneDNN's products are twice as quick as torch's attention. All but the mask are [head, row, dim]."""
+    heads = max(1, _SCORES_AT_ONCE // mask.numel())
+    parts = zip(query.split(heads), keys.split(heads), values.split(heads), strict=True)
+    return torch.cat([torch.bmm(torch.bmm(q, k.mT).add_(mask).softmax(-1), v) for q, k, v in parts])
 
 
 def _capped_or_sunk(
@@ -138,7 +132,7 @@ def _attend(
 ) -> tuple[Tensor, None]:
     """As transformers calls it: from [1, head, token, dim] to [1, token, head, dim]."""
     fresh = torch.cat([key[0].transpose(0, 1), value[0].transpose(0, 1)], dim=1)
-    return trie.attend(module.layer_idx, query[0].transpose(0, 1), fresh, options).contiguous()[None], None
+    return trie.attend(module.layer_idx, query[0].transpose(0, 1), fresh, options)[None], None
 
 
 transformers.AttentionInterface.register(NAME, _attend)

@@ -23,18 +23,20 @@ class Group:
     def __init__(self, nodes: list[Node], keys: Sequence[Node]) -> None:
         self.nodes = nodes
         """Parents first."""
-        self.slots = np.array([key.slot for key in keys])
-        """Of the key in each column."""
+        width = len(keys) - len(keys) % -8
+        # A spare column must hold some real key, since a mask does not hide a NaN.
+        self.slots = np.resize([key.slot for key in keys], width)
+        """Of the key in each column. Their number is a multiple of 8."""
         self.copies: dict[int, Tensor] | None = None
         """Each layer's columns, once the group has lasted."""
         self.written: list[int] = []
         """The columns of `nodes`."""
-        self._positions = np.array([key.position for key in keys])
+        self._positions = np.resize([key.position for key in keys], width)
         self._sees: dict[Node | None, NDArray[np.bool_]] = {}
         columns = {key: column for column, key in enumerate(keys)}
         for parent in {node.parent for node in nodes}.difference(nodes):
             assert parent is not None
-            self._sees[parent] = np.zeros(len(keys), dtype=bool)
+            self._sees[parent] = np.zeros(width, dtype=bool)
             self._sees[parent][[columns[step] for step in parent.path()]] = True
         self._take(nodes, [columns[node] for node in nodes])
 
@@ -58,7 +60,6 @@ class Group:
             width = len(self.slots) + len(nodes) + _SPARE_COLUMNS
             width -= width % -_SPARE_COLUMNS  # oneDNN compiles a routine for each width.
             free = np.r_[free, len(self.slots) : width]
-            # A spare column must hold some real key, since a mask does not hide a NaN.
             self.slots, self._positions = np.resize(self.slots, width), np.resize(self._positions, width)
             self._sees = {node: np.pad(row, (0, width - len(row))) for node, row in self._sees.items()}
             self.copies = {}

@@ -1,6 +1,7 @@
 """A transformers model that evaluates any set of trie nodes in one forward pass, with no padding."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,17 +24,24 @@ def _token_cost(device: torch.device) -> float:
     return 0.08 if int8.is_supported(device) and products.zero() == 128 else 0.2
 
 
+def _store(model: Any, dtype: str, capacity: int, device: torch.device) -> attention.Store:
+    if dtype != "int8":
+        return attention.Store(capacity, model.dtype, model.dtype)
+    # Keys with a bias, such as Qwen2's, give scores that are too large to be told apart in bfloat16.
+    is_biased = any(
+        getattr(layer, "is_biased", False) for name, layer in model.named_modules() if "attn" in name
+    )
+    if weights.float_dtype(device) == "bfloat16" and not is_biased:
+        return attention.Store(capacity, torch.bfloat16, torch.bfloat16, few_tokens=3)
+    return attention.Store(capacity, torch.bfloat16, torch.float32, few_tokens=32)
+
+
 class Network:
     def __init__(self, name: str, capacity: int, dtype: str, say: Callable[[str], None]) -> None:
         self.device, self.dtype = best_device(), dtype
         self._model = weights.load(name, dtype, self.device, say)
         self.generation_config = self._model.generation_config
-        if dtype == "int8":
-            self._store = attention.Store(
-                capacity, torch.bfloat16, getattr(torch, weights.float_dtype(self.device))
-            )
-        else:
-            self._store = attention.Store(capacity, self._model.dtype, self._model.dtype)
+        self._store = _store(self._model, dtype, capacity, self.device)
         self._lean = lean.Decoder(self._model) if dtype == "int8" and lean.suits(self._model.config) else None
         self.token_cost = _token_cost(self.device)
         """Of one more token in a pass, as a share of a pass that has one."""

@@ -1,4 +1,4 @@
-"""Products with weights that are laid out once, by whichever of oneDNN's routines suits the CPU."""
+"""Products of 8-bit integers, by whichever of oneDNN's routines suits the CPU."""
 
 import ctypes
 import functools
@@ -6,6 +6,8 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+
+from waystate_model import rounding
 
 Product = Callable[[Tensor], Tensor]
 """From bytes [token, in] to `bytes @ weight.T * scales + bias`."""
@@ -48,18 +50,9 @@ def by_convolution(weight: Tensor, scales: Tensor, bias: Tensor) -> Product:
         y: Tensor = multiply(
             pixels, 1.0, 0, packed, scales, offsets, bias, *window, 1.0, 0, torch.float32, "none", [], ""
         )
-        return y.permute(0, 2, 3, 1).view(len(x), -1)
+        return y.permute(0, 2, 3, 1).view(x.shape[0], -1)
 
     return product
-
-
-def of_floats(weight: Tensor) -> Callable[[Tensor], Tensor]:
-    """From x to `x @ weight.T`. On AMD's CPUs, torch's own product is slower."""
-    packed, multiply = (
-        torch.ops.mkldnn._reorder_linear_weight(weight, 64),
-        torch.ops.mkldnn._linear_pointwise.default,
-    )
-    return lambda x: multiply(x, packed, None, "none", [], "")
 
 
 _tiled_before: dict[torch.Size, Tensor | None] = {}
@@ -87,7 +80,7 @@ def _tile(weight: Tensor, into: Tensor) -> Tensor:
     fours = weight.view(torch.int32).unflatten(0, (-1, _TILE)).mT
     tiles, sums = into.view(torch.int32).split(fours.numel())
     tiles.view(fours.shape).copy_(fours)
-    sums.copy_(torch._int_mm(weight, torch.full((weight.shape[1], 1), -1, dtype=torch.int8))[:, 0])
+    sums.copy_(-torch.from_numpy(rounding.sums(weight.numpy())))
     return into
 
 

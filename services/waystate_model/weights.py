@@ -8,8 +8,7 @@ import transformers
 from torch import Tensor
 
 from waystate.errors import BadInput
-from waystate_model import attention, int8
-from waystate_model.rounded import RoundedWeights
+from waystate_model import attention, compiling, int8
 
 _LEAST_WEIGHTS_FOR_INT8 = 10**9
 """A smaller model gains less speed from rounding, and loses more of its accuracy."""
@@ -45,11 +44,12 @@ def load(name: str, dtype: str, device: torch.device, say: Callable[[str], None]
     )
     if not int8.is_supported(device):
         return model.to(device).eval()
-    stored = RoundedWeights(name) if dtype == "int8" else None
+    if dtype == "int8":
+        compiling.share_threads()
     for done, places in enumerate(found := _with_the_same_input(list(_linear_layers(model)))):
         say(f"loading {name} as {dtype}: {10 * (10 * done // len(found))}%")
         layers = [model.get_submodule(place) for place in places]
-        joined = int8.Joined(layers, list(map(stored.of, places, layers))) if stored else None
+        joined = int8.Joined(layers) if dtype == "int8" else None
         for index, (place, layer) in enumerate(zip(places, layers, strict=True)):
             model.set_submodule(
                 place, int8.Int8Linear(layer, joined, index) if joined else PackedLinear(layer)

@@ -20,7 +20,6 @@ from waystate_model.engine import Engine
 from waystate_model.engines import Engines
 from waystate_model.generation import Generation, Sampling
 from waystate_model.network import best_device
-from waystate_model.rounded import RoundedWeights
 
 pytestmark = pytest.mark.slow
 
@@ -119,7 +118,7 @@ def test_int8_keeps_small_inputs_beside_a_huge_one_and_each_token_to_itself():
     x[..., 7], linear.weight[:, 7] = 60, 0
     x[0, 1] *= 1000
     x[0, 2] = 0
-    layer = int8.Int8Linear(linear, int8.Joined([linear], [int8.rounded_weights(linear)]))
+    layer = int8.Int8Linear(linear, int8.Joined([linear]))
     errors = (layer(x) - linear(x)).norm(dim=-1) / linear(x).norm(dim=-1)
     assert errors.max() < 0.08  # Without the Hadamard matrix, the small inputs would lose most of their bits.
     assert torch.allclose(layer(x[:, :1].clone()), layer(x)[:, :1], atol=0.02)
@@ -139,21 +138,6 @@ def test_either_integer_product_is_exact(product, tokens, inputs, outputs):
         y = product(weight, scales, bias)(x)
         assert y.is_contiguous()
         assert y.equal(x.float() @ weight.float().T * scales + bias)
-
-
-@needs_int8
-@pytest.mark.usefixtures("plain")
-def test_rounded_weights_are_kept_and_a_damaged_file_is_made_again(tmp_path, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(tmp_path))
-    one, other = torch.nn.Linear(64, 8), torch.nn.Linear(64, 8)
-    first = RoundedWeights(SMALL_MODEL).of("layer", one)["weight"]
-    assert RoundedWeights(SMALL_MODEL).of("layer", other)["weight"].equal(first)
-    assert not RoundedWeights(str(tmp_path)).of("layer", other)["weight"].equal(first)
-    (path,) = tmp_path.rglob("layer.safetensors")
-    path.write_bytes(path.read_bytes()[:-1])
-    assert (
-        RoundedWeights(SMALL_MODEL).of("layer", other)["weight"].equal(int8.rounded_weights(other)["weight"])
-    )
 
 
 @needs_int8

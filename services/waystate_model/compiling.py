@@ -1,0 +1,51 @@
+"""Loops that Numba compiles for this CPU when they are first used, and keeps on disk.
+
+For a token or two, a call to torch costs far more than its arithmetic, and a layer would make eighty of them.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import torch
+from numpy import float32
+from numpy.typing import NDArray
+
+Floats = NDArray[float32]
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_OPTIONS = {"fastmath": True, "error_model": "numpy", "nogil": True}
+
+
+def share_threads() -> None:
+    """Have the loops that this thread calls run on the workers that torch has."""
+    threads = torch.get_num_threads()
+    numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
+    torch.set_num_threads(threads)  # Numba's start has changed it.
+
+
+def inner(function: _F) -> _F:
+    """Numba does not notice that a kept loop is stale when an inner function in another file has changed."""
+    return cast(_F, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS))
+
+
+def serial(function: _F) -> _F:
+    return cast(_F, numba.njit(function, cache=True, **_OPTIONS))
+
+
+def parallel(function: _F) -> _F:
+    return cast(_F, numba.njit(function, parallel=True, cache=True, **_OPTIONS))
+
+
+@inner
+def exp(x: float32) -> float32:
+    """To within 1e-5 of itself, and 0 below -88. The C library's takes one number at a time."""
+    power = min(max(x * float32(math.log2(math.e)), float32(-127)), float32(127))
+    whole = np.floor(power + float32(0.5))
+    rest, series = (power - whole) * float32(math.log(2)), float32(1)
+    for term in range(6, 0, -1):
+        series = float32(1) + series * rest * float32(1 / term)
+    return series * np.int32((np.int32(whole) + 127) << 23).view(float32)
