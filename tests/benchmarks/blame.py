@@ -1,10 +1,11 @@
 """How often `blame` names a planted mistake, and how often the first failed predicate does.
 
-    python tests/benchmarks/blame.py [EPISODES] [SLIPS]...
+    python tests/benchmarks/blame.py [EPISODES] [SLIPS]... [--tiny]
 
 tests/samples/planted.py says how the episodes are made.
 """
 
+import argparse
 import itertools
 import json
 import operator
@@ -55,8 +56,13 @@ def simulate(count, steps=20):
 
 
 if __name__ == "__main__":
-    if not sys.argv[2:]:
-        print(json.dumps(simulate(500)), flush=True)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("episodes", nargs="?", type=int, default=100)
+    parser.add_argument("slips", nargs="*", type=float)
+    parser.add_argument("--tiny", action="store_true")
+    asked = parser.parse_args()
+    if not asked.slips:
+        print(json.dumps(simulate(2 if asked.tiny else 500)), flush=True)
     with tempfile.TemporaryDirectory() as os.environ["WAYSTATE_HOME"]:
-        for share in sys.argv[2:] or (0, 0.15, 0.3):
-            print(json.dumps(measure(int(sys.argv[1]) if sys.argv[1:] else 100, float(share))), flush=True)
+        for share in asked.slips or ((0.0,) if asked.tiny else (0.0, 0.15, 0.3)):
+            print(json.dumps(measure(1 if asked.tiny else asked.episodes, share)), flush=True)

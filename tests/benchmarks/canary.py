@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import json
 import statistics
+import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -22,8 +23,9 @@ from waystate.running import launch
 from waystate.running.progress import Progress
 from waystate.spec.files import spec_from
 
-TRIALS, SIMULATED_TRIALS = 20, 400
-LAPSES = {"worse": 0.5, "equal": 0, "subtle": 0.1}
+TINY = "--tiny" in sys.argv
+TRIALS, SIMULATED_TRIALS, REPEATS = (1, 1, (1,)) if TINY else (20, 400, (1, 4))
+LAPSES = {"worse": 0.5} if TINY else {"worse": 0.5, "equal": 0, "subtle": 0.1}
 """How often each variant passes a step that failed."""
 
 
@@ -68,7 +70,7 @@ if __name__ == "__main__":
             cluster.serve(
                 "validator", flags=[f"--variant={name}", f"--set=validator.options.lapses={lapses}"]
             )
-            for repeats in (1, 4):
+            for repeats in REPEATS:
                 found = asyncio.run(measure(cluster.url, name, repeats))
                 print(json.dumps({"variant": name, "repeats": repeats} | found), flush=True)
     for weight, repeats in ((50, 1), (50, 10), (10, 10)):

@@ -1,6 +1,6 @@
 """The console and `export` with much stored, in files and on JetStream: a run of 10,000 episodes, and 1,000 of 10.
 
-    python tests/benchmarks/console.py [FORMAT]...
+    python tests/benchmarks/console.py [FORMAT]... [--tiny]
 
 The episodes are copies of twenty, with every prompt and reply. A page's time is Chromium's, up to its load event.
 """
@@ -28,14 +28,17 @@ from waystate.journal import files
 from waystate.journal.jetstream import subject_of
 from waystate.spec.runs import RunEntry
 
-RUNS = {f"20260101_{n:06}": 10 for n in range(1000)} | {"20260102_small": 1000, "20260103_large": 10_000}
+TINY = "--tiny" in sys.argv
+FORMATS = [word for word in sys.argv[1:] if word != "--tiny"]
+ORIGINALS, SIZE = (2, 2) if TINY else (20, 1000)
+RUNS = {f"20260101_{n:06}": 10 for n in range(SIZE)} | {"20260102_small": SIZE, "20260103_large": 10 * SIZE}
 *_, SMALL, LARGE = RUNS
-PAGES = {"runs": "/", "run": f"/runs/{LARGE}", "episode": f"/episodes/{LARGE}-5000"}
+PAGES = {"runs": "/", "run": f"/runs/{LARGE}", "episode": f"/episodes/{LARGE}-{5 * SIZE}"}
 
 
 async def fill(folder, url):
     with FakeModel() as model:
-        run = await waystate.run_async(agent="sdp-probe", base_url=model.url, episodes=20, horizon=6)
+        run = await waystate.run_async(agent="sdp-probe", base_url=model.url, episodes=ORIGINALS, horizon=6)
     originals = [(e, await files.FileJournal().records(e.id)) for e in run.episodes]
     spec = json.loads(originals[0][1][0].events[0].started.spec)
     async with connect(url, "filler") as bus:
@@ -60,7 +63,7 @@ def load_times(browser, flags):
     with console(*flags) as url, browser.new_page() as page:
         for name, path in PAGES.items():
             seconds = []
-            for _ in range(6):
+            for _ in range(2 if TINY else 6):
                 assert page.goto(url + path).ok
                 seconds.append(page.evaluate("performance.getEntriesByType('navigation')[0].duration") / 1000)
             yield name, {"first": round(seconds[0], 2), "again": round(statistics.median(seconds[1:]), 2)}
@@ -80,20 +83,20 @@ def export(run_id, out, flags):
 
 
 def main(work):
-    os.environ["WAYSTATE_HOME"] = str(work / "originals")
+    os.environ["WAYSTATE_HOME"], found = str(work / "originals"), {}
     with contextlib.closing(Cluster(work)) as cluster:
         asyncio.run(fill(work / "files", cluster.url))
         with chromium() as browser:
             for store, flags in (("files", []), ("jetstream", [f"--server={cluster.url}"])):
                 os.environ["WAYSTATE_HOME"] = str(work / store)
-                print(json.dumps({store: dict(load_times(browser, flags))}), flush=True)
-                for suffix in sys.argv[1:]:
-                    figures = {
+                found[store] = dict(load_times(browser, flags))
+                for suffix in FORMATS:
+                    found[store][suffix] = {
                         RUNS[run]: export(run, work / f"out.{suffix}", flags) for run in (SMALL, LARGE)
                     }
-                    print(json.dumps({f"{store} to {suffix}": figures}), flush=True)
+    return found
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        main(Path(temporary))
+        print(json.dumps(main(Path(temporary))))

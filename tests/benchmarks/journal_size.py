@@ -1,6 +1,6 @@
 """How a journal grows with its episode, and the memory that `show` takes for 1,000 steps, for every preset.
 
-python tests/benchmarks/journal_size.py
+python tests/benchmarks/journal_size.py [--tiny]
 """
 
 import json
@@ -16,7 +16,9 @@ from fakes.model import FakeModel, completion
 from harness.support import COMMAND
 from waystate.spec.presets import PRESETS
 
-STEPS, MOST_GROWTH, MOST_MIB = (100, 1000), 12, 200
+TINY = "--tiny" in sys.argv
+STEPS, AGENTS = ((2, 4), ["full"]) if TINY else ((100, 1000), PRESETS)
+MOST_GROWTH, MOST_MIB = 12, 200
 _PEAK = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
@@ -47,7 +49,7 @@ if __name__ == "__main__":
         server.answer = lambda body: completion(
             "No" if "Yes" in str(body.get("structured_outputs")) else "stay"
         )
-        found = {agent: measure(agent, server, Path(folder)) for agent in PRESETS}
+        found = {agent: measure(agent, server, Path(folder)) for agent in AGENTS}
         server.shutdown()
     print(json.dumps(found))
     sys.exit(any(each["growth"] > MOST_GROWTH or each["show_mib"] >= MOST_MIB for each in found.values()))

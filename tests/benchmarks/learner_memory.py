@@ -1,6 +1,6 @@
 """The learner's memory over 250 updates of the 135M model, on batches that differ in shape.
 
-    python tests/benchmarks/learner_memory.py [float32|bfloat16]
+    python tests/benchmarks/learner_memory.py [float32|bfloat16] [--tiny]
 
 As in training, each update runs in a pool's thread. This needs Linux, whose /proc can reset a process's peak.
 """
@@ -19,7 +19,7 @@ from waystate.v1.origin_pb2 import TokenRecord
 from waystate_learner.learner import TorchLearner
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-UPDATES, EARLY = 250, 25
+UPDATES, EARLY = (2, 1) if "--tiny" in sys.argv else (250, 25)
 
 
 def batch(chance):
@@ -59,4 +59,4 @@ async def main(dtype=None):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    asyncio.run(main(*(word for word in sys.argv[1:] if word != "--tiny")))

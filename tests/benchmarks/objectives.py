@@ -1,14 +1,14 @@
 """What reinforcement learning adds to a weak warm start in ALFWorld, by each objective at equal episodes.
 
-    python tests/benchmarks/objectives.py FOLDER ADAPTER DATA [ROW]...
+    python tests/benchmarks/objectives.py FOLDER ADAPTER DATA [ROW]... [--tiny]
 
 FOLDER keeps the runs, so the same command goes on where it stopped. Rows may be made side by side.
 """
 
+import argparse
 import json
 import os
 import random
-import sys
 from pathlib import Path
 
 import waystate
@@ -21,24 +21,32 @@ AGENTS = dict.fromkeys(("start", "strata", "swapped"), "strata")
 AGENTS |= dict.fromkeys(("flat-start", "grpo", "gigpo"), "react")
 """For each row."""
 BASELINES = {"strata": "start", "swapped": "strata", "grpo": "flat-start", "gigpo": "flat-start"}
+TINY_TEST = {"episodes": 2, "horizon": 1, "concurrency": 1}
+TINY_TRAINING = {"horizon": 1, "concurrency": 1}
+TINY_TRAINING |= {"train.updates": 1, "train.tasks": 1, "train.rollouts": 2, "train.oversample": 1}
+
+
+def where(model, asked):
+    return {"model": str(model), "data": str(asked.data)}
 
 
 def last_training():
     return max(Path(os.environ["WAYSTATE_HOME"]).glob("training/*/final"), default=None)
 
 
-def trained(objective, start, data):
+def trained(objective, asked):
     if begun := last_training():
         return waystate.train(resume=begun.parent).adapter
-    settings = {"agent": AGENTS[objective], "train": {"objective": objective}}
-    return waystate.train(TRAINING, model=start, data=data, **settings).adapter
+    settings = {"agent": AGENTS[objective], "train.objective": objective, **where(asked.start, asked)}
+    return waystate.train(TRAINING, **settings, **TINY_TRAINING if asked.tiny else {}).adapter
 
 
-def tested(row, adapter, data, **classes):
+def tested(row, adapter, asked, **classes):
     if begun := [line.run for line in waystate.runs(tags=["test"])]:
         run = waystate.resume(begun[0], **classes)
     else:
-        run = waystate.run(AGENT, model=adapter, data=data, agent=AGENTS[row], tags=["test"], **classes)
+        settings = where(adapter, asked) | (TINY_TEST if asked.tiny else {})
+        run = waystate.run(AGENT, agent=AGENTS[row], tags=["test"], **settings, **classes)
     strategies = {}
     for episode in run.episodes:
         events = waystate.events(episode.id)
@@ -67,12 +75,12 @@ def swapping(strategies):
     return Swapped
 
 
-def measure(row, folder, start, data):
-    os.environ["WAYSTATE_HOME"] = str(folder / row)
+def measure(row, asked):
+    os.environ["WAYSTATE_HOME"] = str(asked.folder / row)
     if row == "swapped":
-        own = json.loads((folder / "strata.json").read_text())
-        return tested(row, own["adapter"], data, strategist=swapping(own["strategies"]))
-    return tested(row, trained(row, start, data) if row in BASELINES else start, data)
+        own = json.loads((asked.folder / "strata.json").read_text())
+        return tested(row, own["adapter"], asked, strategist=swapping(own["strategies"]))
+    return tested(row, trained(row, asked) if row in BASELINES else asked.start, asked)
 
 
 def table(folder):
@@ -86,8 +94,13 @@ def table(folder):
 
 
 if __name__ == "__main__":
-    folder, start, data = (Path(each).absolute() for each in sys.argv[1:4])
-    for row in sys.argv[4:] or AGENTS:
-        if not (path := folder / f"{row}.json").exists():
-            path.write_text(json.dumps(measure(row, folder, str(start), str(data))))
-    print(json.dumps(dict(table(folder))))
+    parser = argparse.ArgumentParser()
+    for name in ("folder", "start", "data"):
+        parser.add_argument(name, type=lambda text: Path(text).absolute())
+    parser.add_argument("rows", nargs="*")
+    parser.add_argument("--tiny", action="store_true")
+    asked = parser.parse_args()
+    for row in asked.rows or AGENTS:
+        if not (path := asked.folder / f"{row}.json").exists():
+            path.write_text(json.dumps(measure(row, asked)))
+    print(json.dumps(dict(table(asked.folder))))

@@ -1,12 +1,14 @@
 """A long run through bad replies, a rate limit, an outage and a SIGKILL, and then one resume. All of it is on loopback.
 
-python tests/benchmarks/outages.py embedded|bus [SCALE]
+python tests/benchmarks/outages.py embedded|bus [SCALE] [--tiny]
 
-It takes about ten minutes. A SCALE below 1 shrinks the run and both waits.
+It takes about ten minutes. A SCALE below 1 shrinks the run and the waits.
 """
 
+import argparse
 import contextlib
 import json
+import math
 import os
 import random
 import re
@@ -26,7 +28,9 @@ from fakes.providers import error, sensible
 from harness.support import COMMAND, Cluster, until
 from waystate.system import processes
 
-EPISODES, LIMITED_SECONDS, OUTAGE_SECONDS, BAD_SHARE = 2000, 300, 120, 0.01
+EPISODES, BAD_SHARE, TINY_SCALE = 2000, 0.01, 0.04
+LIMITED_SECONDS, RETRY_SECONDS, OUTAGE_SECONDS = 300, 10, 120
+LIMITED, SILENT = "is limiting the rate", "does not answer"
 SERVICES = ("runner", "proposer", "realizer", "validator", "replanner", "prober")
 FILTERED = [error(400, "Blocked.", code="content_filter"), completion(None, finish_reason="content_filter")]
 BAD = [
@@ -43,7 +47,8 @@ BAD = [
 class Provider:
     """It knows nothing of the kill or the resume. Each reply is bad by chance, from the first to the last."""
 
-    def __init__(self):
+    def __init__(self, retry_after):
+        self.retry_after = retry_after
         self.paid, self.replies, self.filtered = Counter(), Counter(), set()
         self.limited = False
         self._dice, self._turn = random.Random(0), threading.Lock()
@@ -65,7 +70,7 @@ class Provider:
             kind = "limited" if self.limited else "bad" if self._dice.random() < BAD_SHARE else "good"
             self.replies[kind] += 1
             if kind == "limited":
-                return *error(429, "Rate limit reached."), {"Retry-After": 10}
+                return *error(429, "Rate limit reached."), {"Retry-After": self.retry_after}
             if kind == "bad":
                 if (reply := self._dice.choice(BAD)) in FILTERED:
                     self.filtered.add(episode)
@@ -75,7 +80,8 @@ class Provider:
 
 
 def trial(folder, cluster, scale):
-    provider, episodes, log = Provider(), round(EPISODES * scale), folder / "run.log"
+    provider = Provider(math.ceil(RETRY_SECONDS * scale))
+    episodes, log = round(EPISODES * scale), folder / "run.log"
     where, flags = cluster.url if cluster else None, [f"--base-url={provider.server.url}"]
     services = cluster.serve(*SERVICES, flags=flags) if cluster else []
     run = [*COMMAND, "run", "--json", *([f"--server={where}"] if cluster else [])]
@@ -87,14 +93,20 @@ def trial(folder, cluster, scale):
             until(lambda: client.poll() is not None or len(provider.paid) >= share * episodes, 1800)
             assert client.poll() is None, log.read_text()
 
+        def hold(seconds, words):
+            """At a small scale, a busy machine may need longer than that to tell of the pause."""
+            time.sleep(seconds * scale)
+            with contextlib.suppress(AssertionError):
+                until(lambda: words in " ".join(log.read_text().split()), 30)
+
         try:
             reach(0.2)
             provider.limited = True
-            time.sleep(LIMITED_SECONDS * scale)
+            hold(LIMITED_SECONDS, LIMITED)
             provider.limited = False
             reach(0.45)
             provider.go_down()
-            time.sleep(OUTAGE_SECONDS * scale)
+            hold(OUTAGE_SECONDS, SILENT)
             provider.listen(provider.server.server_port)
             reach(0.7)
         finally:
@@ -130,16 +142,21 @@ def trial(folder, cluster, scale):
         "no finished episode was paid for twice": not figures["finished_and_paid_again"],
         "only a content filter failed an episode": failed <= provider.filtered,
         "the run showed as interrupted": listed.state == "interrupted",
-        "the run told of both pauses": "is limiting the rate" in said and "does not answer" in said,
+        "the run told of both pauses": LIMITED in said and SILENT in said,
     }
     return figures | {"broken": [name for name, holds in checks.items() if not holds]}
 
 
 if __name__ == "__main__":
-    mode, began = sys.argv[1], time.monotonic()
+    parser = argparse.ArgumentParser()
+    parser.add_argument("mode", choices=("embedded", "bus"))
+    parser.add_argument("scale", nargs="?", type=float, default=1)
+    parser.add_argument("--tiny", action="store_true")
+    asked, began = parser.parse_args(), time.monotonic()
+    mode = asked.mode
     with contextlib.ExitStack() as stack:
         os.environ["WAYSTATE_HOME"] = home = stack.enter_context(tempfile.TemporaryDirectory())
         bus = stack.enter_context(contextlib.closing(Cluster(Path(home)))) if mode == "bus" else None
-        outcome = trial(Path(home), bus, float(sys.argv[2]) if sys.argv[2:] else 1)
+        outcome = trial(Path(home), bus, TINY_SCALE if asked.tiny else asked.scale)
     print(json.dumps({"mode": mode, **outcome, "seconds": round(time.monotonic() - began)}))
     sys.exit(bool(outcome["broken"]))

@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import sys
 from itertools import product
 
 import instant  # noqa: F401 (it makes the samples of the tests findable)
@@ -13,7 +14,7 @@ RATES = (0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98)
 CORRELATIONS = (-0.9, 0, 0.5, 0.9, 0.99, 1)
 RARE = (0, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 MEANS, SHARED = ((0.5, 0.5), (0.3, 0.7), (0.9, 0.98)), (0, 0.9)
-WIN_TRIALS, TRIALS = 20_000, 2000
+SIZES, WIN_TRIALS, TRIALS = ((12,), 2, 2) if "--tiny" in sys.argv else ((12, 30, 200), 20_000, 2000)
 
 WINS = {
     "success": [runs.disagreements(*case) for case in product(RATES, RATES, CORRELATIONS)],
@@ -28,7 +29,7 @@ OTHERS = {
 }
 
 if __name__ == "__main__":
-    for n in (12, 30, 200):
+    for n in SIZES:
         dice = np.random.default_rng(n)
         found = {kind: [runs.covered_in_wins(dice, n, *c, WIN_TRIALS) for c in WINS[kind]] for kind in WINS}
         found |= {kind: [runs.covered(dice, n, draw, TRIALS) for draw in OTHERS[kind]] for kind in OTHERS}

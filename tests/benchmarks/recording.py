@@ -18,29 +18,27 @@ from waystate_coordinator.local import LocalStage
 from waystate_coordinator.rollouts import Rollouts
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_SPEC = {"env": "twx:twc", "hints": False, "model": {"name": MODEL}}
+_TRAIN = {"tasks": 1, "oversample": 1, "reward": {"judgment": 0}}
 TRAINING = Training.of(
-    {
-        "env": "twx:twc",
-        "horizon": 4,
-        "hints": False,
-        "model": {"name": MODEL},
-        "strategy": {"max_tokens": 24},
-        "train": {"tasks": 1, "strategies": 4, "rollouts": 8, "oversample": 1, "reward": {"judgment": 0}},
-    }
+    _SPEC | {"horizon": 4, "strategy": {"max_tokens": 24}, "train": _TRAIN | {"strategies": 4, "rollouts": 8}}
+)
+TINY = Training.of(
+    _SPEC | {"horizon": 1, "strategy": {"max_tokens": 2}, "train": _TRAIN | {"strategies": 1, "rollouts": 2}}
 )
 
 
-async def record():
+async def record(training=TRAINING):
     """The group's samples, and the realizer's calls in waves: every episode's first, then every second."""
     async with (
-        local_model(TRAINING.spec, Progress()) as url,
+        local_model(training.spec, Progress()) as url,
         contextlib.aclosing(ModelClient(url)) as models,
         contextlib.aclosing(Hosts()) as hosts,
     ):
         rollouts = Rollouts(
-            TRAINING, Tasks(TRAINING), MODEL, LocalStage(Dispatcher(models), hosts), journal.new_run_id()
+            training, Tasks(training), MODEL, LocalStage(Dispatcher(models), hosts), journal.new_run_id()
         )
         played = await rollouts.batch(0, Policy(model=MODEL))
-    (samples,), journals, _ = await samples_of(TRAINING, played.batch, FileJournal())
+    (samples,), journals, _ = await samples_of(training, played.batch, FileJournal())
     calls = [[event.origin.calls[0] for event in events if event.HasField("realized")] for events in journals]
     return samples, [[call for call in wave if call] for wave in itertools.zip_longest(*calls)]

@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import itertools
 import json
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -22,8 +23,9 @@ from waystate.running import launch
 from waystate.running.progress import Progress
 from waystate.spec.files import spec_from
 
-SWITCHES, EPISODES_BETWEEN = 6, 24
-SPEC = instant.SPEC | {"validator.implementation": "llm", "episodes": 10**6, "concurrency": 8, "horizon": 1}
+SWITCHES, EPISODES_BETWEEN, AT_ONCE = (1, 2, 1) if "--tiny" in sys.argv else (6, 24, 8)
+SPEC = instant.SPEC | {"validator.implementation": "llm", "horizon": 1}
+SPEC |= {"episodes": 10**6, "concurrency": AT_ONCE}
 
 
 async def measure(url):

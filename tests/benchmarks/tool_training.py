@@ -1,10 +1,11 @@
 """Whether the 135M model learns a tool task: held-out success before, after `distill`, and after `train`.
 
-    python tests/benchmarks/tool_training.py FOLDER
+    python tests/benchmarks/tool_training.py FOLDER [--model MODEL] [--base-url URL] [--tiny]
 
 The tools are those of deploy/examples/desk.py. The tasks are made up here, and no order id is in both splits.
 """
 
+import argparse
 import json
 import random
 import subprocess
@@ -26,7 +27,7 @@ SPEC = {
     "reasoning": False,
     "horizon": 3,
     "concurrency": 16,
-    "model": {"name": "HuggingFaceTB/SmolLM2-135M-Instruct", "max_tokens": 48},
+    "model": {"max_tokens": 48},
     "train": {
         "distill": {"rounds": 1, "episodes": 80, "batch": 6, "learning_rate": 0.002},
         "updates": 4,
@@ -39,6 +40,15 @@ SPEC = {
         "evaluation": {"split": "test", "episodes": 40},
     },
 }
+TINY = {
+    "distill": {"rounds": 1, "episodes": 1},
+    "updates": 1,
+    "tasks": 1,
+    "rollouts": 2,
+    "oversample": 1,
+    "evaluation": {"split": "test", "episodes": 1},
+}
+"""What `--tiny` changes in the section `train`."""
 
 
 def task(number, split, chance):
@@ -68,10 +78,19 @@ def waystate(*arguments):
 
 
 if __name__ == "__main__":
-    (folder := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
+    parser = argparse.ArgumentParser()
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--base-url")
+    parser.add_argument("--tiny", action="store_true")
+    asked = parser.parse_args()
+    SPEC["model"] |= {"name": asked.model, "base_url": asked.base_url}
+    SPEC["train"] |= TINY if asked.tiny else {}
+    held_out = SPEC["train"]["evaluation"]["episodes"]
+    (folder := asked.folder).mkdir(parents=True, exist_ok=True)
     chance = random.Random(0)
     numbers = enumerate(chance.sample(range(100, 1000), 200))
-    rows = [task(number, "test" if index < 40 else "train", chance) for index, number in numbers]
+    rows = [task(number, "test" if index < held_out else "train", chance) for index, number in numbers]
     (data := folder.absolute() / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     SPEC["data"] = str(data)
     (spec := folder / "train.yaml").write_text(json.dumps(SPEC))

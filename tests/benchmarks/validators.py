@@ -1,6 +1,6 @@
 """How well a validator tells true claims from false ones, and where its threshold should be.
 
-    python tests/benchmarks/validators.py MODEL...
+    python tests/benchmarks/validators.py MODEL... [--tiny]
 
 Give `nli` for the NLI validator, or the URL of a server that is running, such as one started with a `--dtype`.
 
@@ -10,6 +10,7 @@ the environment's state.
 
 import asyncio
 import contextlib
+import json
 import random
 import sys
 import time
@@ -24,13 +25,15 @@ from waystate.running.progress import Progress
 from waystate.spec import Spec
 from waystate.v1.operators_pb2 import Call, ValidateRequest
 
-EACH = 25
+TINY = "--tiny" in sys.argv
+SEEDS = range(1000, 1003 if TINY else 1030)
+EACH = 1 if TINY else 25
 """Cases of each label from each environment."""
 
 
 def objects_cases(chance):
     world = Objects(Setup("S1"))
-    for seed in range(1000, 1030):
+    for seed in SEEDS:
         _, observation = world.reset(seed)
         for _ in range(chance.randint(1, 6)):
             observation = world.step(taken := chance.choice(observation.actions))
@@ -53,7 +56,7 @@ def claim(action):
 
 def twx_cases(chance):
     with contextlib.closing(TextWorldExpress(Setup("twc"))) as game:
-        for seed in range(1000, 1030):
+        for seed in SEEDS:
             task, observation = game.reset(seed)
             (take,) = (a for a in observation.actions if a.startswith("take"))
             yield observation.text, claim(take), False, ""
@@ -101,14 +104,20 @@ async def measure(name, claims):
     right, threshold = max((sum((s > cut) == label for s, label in scores), cut) for cut, _ in scores)
     above = min((score for score, _ in scores if score > threshold), default=threshold)
     as_set = sum(verdict.k == case[2] for verdict, case in zip(verdicts, claims, strict=True))
-    print(
-        f"{name}: AUC {auc:.2f}; {as_set}/{len(claims)} right as shipped, {right} with the threshold at "
-        f"{(threshold + above) / 2:.1f} (anywhere from {threshold:.1f} to {above:.1f}); {seconds:.2f} s a claim",
-        flush=True,
-    )
+    return {
+        "validator": name,
+        "claims": len(claims),
+        "auc": round(auc, 2),
+        "right": as_set,
+        "right_at_best_threshold": right,
+        "best_threshold": round((threshold + above) / 2, 1),
+        "best_thresholds": [round(threshold, 1), round(above, 1)],
+        "seconds_per_claim": round(seconds, 2),
+    }
 
 
 if __name__ == "__main__":
     claims = list(cases())
     for name in sys.argv[1:]:
-        asyncio.run(measure(name, claims))
+        if name != "--tiny":
+            print(json.dumps(asyncio.run(measure(name, claims))), flush=True)
