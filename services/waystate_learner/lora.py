@@ -7,52 +7,91 @@ The adapter, its accumulated gradient and the optimiser stay in float32.
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from peft.tuners import lora
 from torch import Tensor
+from torch.nn import functional
+
+from waystate_learner.products import product, rerouted
+
+
+class Projection(NamedTuple):
+    """x W' + bias + scale x A' B' and its derivatives, for the use of autograd functions."""
+
+    weight: Tensor
+    bias: Tensor | None
+    a: Tensor
+    b: Tensor
+    """Multiplied by `scale` already."""
+    scale: float
+
+    @classmethod
+    def of(cls, layer: Any) -> "Projection":
+        base, (a, b) = layer.base_layer, adapter(layer)
+        scale, dtype = layer.scaling[layer.active_adapters[0]], base.weight.dtype
+        return cls(base.weight, base.bias, a.detach().to(dtype), (scale * b.detach()).to(dtype), scale)
+
+    def forward(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The result, and x A' for `backward`."""
+        low = rows @ self.a.T
+        if rows.dtype == torch.float32:
+            y = product(rows, self.weight.T).addmm_(low, self.b.T)
+            return y if self.bias is None else y.add_(self.bias), low
+        # The adapter's part comes first. Added to a rounded product, an early adapter would be rounded away.
+        return product(rows, self.weight.T, functional.linear(low, self.b, self.bias)), low
+
+    def backward(self, of_y: Tensor, onto: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The gradients of x, which is added to `onto`, and of x A'."""
+        of_low = of_y @ self.b
+        if onto is None and of_y.dtype != torch.float32:
+            return product(of_y, self.weight, of_low @ self.a), of_low
+        return product(of_y, self.weight, onto).addmm_(of_low, self.a), of_low
+
+    def gradients(self, rows: Tensor, low: Tensor, of_low: Tensor, of_y: Tensor) -> tuple[Tensor, Tensor]:
+        """Of A and of B."""
+        return (of_low.T @ rows).float(), (low.T @ of_y).T.float() * self.scale
 
 
 class _Adapted(torch.autograd.Function):
-    """x W' + bias + scale x A' B', where only x, A and B have gradients."""
-
     @staticmethod
-    def forward(
-        context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, a: Tensor, b: Tensor, scale: float
-    ) -> Tensor:
-        a, b, context.scale = a.to(x.dtype), (scale * b).to(x.dtype), scale
-        rows = x.flatten(0, -2)
-        low = rows @ a.T
-        context.save_for_backward(rows, weight, a, b, low)
-        # The adapter's part comes first. Added to a rounded product, an early adapter would be rounded away.
-        y = x.new_empty(*x.shape[:-1], len(weight))
-        flat = y.flatten(0, -2)
-        torch.mm(low, b.T, out=flat) if bias is None else torch.addmm(bias, low, b.T, out=flat)
-        flat.addmm_(rows, weight.T)
+    def forward(context: Any, rows: Tensor, projection: Projection, *_adapter: Tensor) -> Tensor:
+        y, low = projection.forward(rows)
+        context.projection = projection
+        context.save_for_backward(rows, low)
         return y
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        rows, weight, a, b, low = context.saved_tensors
-        of_y, of_x = gradients[0].reshape(len(rows), -1), None
-        of_low = of_y @ b
-        if context.needs_input_grad[0]:
-            of_x = (of_low @ a).addmm_(of_y, weight).unflatten(0, gradients[0].shape[:-1])
-        return of_x, None, None, (of_low.T @ rows).float(), context.scale * (of_y.T @ low).float(), None
+        (rows, low), projection, of_y = context.saved_tensors, context.projection, gradients[0].contiguous()
+        of_rows, of_low = (
+            projection.backward(of_y) if context.needs_input_grad[0] else (None, of_y @ projection.b)
+        )
+        return of_rows, None, *projection.gradients(rows, low, of_low, of_y)
+
+
+def is_plain(layer: Any) -> bool:
+    """Layers of any other kind, such as DoRA's, stay with peft."""
+    return (
+        type(layer) is lora.Linear
+        and type(layer.base_layer) is torch.nn.Linear
+        and not any(weight.requires_grad for weight in layer.base_layer.parameters())
+        and not layer.lora_variant
+        and not any(layer.lora_bias.values())
+    )
+
+
+def adapter(layer: Any) -> tuple[Tensor, Tensor]:
+    """A and B."""
+    (name,) = layer.active_adapters
+    return layer.lora_A[name].weight, layer.lora_B[name].weight
 
 
 def fuse(model: torch.nn.Module) -> None:
-    """Layers of any other kind, such as DoRA's, stay with peft. Dropout is not applied."""
-    for layer in model.modules():
-        if (
-            type(layer) is lora.Linear
-            and type(layer.base_layer) is torch.nn.Linear
-            and not any(weight.requires_grad for weight in layer.base_layer.parameters())
-            and not layer.lora_variant
-            and not any(layer.lora_bias.values())
-        ):
-            layer.forward = functools.partial(_forward, layer)  # type: ignore[method-assign]
+    """Dropout is not applied."""
+    for layer in filter(is_plain, model.modules()):
+        layer.forward = functools.partial(_forward, layer)
 
 
 @contextlib.contextmanager
@@ -68,9 +107,12 @@ def scaled(model: torch.nn.Module, strength: float) -> Iterator[None]:
 
 
 def _forward(layer: Any, x: Tensor) -> Tensor:
-    base, (name,) = layer.base_layer, layer.active_adapters
-    if layer.disable_adapters:
-        return torch.nn.functional.linear(x, base.weight, base.bias)
-    a, b = layer.lora_A[name].weight, layer.lora_B[name].weight
-    y: Tensor = _Adapted.apply(x, base.weight, base.bias, a, b, layer.scaling[name])  # type: ignore[no-untyped-call]
-    return y
+    base, rows = layer.base_layer, x.flatten(0, -2)
+    if not layer.disable_adapters:
+        y: Tensor = _Adapted.apply(rows, Projection.of(layer), *adapter(layer))  # type: ignore[no-untyped-call]
+    elif rerouted(base.weight, len(rows)) and not rows.requires_grad:
+        y = product(rows, base.weight.T)
+        y = y if base.bias is None else y.add_(base.bias)
+    else:
+        y = functional.linear(rows, base.weight, base.bias)
+    return y.view(*x.shape[:-1], -1)

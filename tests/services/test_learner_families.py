@@ -1,5 +1,6 @@
 """Each family of models in the learner, against plain transformers and peft, a row at a time."""
 
+import copy
 import random
 
 import peft
@@ -12,7 +13,7 @@ from samples import plain_learner
 from waystate.errors import BadInput
 from waystate.training.settings import LearnerSpec
 from waystate.v1.origin_pb2 import CONSTRAINT_TOKEN_TREE, ChatMessage, ModelCall, TokenRecord
-from waystate_learner import attention, memory
+from waystate_learner import attention, memory, products, rotary
 from waystate_learner.learner import TorchLearner
 from waystate_learner.packing import packs, row_of
 from waystate_learner.policy import Policy, Settings
@@ -20,6 +21,7 @@ from waystate_learner.policy import Policy, Settings
 pytestmark = pytest.mark.slow
 
 SETTINGS = Settings(0.01, 0, 0.2, 0.28, kl=0.05, batch_tokens=512)
+LATENT = {"kv_lora_rank": 16, "q_lora_rank": 16, "qk_rope_head_dim": 8, "qk_nope_head_dim": 8}
 
 
 def responses():
@@ -44,7 +46,7 @@ def adapted(family, **changes):
 
 
 def gradients(model):
-    return torch.cat([weight.grad.flatten() for weight in model.parameters() if weight.requires_grad])
+    return torch.cat([weight.grad.flatten() for weight in model.parameters() if weight.grad is not None])
 
 
 @pytest.fixture(autouse=True)
@@ -55,9 +57,11 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr(attention, "_KEPT_KEYS", 32)
 
 
-@pytest.mark.parametrize("padded", [False, True])
+@pytest.mark.parametrize(("padded", "rerouted"), [(False, False), (False, True), (True, False)])
 @pytest.mark.parametrize("family", tiny_models.FAMILIES)
-def test_packed_rows_have_the_loss_and_gradients_of_plain_transformers(family, padded, monkeypatch):
+def test_packed_rows_have_the_loss_and_gradients_of_plain_transformers(family, padded, rerouted, monkeypatch):
+    monkeypatch.setattr(products, "_LEAST_ROWS", 16)
+    monkeypatch.setattr(products, "_AMD", rerouted and torch.backends.mkldnn.is_available())
     monkeypatch.setattr(memory, "compiles_each_shape", lambda _: padded)
     plain, policy = adapted(family), Policy(adapted(family), SETTINGS)
     loss = plain_learner.plain_backward(plain, responses(), SETTINGS)
@@ -68,6 +72,48 @@ def test_packed_rows_have_the_loss_and_gradients_of_plain_transformers(family, p
     alone = figures["evaluated_tokens"] == sum(len(row.ids) for row in rows)
     assert policy.obstacles == (["recurrent layers (linear_attention)"] if alone else [])
     assert alone == (family == "qwen3.5")
+
+
+@pytest.mark.parametrize(
+    ("kind", "own"),
+    [
+        ("qwen2", {}),  # Biases.
+        ("deepseek_v3", LATENT | {"v_head_dim": 8}),  # Values that are narrower than the keys,
+        ("deepseek_v3", LATENT | {"v_head_dim": 24}),  # and wider.
+        ("gemma3n_text", {"vocab_size_per_layer_input": 50, "num_kv_shared_layers": 0}),  # NaN from zeros.
+    ],
+)
+def test_so_have_models_that_only_the_learner_treats_differently(kind, own, monkeypatch):
+    monkeypatch.setattr(memory, "compiles_each_shape", lambda _: True)
+    sizes = {
+        "vocab_size": 50,
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "head_dim": 8,
+    }
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 4}
+    config = transformers.AutoConfig.for_model(kind, **sizes, **heads, **own, initializer_range=0.15)
+    torch.manual_seed(0)
+    plain = plain_learner.with_lora(transformers.AutoModelForCausalLM.from_config(config))
+    for name, weight in plain.named_parameters():
+        if "lora_B" in name or name.endswith("bias"):
+            torch.nn.init.normal_(weight, std=0.05)
+    policy = Policy(copy.deepcopy(plain), SETTINGS)
+    plain_learner.plain_backward(plain, responses(), SETTINGS)
+    policy.backward([row_of(*response) for response in responses()])
+    assert not policy.obstacles
+    torch.testing.assert_close(gradients(policy.model), gradients(plain), atol=1e-4, rtol=1e-3)
+
+
+def test_rotary_positions_are_ours_in_the_learners_model_and_in_no_other(monkeypatch):
+    real, calls = rotary.rotate, []
+    monkeypatch.setattr(rotary, "rotate", lambda *arguments: calls.append(1) or real(*arguments))
+    policy = Policy(adapted("qwen3"), SETTINGS)
+    adapted("qwen3")(torch.tensor([[5, 6]]))
+    assert not calls
+    policy.score([row_of(*responses()[0])])
+    assert len(calls) == 2
 
 
 @pytest.mark.parametrize("family", ["llama3", "gemma2", "mistral"])
@@ -91,9 +137,10 @@ def test_bfloat16_is_as_near_to_float32_as_it_is_in_plain_transformers(family):
     assert ours < 1.5 * theirs
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("family", ["gemma2", "mistral"])
-def test_no_tensor_is_left_on_the_cpu_when_the_model_is_elsewhere(family):
-    policy = Policy(adapted(family).to("meta"), SETTINGS)
+def test_no_tensor_is_left_on_the_cpu_when_the_model_is_elsewhere(family, dtype):
+    policy = Policy(adapted(family).to("meta", dtype), SETTINGS)
     (pack,) = packs([row_of(*response) for response in responses()], 512)
     policy.logprobs(pack).sum().backward()
     assert gradients(policy.model).is_meta
