@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
 from numpy import float32
 from numpy.typing import NDArray
 
@@ -38,6 +39,14 @@ def serial(function: _F) -> _F:
 
 def parallel(function: _F) -> _F:
     return cast(_F, numba.njit(function, parallel=True, cache=True, **_OPTIONS))
+
+
+def prefetch(builder: Any, pointer: Any, *, keep: bool) -> None:
+    """In an intrinsic: ask for the byte at `pointer` without waiting for it. Any address will do."""
+    word = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+    function = builder.module.declare_intrinsic("llvm.prefetch", [pointer.type], kind)
+    builder.call(function, [pointer, word(0), word(3 if keep else 0), word(1)])
 
 
 @inner

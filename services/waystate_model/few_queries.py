@@ -8,7 +8,7 @@ from llvmlite import ir
 from numpy import float32
 from numpy.typing import NDArray
 
-from waystate_model.compiling import Floats, exp, inner, parallel
+from waystate_model.compiling import Floats, exp, inner, parallel, prefetch
 
 Flags = NDArray[np.bool_]
 Halves = NDArray[np.uint16]
@@ -20,13 +20,8 @@ _HIDDEN = float32(-1e30)
 
 @numba.extending.intrinsic
 def _fetch(_context: Any, address: Any) -> Any:
-    """Ask for the memory at `address`, without waiting for it. Any address will do."""
-
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(prefetch, [builder.inttoptr(arguments[0], pointer), word(0), word(3), word(1)])
+        prefetch(builder, builder.inttoptr(arguments[0], ir.IntType(8).as_pointer()), keep=True)
 
     return numba.void(numba.intp), emit
 

@@ -40,7 +40,7 @@ class Joined:
     def __call__(self, x: Floats, **first: Any) -> Floats:
         """From [token, in] to [token, out]. `first` says what `rounding.rounded` is to do to `x`."""
         rounded, steps = rounding.rounded(x, self._zero - 1, self._zero, **first)
-        y: Floats = self._product(torch.from_numpy(rounded)).numpy()
+        y = self._product(rounded)
         rounding.rescale(y, steps, self._bias)
         return y
 

@@ -21,7 +21,7 @@ def _token_cost(device: torch.device) -> float:
     """The figures for CPUs are those of the default model after 2,000 tokens, with VNNI and without."""
     if device.type != "cpu":
         return 0.02
-    return 0.08 if int8.is_supported(device) and products.zero() == 128 else 0.2
+    return 0.06 if int8.is_supported(device) and products.zero() == 128 else 0.2
 
 
 def _store(model: Any, dtype: str, capacity: int, device: torch.device) -> attention.Store:

@@ -1,26 +1,29 @@
-"""Products of 8-bit integers, by whichever of oneDNN's routines suits the CPU."""
+"""Products of 8-bit integers, by whichever routine suits the CPU."""
 
-import ctypes
 import functools
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from waystate_model import rounding
+from waystate_model import tiles
+from waystate_model.compiling import Floats
+from waystate_model.rounding import Bytes
 
-Product = Callable[[Tensor], Tensor]
-"""From bytes [token, in] to `bytes @ weight.T * scales + bias`."""
+Product = Callable[[Bytes], Floats]
+"""From x [token, in] to `x @ weight.T * scales + bias`."""
 
-_TILE = 64
+_FEW_TOKENS = 8
+_tiled_before: dict[torch.Size, Tensor | None] = {}
+"""For each shape, a weight that oneDNN has laid out in tiles, or None if it chose another layout."""
 
 
 @functools.cache
 def zero() -> int:
     """The input that stands for 0. Without VNNI a CPU adds pairs of products in 16 bits, so inputs have only 7."""
     product = by_matrices(torch.full((64, 64), 127, dtype=torch.int8), torch.ones(64), torch.zeros(64))
-    sums = product(torch.full((64, 64), 255, dtype=torch.uint8))
-    return 128 if (sums == 64 * 127 * 255).all() else 64
+    return 128 if (product(np.full((64, 64), 255, np.uint8)) == 64 * 127 * 255).all() else 64
 
 
 def fastest(weight: Tensor, scales: Tensor, bias: Tensor) -> Product:
@@ -30,8 +33,17 @@ def fastest(weight: Tensor, scales: Tensor, bias: Tensor) -> Product:
 
 def by_matrices(weight: Tensor, scales: Tensor, bias: Tensor) -> Product:
     packed, offsets = _packed(weight), torch.zeros(len(weight), dtype=torch.long)
-    multiply = torch.ops.onednn.qlinear_pointwise.default
-    return lambda x: multiply(x, 1.0, 0, packed, scales, offsets, bias, 1.0, 0, torch.float32, "none", [], "")
+    multiply, plainly = torch.ops.onednn.qlinear_pointwise.default, (1.0, 0, torch.float32, "none", [], "")
+    is_tiled = _tiled_before.get(weight.shape) is not None and torch.cpu._is_vnni_supported()
+    own = (tiles.memory_of(packed).numpy(), scales.numpy(), bias.numpy()) if is_tiled else None
+
+    def product(x: Bytes) -> Floats:
+        if own and len(x) <= _FEW_TOKENS:
+            tiles.multiply(x, *own, y := np.empty((len(x), len(own[1])), np.float32))
+            return y
+        return np.asarray(multiply(torch.from_numpy(x), 1.0, 0, packed, scales, offsets, bias, *plainly))
+
+    return product
 
 
 def by_convolution(weight: Tensor, scales: Tensor, bias: Tensor) -> Product:
@@ -45,45 +57,22 @@ def by_convolution(weight: Tensor, scales: Tensor, bias: Tensor) -> Product:
     packed = torch.ops.onednn.qconv_prepack(weight[:, :, None, None], scales, 1.0, 0, *window, shape)
     offsets, multiply = torch.zeros(len(weight), dtype=torch.long), torch.ops.onednn.qconv_pointwise.default
 
-    def product(x: Tensor) -> Tensor:
-        pixels = x.view(1, 1, *x.shape).permute(0, 3, 1, 2)
-        y: Tensor = multiply(
+    def product(x: Bytes) -> Floats:
+        pixels = torch.from_numpy(x.reshape(1, 1, *x.shape).transpose(0, 3, 1, 2))
+        y = multiply(
             pixels, 1.0, 0, packed, scales, offsets, bias, *window, 1.0, 0, torch.float32, "none", [], ""
         )
-        return y.permute(0, 2, 3, 1).view(x.shape[0], -1)
+        return np.ascontiguousarray(y.numpy()[0, :, 0].T)
 
     return product
 
 
-_tiled_before: dict[torch.Size, Tensor | None] = {}
-"""For each shape, a packed weight that came out as `_tile` lays it out, or None if oneDNN chose another layout."""
-
-
 def _packed(weight: Tensor) -> Tensor:
-    """oneDNN lays out weights a byte at a time, which would be most of the time that a model takes to load."""
     if (earlier := _tiled_before.get(weight.shape)) is not None:
-        _tile(weight, _bytes_of(packed := earlier.clone()))
+        tiles.lay_out(weight, tiles.memory_of(packed := earlier.clone()))
         return packed
     packed = torch.ops.onednn.qlinear_prepack(weight, [64, weight.shape[1]])
-    if (
-        weight.shape not in _tiled_before and len(weight[0].unique()) > 16
-    ):  # Equal bytes would fit any layout.
-        theirs, fits = _bytes_of(packed), not any(size % _TILE for size in weight.shape)
-        fits = fits and len(theirs) == weight.numel() + 4 * len(weight)
-        is_same = fits and _tile(weight, torch.empty_like(theirs)).equal(theirs)
-        _tiled_before[weight.shape] = packed if is_same else None
+    is_varied = len(weight[0].unique()) > 16  # Equal bytes would fit any layout.
+    if is_varied and weight.shape not in _tiled_before:
+        _tiled_before[weight.shape] = packed if tiles.are_in(packed, weight) else None
     return packed
-
-
-def _tile(weight: Tensor, into: Tensor) -> Tensor:
-    """Four bytes of each of 64 rows in turn, and at the end each row's sum, negated."""
-    fours = weight.view(torch.int32).unflatten(0, (-1, _TILE)).mT
-    tiles, sums = into.view(torch.int32).split(fours.numel())
-    tiles.view(fours.shape).copy_(fours)
-    sums.copy_(-torch.from_numpy(rounding.sums(weight.numpy())))
-    return into
-
-
-def _bytes_of(packed: Tensor) -> Tensor:
-    memory = ctypes.c_char * torch.ops.mkldnn._nbytes(packed)
-    return torch.frombuffer(memory.from_address(torch.ops.mkldnn.data_ptr(packed)), dtype=torch.int8)

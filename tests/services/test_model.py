@@ -127,7 +127,8 @@ def test_int8_keeps_small_inputs_beside_a_huge_one_and_each_token_to_itself():
 @needs_int8
 @pytest.mark.parametrize("product", [products.by_matrices, products.by_convolution])
 @pytest.mark.parametrize(
-    ("tokens", "inputs", "outputs"), [(1, 64, 64), (7, 200, 1003), (256, 576, 24), (5, 192, 128)]
+    ("tokens", "inputs", "outputs"),
+    [(1, 64, 64), (7, 200, 1003), (256, 576, 24), (5, 192, 128), (3, 192, 128)],
 )
 def test_either_integer_product_is_exact(product, tokens, inputs, outputs):
     torch.manual_seed(0)
@@ -135,7 +136,7 @@ def test_either_integer_product_is_exact(product, tokens, inputs, outputs):
         weight = torch.randint(-127, 128, (outputs, inputs), dtype=torch.int8)
         x = torch.randint(0, 128, (tokens, inputs), dtype=torch.uint8)
         scales, bias = 2.0 ** torch.randint(-3, 3, (outputs,)), torch.randint(-9, 9, (outputs,)).float()
-        y = product(weight, scales, bias)(x)
+        y = torch.from_numpy(product(weight, scales, bias)(x.numpy()))
         assert y.is_contiguous()
         assert y.equal(x.float() @ weight.float().T * scales + bias)
 
