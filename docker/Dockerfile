@@ -40,6 +40,8 @@ USER 10001
 ENTRYPOINT ["tini", "--", "waystate"]
 
 FROM runtime AS torch
+# Without the system's OpenMP, Numba would start threads of its own beside torch's.
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -rf /var/lib/apt/lists/*
 # GKE mounts the NVIDIA driver here, and does not tell the loader.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib PATH=$PATH:/usr/local/nvidia/bin \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -52,7 +52,7 @@ class Pass:
         if len(self._readers) == 1:
             return self._readers[0].attend(layer, query, fresh, options)
         parts = zip(self._readers, query.split(self._sizes), fresh.split(self._sizes), strict=True)
-        return torch.cat([reader.attend(layer, *own, options) for reader, *own in parts])
+        return torch.cat([reader.attend(layer, asking, own, options) for reader, asking, own in parts])
 
 
 class _Reader:

@@ -33,6 +33,11 @@ def inner(function: _F) -> _F:
     return cast(_F, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS))
 
 
+def intrinsic(function: Callable[..., Any]) -> Callable[..., None]:
+    """A function that is written in LLVM's instructions."""
+    return cast(Callable[..., None], numba.extending.intrinsic(function))
+
+
 def serial(function: _F) -> _F:
     return cast(_F, numba.njit(function, cache=True, **_OPTIONS))
 

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numpy import float32
 from numpy.typing import NDArray
 
-from waystate_model.compiling import Floats, exp, inner, parallel, prefetch
+from waystate_model.compiling import Floats, exp, inner, intrinsic, parallel, prefetch
 
 Flags = NDArray[np.bool_]
 Halves = NDArray[np.uint16]
@@ -18,7 +18,7 @@ _AHEAD = 24
 _HIDDEN = float32(-1e30)
 
 
-@numba.extending.intrinsic
+@intrinsic
 def _fetch(_context: Any, address: Any) -> Any:
     def emit(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
         prefetch(builder, builder.inttoptr(arguments[0], ir.IntType(8).as_pointer()), keep=True)

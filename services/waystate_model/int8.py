@@ -34,7 +34,7 @@ class Joined:
         self._product = products.fastest(weight, scales, -self._zero * scales * sums)
         self._widths = [linear.out_features for linear in linears]
         biases = [torch.zeros(each.out_features) if each.bias is None else each.bias for each in linears]
-        self._bias = torch.cat(biases).detach().float().numpy()
+        self._bias = torch.cat(tuple(biases)).detach().float().numpy()
         self._unread: dict[int, tuple[Tensor, Tensor]] = {}
 
     def __call__(self, x: Floats, **first: Any) -> Floats:

@@ -33,7 +33,7 @@ def fastest(weight: Tensor, scales: Tensor, bias: Tensor) -> Product:
 
 def by_matrices(weight: Tensor, scales: Tensor, bias: Tensor) -> Product:
     packed, offsets = _packed(weight), torch.zeros(len(weight), dtype=torch.long)
-    multiply, plainly = torch.ops.onednn.qlinear_pointwise.default, (1.0, 0, torch.float32, "none", [], "")
+    multiply = torch.ops.onednn.qlinear_pointwise.default
     is_tiled = _tiled_before.get(weight.shape) is not None and torch.cpu._is_vnni_supported()
     own = (tiles.memory_of(packed).numpy(), scales.numpy(), bias.numpy()) if is_tiled else None
 
@@ -41,7 +41,10 @@ def by_matrices(weight: Tensor, scales: Tensor, bias: Tensor) -> Product:
         if own and len(x) <= _FEW_TOKENS:
             tiles.multiply(x, *own, y := np.empty((len(x), len(own[1])), np.float32))
             return y
-        return np.asarray(multiply(torch.from_numpy(x), 1.0, 0, packed, scales, offsets, bias, *plainly))
+        rows = torch.from_numpy(x)
+        return np.asarray(
+            multiply(rows, 1.0, 0, packed, scales, offsets, bias, 1.0, 0, torch.float32, "none", [], "")
+        )
 
     return product
 
@@ -69,9 +72,9 @@ def by_convolution(weight: Tensor, scales: Tensor, bias: Tensor) -> Product:
 
 def _packed(weight: Tensor) -> Tensor:
     if (earlier := _tiled_before.get(weight.shape)) is not None:
-        tiles.lay_out(weight, tiles.memory_of(packed := earlier.clone()))
-        return packed
-    packed = torch.ops.onednn.qlinear_prepack(weight, [64, weight.shape[1]])
+        tiles.lay_out(weight, tiles.memory_of(copy := earlier.clone()))
+        return copy
+    packed: Tensor = torch.ops.onednn.qlinear_prepack(weight, [64, weight.shape[1]])
     is_varied = len(weight[0].unique()) > 16  # Equal bytes would fit any layout.
     if is_varied and weight.shape not in _tiled_before:
         _tiled_before[weight.shape] = packed if tiles.are_in(packed, weight) else None

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from waystate_model import rounding
-from waystate_model.compiling import Floats, parallel, prefetch
+from waystate_model.compiling import Floats, intrinsic, parallel, prefetch
 
 SIDE = 64
 _AHEAD = 4096
@@ -44,7 +44,7 @@ def lay_out(weight: Tensor, into: Tensor) -> None:
     sums.copy_(-torch.from_numpy(rounding.sums(weight.numpy())))
 
 
-@numba.extending.intrinsic
+@intrinsic
 def _add_tile(_context: Any, sums: Any, tile: Any, inputs: Any) -> Any:
     """To 64 sums, add the products of 64 rows of 64 weights with 64 inputs. The arguments are addresses."""
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from fakes import tiny_models
-from waystate_model import groups, int8
+from waystate_model import few_queries, groups, int8
 from waystate_model.adapters import Adapter
 from waystate_model.engine import Engine
 from waystate_model.generation import Generation, Sampling
@@ -126,6 +126,25 @@ def test_a_guess_follows_the_longest_match_and_goes_further_where_tokens_are_che
     )
     assert guess([1, 2, 1, 3, 1, 4, 1, 5, 1], 12, 0.2) == []
     assert guess([1], 12, 0.08) == guess([1, 2, 3], 12, 0.08) == []
+
+
+@needs_int8
+@pytest.mark.parametrize(("tokens", "heads", "dim"), [(1, 8, 64), (3, 6, 80), (2, 14, 128)])
+def test_the_attention_of_a_few_queries_is_that_of_torch(tokens, heads, dim):
+    torch.manual_seed(0)
+    query, columns = 5 * torch.randn(tokens, heads, dim), torch.randn(4, 104, dim).bfloat16()
+    visible = torch.rand(tokens, 104) < 0.5
+    ours = few_queries.attended(query.numpy(), columns.view(torch.uint16).numpy(), visible.numpy(), 0.3)
+    expected = torch.nn.functional.scaled_dot_product_attention(
+        query.transpose(0, 1), *columns.float().chunk(2), visible, scale=0.3, enable_gqa=True
+    )
+    assert torch.allclose(torch.from_numpy(ours), expected.transpose(0, 1), atol=1e-4)
+
+
+@needs_int8
+def test_the_large_scores_of_keys_with_a_bias_are_not_narrowed(tmp_path):
+    engine, _ = tiny("qwen2", tmp_path, "int8")
+    assert engine.network._store.multiplied_as == torch.float32
 
 
 @needs_int8
