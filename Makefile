@@ -55,6 +55,7 @@ bench-runtime: install
 bench-model: install
 	@deploy/scripts/get-program.sh java
 	@tests/benchmarks/get-llama-cpp.sh
+	@tests/benchmarks/get-openvino.sh
 	@$(BIN)/python tests/benchmarks/model.py
 
 bench-rollout: install

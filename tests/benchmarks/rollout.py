@@ -1,19 +1,19 @@
 """The model service against llama.cpp and batched `transformers.generate`, on a recorded group's calls.
 
-    python tests/benchmarks/rollout.py [URL_OF_VLLM]
+    python tests/benchmarks/rollout.py [URL_OF_VLLM] [--tiny]
 
 All sample under the same choice constraint, in the same precision, a wave at a time. Each server starts with
 an empty cache, and its time includes HTTP and tokenising. The ratio is against the fastest peer.
 """
 
+import argparse
 import asyncio
 import contextlib
 import json
-import sys
 import time
 
 import transformers
-from recording import MODEL, TRAINING, record
+from recording import MODEL, TINY, TRAINING, record
 from servers import LlamaCpp
 
 from waystate.model.client import ModelClient
@@ -88,19 +88,27 @@ def generated(waves):
     return time.perf_counter() - began
 
 
-async def main():
-    _, waves = await record()
+async def main(vllm, tiny):
+    _, waves = await record(TINY if tiny else TRAINING)
     async with local_model(TRAINING.spec, Progress()) as url:
-        seconds = {"ours": await served(url, waves)}
-    seconds["llama_cpp"] = await served_by_llama_cpp(waves)
-    seconds["generate"] = generated(waves)
-    if sys.argv[1:]:
-        seconds["vllm"] = await served(sys.argv[1], waves)
+        ours, peers = await served(url, waves), {}
+    if not tiny:
+        peers = {"llama_cpp": await served_by_llama_cpp(waves), "generate": generated(waves)}
+    if vllm:
+        peers["vllm"] = await served(vllm, waves)
     calls = sum(map(len, waves))
-    rates = {f"{name}_calls_per_second": round(calls / spent, 2) for name, spent in seconds.items()}
-    ours = seconds.pop("ours")
-    print(json.dumps({"calls": calls, **rates, "ratio": round(min(seconds.values()) / ours, 2)}))
+    rates = {
+        f"{name}_calls_per_second": round(calls / spent, 2) for name, spent in {"ours": ours, **peers}.items()
+    }
+    print(
+        json.dumps(
+            {"calls": calls, **rates, "ratio": round(min(peers.values()) / ours, 2) if peers else None}
+        )
+    )
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    parser = argparse.ArgumentParser()
+    parser.add_argument("vllm", nargs="?")
+    parser.add_argument("--tiny", action="store_true")
+    asyncio.run(main(**vars(parser.parse_args())))

@@ -1,6 +1,7 @@
 """The runtime at ten times the size: more episodes at once, longer ones, and many stored."""
 
 import json
+import sys
 import time
 
 import instant
@@ -15,6 +16,8 @@ SHAPES = {  # Episodes, how many at once, and steps in each.
     "long": (128, 128, 1000),
 }
 STORED, ROUNDS = 100_000, 5
+if "--tiny" in sys.argv:
+    SHAPES, STORED, ROUNDS = {"base": (2, 2, 2)}, 4, 1
 
 
 def memory(cluster):

@@ -1,4 +1,4 @@
-"""Our model service and llama.cpp's server, each started with an empty cache, and asked in its own best way."""
+"""Our model service and its peers, each started with an empty cache, and asked in its own best way."""
 
 import asyncio
 import contextlib
@@ -19,8 +19,11 @@ from waystate.system import processes
 from waystate.system.home import home
 
 LLAMA_CPP = Path(__file__).parents[2] / ".tools" / "llama.cpp"
+OPENVINO = LLAMA_CPP.with_name("openvino")
 THREADS = psutil.cpu_count(logical=False)
 SLOTS = 8
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+"""Our server asks for huge pages by itself. A peer has them only where the machine gives them to every program."""
 
 
 class Ours:
@@ -39,14 +42,14 @@ class Ours:
             await server.say("Warm up.", max_tokens=2)
             yield server
 
-    @staticmethod
-    def _serving(model, dtype):
+    @classmethod
+    def _serving(cls, model, dtype):
         flags = ["model", f"--model={model}", f"--dtype={dtype}", f"--threads={THREADS}"]
         return processes.tied_service(flags, home() / "logs" / "benchmark-model.log")
 
-    async def say(self, text, **options):
+    async def say(self, text, question="Go on.", **options):
         return await self._post(
-            [{"role": "system", "content": text}, {"role": "user", "content": "Go on."}], options
+            [{"role": "system", "content": text}, {"role": "user", "content": question}], options
         )
 
     async def replay(self, call, choices, **options):
@@ -67,22 +70,18 @@ class Ours:
             return (await reply.json())["usage"]
 
 
-class LlamaCpp(Ours):
+class _Peer(Ours):
     def _among(self, choices):
         if tuple(choices) == YES_OR_NO:  # A verdict is read from the odds of the first token.
             return {"max_tokens": 1}
         return {"grammar": f"root ::= {' | '.join(json.dumps(c, ensure_ascii=False) for c in choices)}"}
 
-    @staticmethod
+    @classmethod
     @contextlib.asynccontextmanager
-    async def _serving(model, dtype):
-        port = free_port("127.0.0.1", 0)
-        command = [
-            os.environ.get("LLAMA_SERVER") or str(LLAMA_CPP / "build" / "bin" / "llama-server"),
-            *("--model", str(_converted(model, dtype)), "--port", str(port), "--threads", str(THREADS)),
-            *("--parallel", str(SLOTS), "--ctx-size", str(2048 * SLOTS), "--cache-prompt", "--jinja"),
-        ]
-        with processes.launch(command, log := home() / "logs" / "llama.cpp.log") as process:
+    async def _serving(cls, model, dtype):
+        port, log = free_port("127.0.0.1", 0), home() / "logs" / f"{cls.__name__}.log"
+        command = [str(part) for part in cls._command(model, dtype, port)]
+        with processes.launch(command, log, HUGE_PAGES | {"PYTHONPATH": ""}) as process:
             try:
                 async with asyncio.timeout(600), aiohttp.ClientSession(raise_for_status=True) as http:
                     while process.poll() is None:
@@ -91,17 +90,50 @@ class LlamaCpp(Ours):
                             break
                         await asyncio.sleep(0.5)
                     else:
-                        sys.exit(f"llama.cpp's server did not start; see {log}")
+                        sys.exit(f"{cls.__name__} did not start; see {log}")
                 yield f"http://127.0.0.1:{port}/v1"
             finally:
                 process.kill()
 
 
-def _converted(model, dtype):
-    kind = {"int8": "q8_0", "bfloat16": "bf16", "float32": "f32"}[dtype]
-    if not (path := LLAMA_CPP / f"{model.replace('/', '--')}.{kind}.gguf").exists():
-        folder = snapshot_download(model, allow_patterns=["*.json", "*.txt", "*.jinja", "model*.safetensors"])
-        draft, converter = path.with_suffix(".new"), LLAMA_CPP / "convert_hf_to_gguf.py"
-        subprocess.run([sys.executable, converter, folder, "--outtype", kind, "--outfile", draft], check=True)
-        draft.replace(path)
-    return path
+class LlamaCpp(_Peer):
+    FLAGS = ()
+
+    @classmethod
+    def _command(cls, model, dtype, port):
+        kind = {"int8": "q8_0", "bfloat16": "bf16", "float32": "f32"}[dtype]
+        if not (path := LLAMA_CPP / f"{model.replace('/', '--')}.{kind}.gguf").exists():
+            files = ["*.json", "*.txt", "*.jinja", "model*.safetensors"]
+            draft, converter = path.with_suffix(".new"), LLAMA_CPP / "convert_hf_to_gguf.py"
+            folder = snapshot_download(model, allow_patterns=files)
+            subprocess.run(
+                [sys.executable, converter, folder, "--outtype", kind, "--outfile", draft], check=True
+            )
+            draft.replace(path)
+        return [
+            os.environ.get("LLAMA_SERVER") or LLAMA_CPP / "build" / "bin" / "llama-server",
+            *("--model", path, "--port", port, "--threads", THREADS, "--load-mode", "none"),
+            *("--parallel", SLOTS, "--ctx-size", 2560 * SLOTS, "--cache-prompt", "--jinja", *cls.FLAGS),
+        ]
+
+
+class LlamaCppGuessing(LlamaCpp):
+    FLAGS = ("--spec-type", "ngram-simple")
+
+
+class OpenVino(_Peer):
+    FLAGS = ()
+
+    @classmethod
+    def _command(cls, model, dtype, port):
+        if not (folder := OPENVINO / model.replace("/", "--")).exists():
+            draft, task = folder.with_name("draft"), "text-generation-with-past"
+            export = ["export", "openvino", "--model", model, "--task", task, "--weight-format", dtype, draft]
+            subprocess.run([OPENVINO / "bin" / "optimum-cli", *export], check=True, stdout=sys.stderr)
+            draft.replace(folder)
+        server = Path(__file__).with_name("openvino_server.py")
+        return [OPENVINO / "bin" / "python", server, folder, port, THREADS, *cls.FLAGS]
+
+
+class OpenVinoGuessing(OpenVino):
+    FLAGS = ("guessing",)

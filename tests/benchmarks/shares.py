@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,7 +18,7 @@ from waystate.journal.jetstream import StreamJournal
 from waystate.spec.files import spec_from
 from waystate.spec.runs import RunEntry
 
-SLOTS, SECONDS, SINGLES, EQUAL_EPISODES = 8, 4, 20, 40
+SLOTS, SECONDS, SINGLES, EQUAL_EPISODES = (2, 0.5, 1, 2) if "--tiny" in sys.argv else (8, 4, 20, 40)
 SLOW = SPEC | {"horizon": 1, "realizer.implementation": "dice", "realizer.options.pause": SECONDS}
 
 
@@ -43,7 +44,7 @@ async def measure(url):
         for _ in range(SLOTS):  # So that the slots become free one at a time.
             await submit(bus)
             await asyncio.sleep(SECONDS / SLOTS)
-        large, _ = await submit(bus, episodes=10_000, concurrency=4096)
+        large, _ = await submit(bus, episodes=1250 * SLOTS, concurrency=4096)
         await spans(store, large, SLOTS)
         for _ in range(SINGLES):
             run_id, submitted = await submit(bus, **{"realizer.options.pause": 0})

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import statistics
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -17,7 +18,8 @@ from waystate.journal.jetstream import StreamJournal
 from waystate.system import tokens
 from waystate.v1.trajectory_pb2 import Event, Started, Strategized
 
-EPISODES, CALLS, ROUNDS = 40, 5, 3
+TINY = "--tiny" in sys.argv
+EPISODES, CALLS, ROUNDS = (2, 2, 1) if TINY else (40, 5, 3)
 RECORD = [Event(strategized=Strategized(strategy="x" * 1000))]
 
 
@@ -52,10 +54,10 @@ def started(program, interval=None):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         writers = [FileJournal(Path(folder)).create(Started(run_id="run", index=n)) for n in range(EPISODES)]
-        found = {"ms in files": asyncio.run(waits(writers))}
+        found = {"files": asyncio.run(waits(writers))}
     for program in ("nats-server", NEWEST_NATS):
         with started(program) as cluster:
-            found[f"ms on {program}"] = asyncio.run(on_local_bus(cluster))
+            found[program] = asyncio.run(on_local_bus(cluster))
     with started(NEWEST_NATS, "2m") as seldom, started(NEWEST_NATS, "always") as always:
         rates = {}
         for cluster in (seldom, always):
@@ -63,7 +65,7 @@ def main():
             instant.steps_per_second(cluster, episodes=8, at_once=8, steps=20)
         for _ in range(ROUNDS):
             for name, cluster in (("2m", seldom), ("always", always)):
-                for at_once, steps in ((128, 25), (1, 300)):
+                for at_once, steps in ((2, 2),) if TINY else ((128, 25), (1, 300)):
                     rate = instant.steps_per_second(cluster, at_once, at_once, steps)
                     rates.setdefault(f"steps a second, {at_once} at once, {name}", []).append(rate)
     print(json.dumps(found | {name: [statistics.median(each), each] for name, each in rates.items()}))

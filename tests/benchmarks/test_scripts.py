@@ -3,6 +3,7 @@
 import ast
 import importlib.util
 import json
+import platform
 import shutil
 import subprocess
 import sys
@@ -13,7 +14,7 @@ import pytest
 
 import waystate
 from harness.benchmark_data import sample
-from harness.support import need
+from harness.support import NEWEST_NATS, need
 from waystate.system import processes
 
 FOLDER = Path(__file__).parent
@@ -40,11 +41,19 @@ CASES = [
     Case("journal_size.py --tiny", "full"),
     Case("learner.py --tiny", "dtype products_tokens_per_second unshared ours ratio", "java"),
     Case("learner_memory.py --tiny", "dtype 1 2"),
+    Case("loading.py 1", "hotpotqa", "webshop_and_hotpotqa"),
+    Case(
+        "model.py TINY_FOLDER --tiny", "long_reply eight_replies calls_alone calls_at_once ratio", "java x86"
+    ),
     Case("objectives.py TMP_PATH TINY_FOLDER GAMES strata swapped --tiny", "strata swapped"),
     Case("outages.py embedded --tiny", "scored extra_calls broken"),
     Case("outages.py bus --tiny", "scored extra_calls broken"),
     Case("paired_interval.py --tiny", "n measure least median"),
+    Case("rollout.py --tiny", "calls ours_calls_per_second ratio", "java"),
+    Case("scale.py --tiny", "stored"),
+    Case("shares.py --tiny", "seconds_from_a_free_slot seconds_of_equal_runs"),
     Case("switch.py --tiny", "episodes on_nli failed slowest"),
+    Case("syncing.py --tiny", "files", "newest_nats"),
     Case(
         "tool_training.py TMP_PATH --model TINY_FOLDER --base-url TINY_URL --tiny", "before distilled trained"
     ),
@@ -79,6 +88,22 @@ def games(tmp_path_factory):
 @pytest.fixture
 def chromium():
     need(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
+
+
+@pytest.fixture
+def x86():
+    if platform.machine() != "x86_64":
+        pytest.skip("int8 needs an x86 CPU")
+
+
+@pytest.fixture
+def newest_nats():
+    need(shutil.which(NEWEST_NATS), NEWEST_NATS)
+
+
+@pytest.fixture
+def webshop_and_hotpotqa():
+    sample("webshop"), sample("hotpotqa")
 
 
 @pytest.fixture
@@ -127,4 +152,5 @@ def test_every_script_is_run_by_a_test():
     scripts = {
         path.stem for path in FOLDER.glob("*.py") if path not in tests and "__main__" in path.read_text()
     }
+    scripts.remove("openvino_server")  # It is a peer.
     assert sorted(scripts - named) == []
