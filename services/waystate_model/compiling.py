@@ -3,6 +3,7 @@
 For a token or two, a call to torch costs far more than its arithmetic, and a layer would make eighty of them.
 """
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -39,11 +40,18 @@ def intrinsic(function: Callable[..., Any]) -> Callable[..., None]:
 
 
 def serial(function: _F) -> _F:
-    return cast(_F, numba.njit(function, cache=True, **_OPTIONS))
+    return _kept(function, parallel=False)
 
 
 def parallel(function: _F) -> _F:
-    return cast(_F, numba.njit(function, parallel=True, cache=True, **_OPTIONS))
+    return _kept(function, parallel=True)
+
+
+def _kept(function: _F, *, parallel: bool) -> _F:
+    compiled = numba.njit(function, parallel=parallel, **_OPTIONS)
+    with contextlib.suppress(RuntimeError):  # There is no folder to write to, so each start compiles it.
+        compiled.enable_caching()
+    return cast(_F, compiled)
 
 
 def prefetch(builder: Any, pointer: Any, *, keep: bool) -> None:
