@@ -10,7 +10,7 @@ import pytest
 import waystate
 from harness.support import SMALL_MODEL, alive, cli, cli_json, fetch, nats_server, need, on_each_nats, until
 from waystate.bus.connection import connect
-from waystate.local import stack
+from waystate.local import stack, starting
 from waystate.rpc import OPERATORS, methods_of
 from waystate.system import processes
 
@@ -99,6 +99,23 @@ async def test_only_its_owner_can_use_it_and_does_so_from_any_folder(
             await bus.put("waystate-keys", "still", b"here")
     finally:
         cli("down")
+
+
+async def test_no_service_starts_before_a_slow_nats_is_ready(monkeypatch, tmp_path):
+    order = []
+
+    async def await_nats(*_):
+        await asyncio.sleep(0.05)
+        order.append("nats")
+
+    async def start_service(_, name, *flags, model_url=None, **__):
+        order.append(name)
+        return await model_url() if model_url else "http://model"
+
+    monkeypatch.setattr(starting, "_await_nats", await_nats)
+    monkeypatch.setattr(starting, "_start_service", start_service)
+    await starting._start_all(stack.Stack(server="", model="quick"), None, tmp_path, print)
+    assert order[:2] == ["nats", "model"] and "runner" in order
 
 
 def test_down_does_not_wait_for_a_process_to_be_reaped(home, monkeypatch):

@@ -1,4 +1,4 @@
-"""`waystate up`. The model takes longest, so it starts first, and the rest get ready while it loads."""
+"""`waystate up`. The model takes longest, so it starts right after NATS, and the rest get ready while it loads."""
 
 import asyncio
 import contextlib
@@ -138,10 +138,10 @@ async def _start_all(
         await cores.acquire()
         await _start_service(stack, name, *flags, model_url=once_imported)
 
+    await _await_nats(stack, nats)  # The model's courier needs it too.
     try:
         async with asyncio.TaskGroup() as starts:
             model = starts.create_task(start_model()) if stack.model and not stack.base_url else None
-            await _await_nats(stack, nats)
             for name in names:
                 starts.create_task(beside(model, name) if model else _start_service(stack, name, *flags))
     except ExceptionGroup as errors:
