@@ -5,10 +5,12 @@ import contextlib
 import json
 import os
 import resource
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
 import threading
 from pathlib import Path
@@ -33,14 +35,16 @@ class Own(waystate.ToolEnvironment):
     @waystate.tool(read_only=True)
     def value(self, of: str):
         return eval(of)
+
+    {more}
 """
 only_on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
 
 
 @pytest.fixture
 def own(tmp_path):
-    def write(top="", *expressions, rows=1):
-        (tmp_path / "own.py").write_text(OWN.format(top=textwrap.dedent(top)))
+    def write(top="", *expressions, rows=1, more=""):
+        (tmp_path / "own.py").write_text(OWN.format(top=textwrap.dedent(top), more=more))
         expert = [*(calling(value={"of": each}) for each in expressions), "ok"]
         return {
             "env": str(tmp_path / "own.py"),
@@ -63,6 +67,12 @@ async def children(settings, count):
 
 async def value(host, expression):
     return (await host.call("call_tools", calls(value={"of": expression}))).results[0]
+
+
+async def played(hosts, spec, *expressions):
+    async with hosts.lend(spec) as host:
+        await host.call("reset", 0)
+        return [await value(host, each) for each in expressions]
 
 
 async def test_each_child_has_its_own_globals_threads_connections_seeds_and_folder(own):
@@ -155,6 +165,66 @@ async def test_the_templates_death_costs_no_episode(own):
     await eventually(lambda: not any(map(alive, pids)))
 
 
+async def test_a_child_that_outlives_its_template_is_not_lent_again(own):
+    async with contextlib.aclosing(Hosts()) as hosts:
+        async with hosts.lend(spec := Spec(**own())) as host:
+            await host.call("reset", 0)
+            os.kill(template := int(await value(host, "os.getppid()")), signal.SIGKILL)
+            await eventually(lambda: not psutil.pid_exists(template))
+            orphan = int(await value(host, "os.getpid()"))
+        await eventually(lambda: not alive(orphan))
+        assert await played(hosts, spec, "1") == ["1"]
+
+
+@pytest.fixture
+def temporary(tmp_path, monkeypatch):
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    return folder
+
+
+@pytest.mark.parametrize("removed", ["*", "*/*"])
+async def test_cleaning_the_temporary_folder_costs_no_episode(own, temporary, removed):
+    spec, writing = Spec(**(settings := own("import tempfile"))), "tempfile.mkdtemp()"
+    async with children(settings, 1) as (hosts, (busy,)):
+        await played(hosts, spec, writing)
+        for path in list(temporary.glob(removed)):
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+        assert (await busy.call("reset", 0))[0].instance == "t0"
+        made, template = await played(hosts, spec, writing, "os.getppid()")
+        assert Path(made).is_relative_to(temporary) and template == await value(busy, "os.getppid()")
+    assert not list(temporary.iterdir())
+
+
+async def test_a_folder_that_is_cleaned_away_while_the_tasks_are_read_costs_no_episode(own, temporary):
+    top = """
+    import os, shutil, pydantic
+
+    class Row(pydantic.BaseModel):
+        def model_post_init(self, _):
+            shutil.rmtree(os.path.dirname(os.environ["TMPDIR"]), ignore_errors=True)
+    """
+    settings = own(top, more="def start(self, task: Row): ...")
+    async with children(settings, 1) as (_, (host,)):
+        assert await value(host, "1") == "1" and not list(temporary.iterdir())
+
+
+@pytest.mark.parametrize("taken", ["mode", "owner"])
+async def test_nothing_is_read_from_a_folder_that_another_has_taken(own, temporary, taken):
+    if taken == "owner" and os.geteuid():
+        pytest.skip("it needs root")
+    async with children(settings := own(), 1) as (hosts, _):
+        (folder,) = temporary.iterdir()
+        index = next(folder.glob("*.lock")).with_suffix("")
+        shutil.rmtree(folder)
+        folder.mkdir(0o700)
+        index.write_text("planted")
+        folder.chmod(0o777) if taken == "mode" else os.chown(folder, 12345, -1)
+        (scratch,) = await played(hosts, Spec(**settings), "os.environ['TMPDIR']")
+        assert Path(scratch).parent != folder and Path(scratch).parent.stat().st_mode & 0o777 == 0o700
+
+
 @pytest.mark.parametrize(("ending", "kind"), [("SIGKILL", EnvironmentFailure), ("SIGUSR1", EnvironmentCrash)])
 async def test_a_death_between_calls_is_the_agents_unless_it_came_from_outside(own, ending, kind):
     async with children(own(), 2) as (_, (one, other)):
@@ -205,6 +275,12 @@ def test_a_killed_run_leaves_no_process_or_file_though_a_tool_holds_the_gil(own,
         run.kill()
     assert len(started) == 2 and until(lambda: not any(alive(each.pid) for each in started))
     assert not list(temporary.iterdir())
+
+
+def test_a_killed_run_without_children_leaves_no_answers_behind(own, temporary):
+    settings = own("", "os.kill(os.getpid(), 9)", more="isolated = False")
+    result = cli("run", "--agent=expert", *(f"--{name}={each}" for name, each in settings.items()))
+    assert result.returncode == -signal.SIGKILL and not list(temporary.iterdir())
 
 
 CHECKED = """
@@ -275,32 +351,100 @@ def test_a_low_limit_on_open_files_is_raised_or_else_named_and_no_episode_is_los
 
 
 LEAKY = """
-import errno, os, resource, subprocess
+import errno, os, resource, subprocess, threading
+
+KEPT = []
+
+def files(count):
+    KEPT.extend(open(os.devnull) for _ in range(count))
+
+def threads(count):
+    for _ in range(count):
+        threading.Thread(target=threading.Event().wait, daemon=True).start()
+
+def detached(count):
+    os.system("sleep 60 & " * count)
 
 def leak():
     resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-    return [open(os.devnull) for _ in range(64)]
+    files(64)
+
+def throw(error):
+    raise error
 
 def refuse(*_):
     raise BlockingIOError(errno.EAGAIN, os.strerror(errno.EAGAIN))
 
-def start():
+def no_process():
     subprocess._fork_exec, subprocess._USE_POSIX_SPAWN = refuse, False
     subprocess.run("true")
+
+def no_thread():
+    raise RuntimeError("can't start new thread")
+
+def no_file():
+    raise OSError(errno.ENFILE, "")
 """
 
 
 @pytest.mark.parametrize(
     ("call", "success", "said"),
     [
-        ("leak()", None, "ran out of open files"),
-        ("start()", None, "ran out of processes"),
-        ("refuse()", True, ""),
+        ("leak()", True, "Error: the tool value ran out of open files, of which it may have 64."),
+        ("no_process()", None, "ran out of processes; lower `concurrency`"),
+        ("threads(20), no_thread()", None, "ran out of processes; lower `concurrency`"),
+        ("no_file()", None, "ran out of open files, as the whole system has"),
+        ("detached(210), no_process()", True, "Error: the tool value ran out of processes"),
+        ("threads(210), no_thread()", True, "Error: the tool value ran out of processes"),
+        ("files(210), no_file()", True, "Error: the tool value ran out of open files"),
+        ("refuse()", True, "Error: BlockingIOError"),
     ],
 )
-def test_a_tool_that_runs_out_leaves_its_episode_unscored(own, call, success, said):
+def test_a_tool_that_runs_out_leaves_its_episode_unscored_only_if_others_may_be_why(own, call, success, said):
     (episode,) = waystate.run(**own(LEAKY, call), agent="expert").episodes
-    assert episode.success is success and said in episode.detail
+    seen = [event.acted.observation.text for event in waystate.events(episode.id)]
+    assert episode.success is success and said in ("".join(seen) if success else episode.detail)
+
+
+@pytest.mark.parametrize(
+    ("method", "body", "reason"),
+    [
+        ("score(self, answer)", "leak()", "scorer_error"),
+        ("call_tools(self, calls)", "leak()", "action_failure"),
+        ("start(self, task)", "leak()", "environment_failure"),
+        ("start(self, task)", "threads(210), no_thread()", "environment_failure"),
+        ("score(self, answer)", "no_thread()", "environment_failure"),
+        ("score(self, answer)", "threads(210), no_thread()", "scorer_error"),
+    ],
+)
+def test_what_runs_out_beyond_a_tool_is_a_loss_once_the_agent_can_have_used_it_up(own, method, body, reason):
+    settings = own(LEAKY, "1", more=f"def {method}: {body}")
+    (episode,) = waystate.run(**settings, agent="expert").episodes
+    assert episode.stop_reason == reason and "ran out of" in episode.detail
+    assert episode.success is (None if reason == "environment_failure" else False)
+
+
+def test_in_the_runners_process_any_episode_may_have_used_up_the_files(own):
+    settings = own(LEAKY, "throw(OSError(errno.EMFILE, ''))", more="isolated = False")
+    (episode,) = waystate.run(**settings, agent="expert").episodes
+    assert episode.success is None and "ran out of open files" in episode.detail
+
+
+@pytest.mark.parametrize(
+    ("call", "episodes", "is_kept"),
+    [
+        ("files(5), threads(5)", 2, True),
+        ("files(100)", 1, False),
+        ("files(20)", 4, False),
+        ("threads(100)", 1, False),
+        ("throw(OSError(errno.EMFILE, ''))", 1, False),
+    ],
+)
+async def test_a_child_that_has_leaked_or_run_out_is_not_lent_again(own, call, episodes, is_kept):
+    spec = Spec(**own(LEAKY))
+    async with contextlib.aclosing(Hosts()) as hosts:
+        pids = [(await played(hosts, spec, "os.getpid()", call))[0] for _ in range(episodes + 1)]
+    assert (pids[0] == pids[-1]) is is_kept
 
 
 @pytest.mark.parametrize("starter", ["os.fork", "threading.Thread.start"])

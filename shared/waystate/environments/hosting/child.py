@@ -20,7 +20,7 @@ from pathlib import Path
 from types import CoroutineType
 from typing import Any, BinaryIO
 
-from waystate.environments.hosting import strays
+from waystate.environments.hosting import leaks, strays
 from waystate.environments.hosting.finding import find
 from waystate.environments.tools import functions, grading
 from waystate.errors import (
@@ -34,6 +34,8 @@ from waystate.errors import (
 from waystate.system import resources
 
 CLOSE_SECONDS = 2
+HAS_LEAKED = "has leaked"
+"""The one request that the child answers itself. No method can have this name."""
 
 _BASES = [Path(__file__).parents[1] / name for name in ("tools", "mcp")]
 _PLUMBING = (Path(asyncio.__file__).parent, Path(futures.__file__).parent, Path(__file__).parent)
@@ -48,6 +50,8 @@ def as_failure(error: BaseException, name: str, method: str) -> WaystateError:
     if isinstance(error, WaystateError):
         return error
     if lack := resources.shortage(error):
+        if functions.BLAMES_AGENT.get()(lack):
+            return EnvironmentCrash(f"in {method}, {name} {lack.what}")
         return EnvironmentFailure(f"in {method}, {name} {lack}")
     return EnvironmentCrash(f"{name} failed in {method}: {type(error).__name__}: {one_line(error)}")
 
@@ -145,7 +149,7 @@ def serve(name: str, line: int, mark: str) -> None:
     nothing = os.open(os.devnull, os.O_RDWR)
     os.register_at_fork(after_in_child=functools.partial(os.dup2, nothing, line))
     inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    environment, loop = None, _Loop()
+    environment, loop, watch = None, _Loop(), leaks.Watch(mark)
 
     def send(data: bytes) -> None:
         replies.write(data)
@@ -170,16 +174,20 @@ def serve(name: str, line: int, mark: str) -> None:
         return loop.run(result) if isinstance(result, CoroutineType) else result
 
     functions.OUTSIDE_THE_LOOP.set(loop.outside)
+    functions.BLAMES_AGENT.set(watch.blames_agent)
     grading.RELAY.set(relay)
     try:
         while request := inbox.get():
             method, arguments = request
             try:
-                if method == "open":
-                    environment = find(name)(*arguments)
-                    reply = framed(None)
-                else:
-                    reply = framed(in_this_process(functools.partial(call, method, *arguments)))
+                with watch.during(method):
+                    if method == "open":
+                        environment = find(name)(*arguments)
+                        reply = framed(None)
+                    elif method == HAS_LEAKED:
+                        reply = framed(watch.has_leaked())
+                    else:
+                        reply = framed(in_this_process(functools.partial(call, method, *arguments)))
             except BaseException as error:
                 reply = framed(located_failure(error, name, method))
             send(reply)

@@ -11,12 +11,12 @@ import struct
 import subprocess
 import sys
 import tempfile
-import threading
 from collections import deque
 from pathlib import Path
 
 from waystate.environments.hosting import child, strays, template, variables
 from waystate.environments.interface import Environment, Setup
+from waystate.environments.tools import task_index
 from waystate.errors import EnvironmentFailure, Exhausted
 from waystate.system import resources
 
@@ -29,10 +29,12 @@ class Process:
         family: "Family",
         pid: int,
         mark: str,
+        folder: Path,
         ended: asyncio.Future[int | None],
         streams: tuple[asyncio.StreamReader, asyncio.StreamWriter],
     ) -> None:
         self.pid, self.mark = pid, mark
+        self.scratch = template.scratch(folder, pid)
         self.reader, self.writer = streams
         self._family = family
         self._ended = ended
@@ -44,6 +46,15 @@ class Process:
     @property
     def is_gone(self) -> bool:
         return self.is_reaped or self.reader.at_eof() or bool(self.reader.exception())
+
+    @property
+    def has_scratch(self) -> bool:
+        return task_index.is_private(self.scratch.parent) and self.scratch.is_dir()
+
+    @property
+    def is_intact(self) -> bool:
+        """It lives and still has its TMPDIR. Its template lives too, which alone can say how it ends."""
+        return not self.is_gone and not self._ended.done() and self.has_scratch
 
     async def status(self) -> int | None:
         """Once it has ended. None if its template cannot say."""
@@ -61,12 +72,12 @@ class Process:
 
 
 class Family:
-    """What the environments of one setup share: a temporary folder and, if they run in children, a template."""
+    """What the environments of one setup share: a template and a temporary folder or, in this process, a shelf."""
 
     def __init__(self) -> None:
         self.lent = 0
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
-        self._making = threading.Lock()
+        self.shelf = task_index.Shelf()
+        self._folders: list[Path] = []
         self._template: _Template | None = None
         self._turn = asyncio.Lock()
         self._children: set[Process] = set()
@@ -76,23 +87,16 @@ class Family:
     def is_used(self) -> bool:
         return bool(self.lent or self._children)
 
-    def folder(self) -> Path:
-        """It is made when first asked for, which an environment in this process does from its own thread."""
-        with self._making:
-            if not self._folder:
-                self._folder = tempfile.TemporaryDirectory(prefix="waystate-", ignore_cleanup_errors=True)
-            path = Path(self._folder.name)
-        path.mkdir(0o700, exist_ok=True)  # A service can outlast what is kept in /tmp.
-        return path
-
     async def fork(self, name: str, kind: type[Environment], setup: Setup) -> Process:
         # One at a time, since a socket holds only so many descriptors that nobody has taken yet.
         async with self._turn:
             ours, theirs = _socket_pair()
             with theirs, contextlib.ExitStack() as undo:
                 undo.callback(ours.close)  # On that, a child that has been forked ends by itself.
-                pid, ended = await self._forked(name, kind, setup, mark := strays.new_mark(), theirs)
-                process = Process(self, pid, mark, ended, await asyncio.open_unix_connection(sock=ours))
+                mark, folder = strays.new_mark(), self._folder()
+                pid, ended = await self._forked(name, kind, setup, mark, folder, theirs)
+                streams = await asyncio.open_unix_connection(sock=ours)
+                process = Process(self, pid, mark, folder, ended, streams)
                 undo.pop_all()
         self._children.add(process)
         return process
@@ -110,25 +114,31 @@ class Family:
     def forget(self, process: Process) -> None:
         """A child ends by SIGKILL, so it cannot remove the temporary files that simulators make."""
         self._children.discard(process)
-        shutil.rmtree(template.scratch(self.folder(), process.pid), ignore_errors=True)
+        if process.has_scratch:
+            shutil.rmtree(process.scratch, ignore_errors=True)
 
     def close(self) -> None:
         if self._template:
             self._template.end()
-        if self._folder:
-            self._folder.cleanup()
+        for folder in self._folders:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _folder(self) -> Path:
+        """A service can outlast what is kept in /tmp, and anybody can then take the old name."""
+        if not self._folders or not task_index.is_private(self._folders[-1]):
+            self._folders.append(Path(tempfile.mkdtemp(prefix="waystate-")))
+        return self._folders[-1]
 
     async def _forked(
-        self, name: str, kind: type[Environment], setup: Setup, mark: str, line: socket.socket
+        self, name: str, kind: type[Environment], setup: Setup, mark: str, folder: Path, line: socket.socket
     ) -> tuple[int, asyncio.Future[int | None]]:
         """A template that has died is replaced. Its children go on without it."""
-        folder = self.folder()
         for _ in range(2):
             if not self._template or self._template.has_ended:
                 self._template = _Template(name, kind, setup, folder)
             try:
                 async with asyncio.timeout(kind.open_timeout):
-                    return await self._template.fork(mark, line)
+                    return await self._template.fork(mark, folder, line)
             except ConnectionError:
                 self._template.end()
             except TimeoutError:
@@ -173,9 +183,11 @@ class _Template:
             undo.pop_all()
         self._loop.add_reader(self._line, self._hear)
 
-    async def fork(self, mark: str, line: socket.socket) -> tuple[int, asyncio.Future[int | None]]:
+    async def fork(
+        self, mark: str, folder: Path, line: socket.socket
+    ) -> tuple[int, asyncio.Future[int | None]]:
         """The child's pid, and its exit status to come. Raises `ConnectionError` if the template has died."""
-        socket.send_fds(self._line, [mark.encode()], [line.fileno()])
+        socket.send_fds(self._line, [mark.encode() + bytes(folder)], [line.fileno()])
         self._asked.append(self._loop.create_future())
         return await self._asked[-1]
 

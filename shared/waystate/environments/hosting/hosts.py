@@ -51,7 +51,7 @@ class _Child:
 
     @property
     def reusable(self) -> bool:
-        return self.sound and not self.retired and not self._process.is_gone
+        return self.sound and not self.retired and self._process.is_intact
 
     async def call(self, method: str, *arguments: object) -> Any:
         if self._process.is_gone:
@@ -167,7 +167,7 @@ class Hosts:
         self, spec: EnvironmentSpec, kind: type[Environment], setup: Setup, key: str
     ) -> AsyncIterator[Host]:
         with self._family(key) as family:
-            with task_index.shared_in(family.folder):
+            with task_index.shared_on(family.shelf):
                 host = await in_process.InProcess.open(spec.env_name, kind, setup, spec.step_timeout)
             try:
                 yield host
@@ -203,9 +203,11 @@ class Hosts:
 
     async def _take_back(self, host: _Child, *, release: bool) -> None:
         try:
-            if release and host.reusable:
-                with contextlib.suppress(WaystateError):  # The episode stands, and the child is ended below.
+            with contextlib.suppress(WaystateError):  # The episode stands, and the child is ended below.
+                if release and host.reusable:
                     await host.call("release")
+                if host.reusable:
+                    host.retired = await host.call(child.HAS_LEAKED)
         finally:
             if host.reusable:
                 self._idle.append(host)

@@ -6,6 +6,10 @@ import os
 import uuid
 from collections import defaultdict
 from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import psutil
 
 MARK = "WAYSTATE_HOST"
 """An environment variable. A process inherits it, so it is found even once its parent has gone."""
@@ -29,7 +33,9 @@ def take(mark: str) -> None:
     os.environ[MARK] = mark
 
 
-def end(hosts: Collection[int], marks: Collection[str], others: Collection[int] = ()) -> None:
+def find(
+    hosts: Collection[int], marks: Collection[str], others: Collection[int] = ()
+) -> set["psutil.Process"]:
     """Those that descend from the processes `hosts`, and those that have one of the marks.
 
     `others` are known to be neither, which saves looking at them.
@@ -46,6 +52,12 @@ def end(hosts: Collection[int], marks: Collection[str], others: Collection[int] 
     while parents:
         found += (born := children.pop(parents.pop(), []))
         parents += [process.pid for process in born]
-    for process in found:
+    return set(found)
+
+
+def end(hosts: Collection[int], marks: Collection[str], others: Collection[int] = ()) -> None:
+    import psutil
+
+    for process in find(hosts, marks, others):
         with contextlib.suppress(psutil.Error):
             process.kill()

@@ -80,9 +80,8 @@ async def _task_ids(hosts: Hosts, spec: Spec, data_sha256: str) -> list[str] | N
     async with hosts.lend(patient, data_sha256) as host:
         ids = await host.call("task_ids")
         if issubclass(kind, ToolEnvironment) and _is_large(hosts.screen(spec)):
-            hosts.retire(
-                host
-            )  # It has read the whole file, and would keep some of the memory that this took.
+            # It has read the whole file, and would keep some of the memory that this took.
+            hosts.retire(host)
     if isinstance(ids, str) or not isinstance(ids, Iterable):
         raise EnvironmentFailure(f"task_ids must return a list of ids, not {type(ids).__name__}")
     return list(map(str, ids))

@@ -4,7 +4,8 @@ It is a new interpreter with a child's variables, so no key is in its memory. It
 child runs the environment's file for itself, and so has its own threads, connections, globals and random seeds. On
 macOS, where forking is otherwise unsafe, it starts no thread and uses no system framework.
 
-Its standard input is a socket. A request is a child's mark, with the socket on which that child is to serve.
+Its standard input is a socket. A request is a child's mark and then its family's folder, with the socket on which
+that child is to serve.
 """
 
 import contextlib
@@ -28,6 +29,7 @@ from waystate.environments.tools import task_index
 REPORT = struct.Struct("cii")
 """One of the three letters below, a pid, and an error's number or an exit status."""
 FORKED, REFUSED, ENDED = b"f", b"r", b"e"
+_REQUEST_BYTES = 8192
 
 
 def scratch(folder: Path, pid: int) -> Path:
@@ -37,7 +39,7 @@ def scratch(folder: Path, pid: int) -> Path:
 
 class _Template:
     def __init__(self, name: str, folder: Path) -> None:
-        self._name, self._folder = name, folder
+        self._name, self._folders = name, {folder}
         self._runner = socket.socket(fileno=os.dup(0))
         self._woken, self._waker = socket.socketpair()
         self._marks: dict[int, str] = {}
@@ -55,10 +57,13 @@ class _Template:
                     for pid, status in self._ended().items():
                         self._runner.sendall(REPORT.pack(ENDED, pid, status))
                     continue
-                mark, lines, *_ = socket.recv_fds(self._runner, len(strays.new_mark()), 1)
+                # A read never goes past a message that has a descriptor.
+                request, lines, *_ = socket.recv_fds(self._runner, _REQUEST_BYTES, 1)
                 if not lines:
                     return
-                self._runner.sendall(self._fork(mark.decode(), *lines))
+                text, cut = os.fsdecode(request), len(strays.new_mark())
+                self._folders.add(folder := Path(text[cut:]))
+                self._runner.sendall(self._fork(text[:cut], folder, *lines))
 
     def clean_up(self) -> None:
         """After a runner that was killed. A child ends by itself, unless it is stuck in code that holds the GIL."""
@@ -70,7 +75,8 @@ class _Template:
         for pid in self._marks:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(pid, signal.SIGKILL)
-        shutil.rmtree(self._folder, ignore_errors=True)
+        for folder in self._folders:
+            shutil.rmtree(folder, ignore_errors=True)
 
     def _ended(self) -> dict[int, int]:
         statuses = {}
@@ -79,10 +85,10 @@ class _Template:
                 statuses[ended[0]] = os.waitstatus_to_exitcode(ended[1])
         return statuses
 
-    def _fork(self, mark: str, line: int) -> bytes:
+    def _fork(self, mark: str, folder: Path, line: int) -> bytes:
         try:
             if not (pid := os.fork()):
-                self._become_child(mark, line)
+                self._become_child(mark, folder, line)
         except OSError as error:
             return REPORT.pack(REFUSED, 0, error.errno)
         finally:
@@ -90,7 +96,7 @@ class _Template:
         self._marks[pid] = mark
         return REPORT.pack(FORKED, pid, 0)
 
-    def _become_child(self, mark: str, line: int) -> None:
+    def _become_child(self, mark: str, folder: Path, line: int) -> None:
         try:
             os.setsid()
             signal.set_wakeup_fd(-1)
@@ -99,10 +105,12 @@ class _Template:
                 ours.close()
             os.set_inheritable(line, False)
             strays.take(mark)
-            (own := scratch(self._folder, os.getpid())).mkdir(0o700, exist_ok=True)
+            own = scratch(folder, os.getpid())
+            with contextlib.suppress(FileNotFoundError):  # The folder may just have been cleaned away.
+                own.mkdir(0o700, exist_ok=True)
             os.environ["TMPDIR"], tempfile.tempdir = str(own), None
             preloading.reseed()
-            with task_index.shared_in(lambda: self._folder):
+            with task_index.shared_on(task_index.FolderShelf(folder)):
                 child.serve(self._name, line, mark)
         except BaseException:
             traceback.print_exc()

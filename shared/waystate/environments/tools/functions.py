@@ -24,6 +24,10 @@ OUTSIDE_THE_LOOP = contextvars.ContextVar[Callable[[Callable[[], Any]], Awaitabl
     "outside_the_loop", default=None
 )
 """How the host runs a plain function where no event loop is running, so that it can start one of its own."""
+BLAMES_AGENT = contextvars.ContextVar[Callable[[resources.Shortage], bool]](
+    "blames_agent", default=lambda _: False
+)
+"""How the host says whether the agent used up what ran out. In the runner's process, any episode may have."""
 
 _MARK = "_waystate_tool"
 _ARGUMENTS = pydantic.ConfigDict(extra="forbid", coerce_numbers_to_str=True)
@@ -105,6 +109,8 @@ class Function:
             raise EnvironmentFailure(f"the tool {self.tool.name} failed: {one_line(error)}") from None
         except Exception as error:
             if lack := resources.shortage(error):
+                if BLAMES_AGENT.get()(lack):
+                    return failure(f"the tool {self.tool.name} {lack.what}.")
                 raise EnvironmentFailure(f"the tool {self.tool.name} {lack}") from None
             return failure(f"{type(error).__name__}: {one_line(error, 2000)}")
         return Result(_as_text(value))

@@ -3,11 +3,11 @@
 import contextlib
 import contextvars
 import fcntl
+import functools
 import os
 import pickle
-import shutil
 import sqlite3
-import tempfile
+import threading
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -18,7 +18,8 @@ from waystate.environments.interface import Setup
 from waystate.environments.tools import tasks
 from waystate.errors import EnvironmentFailure
 
-_FOLDER = contextvars.ContextVar[Callable[[], Path] | None]("folder_of_indexes", default=None)
+_Fill = Callable[[sqlite3.Connection], None]
+_SHELF = contextvars.ContextVar["Shelf | None"]("shelf_of_indexes", default=None)
 _TABLES = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
@@ -28,10 +29,11 @@ CREATE TABLE seen (id TEXT PRIMARY KEY, place BLOB) WITHOUT ROWID;
 
 
 class Index:
-    """It holds no file open, since a run may make an environment for each episode."""
+    """It keeps its database open, and so needs neither the file's name nor another descriptor."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
+    def __init__(self, database: sqlite3.Connection) -> None:
+        self._database, self._reading = database, threading.Lock()
+        weakref.finalize(self, database.close)
         self._count: int = self._column("SELECT max(seed) + 1 FROM chosen")[0]
 
     def __len__(self) -> int:
@@ -48,44 +50,85 @@ class Index:
         return bool(self._column("SELECT 1 FROM chosen WHERE has_expert LIMIT 1"))
 
     def _column(self, query: str, *values: object) -> list[Any]:
-        with _opened(self._path, "immutable=1&mode=ro") as database:
-            return [value for (value,) in database.execute(query, values)]
+        with self._reading, _explained():
+            return [value for (value,) in self._database.execute(query, values)]
+
+
+class Shelf:
+    """Shares indexes within a process. Their files have no name, so even a killed process leaves none behind."""
+
+    def __init__(self) -> None:
+        self._indexes: dict[str, Index] = {}
+        self._building = threading.Lock()
+
+    def index(self, name: str, fill: _Fill) -> Index:
+        with self._building, contextlib.ExitStack() as undo:
+            if name not in self._indexes:
+                undo.callback((database := sqlite3.connect("", check_same_thread=False)).close)
+                fill(database)
+                self._indexes[name] = Index(database)
+                undo.pop_all()
+            return self._indexes[name]
+
+
+class FolderShelf(Shelf):
+    """Shares them between processes, for as long as the folder lasts."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        self._folder = folder
+
+    def index(self, name: str, fill: _Fill) -> Index:
+        with contextlib.suppress(FileNotFoundError, sqlite3.OperationalError):
+            if is_private(self._folder):
+                return _built(self._folder / name, fill)
+        return super().index(name, fill)
+
+
+def is_private(folder: Path) -> bool:
+    """Whether it is there, and only we can have put anything in it. An index holds pickles."""
+    with contextlib.suppress(OSError):
+        return (found := folder.lstat()).st_uid == os.geteuid() and not found.st_mode & 0o077
+    return False
 
 
 @contextlib.contextmanager
-def shared_in(folder: Callable[[], Path]) -> Iterator[None]:
-    """For a host. Environments that are made inside, in any process, share their index if `folder` gives the same."""
-    token = _FOLDER.set(folder)
+def shared_on(shelf: Shelf) -> Iterator[None]:
+    """For a host. Environments that are made inside take their index from `shelf`."""
+    token = _SHELF.set(shelf)
     try:
         yield
     finally:
-        _FOLDER.reset(token)
+        _SHELF.reset(token)
 
 
 def of(setup: Setup, check: Callable[[tasks.Row], object], rules: object) -> Index:
     """The rows that `tasks.read` gives. `rules` is whatever `check` depends on."""
-    path = tasks.path_of(setup)
-    if (folder := _FOLDER.get()) and (stamp := digests.stamp(path)):
-        name = digests.of_value([str(path), stamp, setup.split, setup.task, rules])
-        return _built(folder() / name, setup, check)
-    with contextlib.ExitStack() as undo:
-        undo.callback(shutil.rmtree, own := tempfile.mkdtemp(prefix="waystate-"), ignore_errors=True)
-        index = _built(Path(own, "tasks"), setup, check)
-        weakref.finalize(index, undo.pop_all().close)
-    return index
+    stamp = digests.stamp(path := tasks.path_of(setup))
+    shelf = (_SHELF.get() if stamp else None) or Shelf()
+    name = digests.of_value([str(path), stamp, setup.split, setup.task, rules])
+    with _explained():
+        return shelf.index(name, functools.partial(_fill, setup=setup, check=check))
 
 
-def _built(path: Path, setup: Setup, check: Callable[[tasks.Row], object]) -> Index:
-    """Whoever comes first builds it, and the others wait for that."""
+def _built(path: Path, fill: _Fill) -> Index:
+    """Whoever finds it missing builds it, and the others wait for that."""
     with path.with_suffix(".lock").open("w") as lock:
         if not path.exists():
             fcntl.flock(lock, fcntl.LOCK_EX)
         if not path.exists():
-            (draft := path.with_suffix(".draft")).unlink(missing_ok=True)
-            with _opened(draft, "mode=rwc") as database:
-                _fill(database, setup, check)
-            draft.rename(path)
-    return Index(path)
+            # The lock's file may have been cleaned away too, so two may be building.
+            (draft := path.with_suffix(f".{os.getpid()}")).unlink(missing_ok=True)
+            try:
+                with contextlib.closing(sqlite3.connect(draft)) as database:
+                    fill(database)
+                draft.rename(path)
+            finally:
+                draft.unlink(missing_ok=True)
+    address = f"{path.absolute().as_uri()}?immutable=1&mode=ro"
+    database = sqlite3.connect(address, uri=True, check_same_thread=False)
+    database.execute("PRAGMA cache_size = 8")  # In pages. Each child would otherwise keep up to 2 MB.
+    return Index(database)
 
 
 def _fill(database: sqlite3.Connection, setup: Setup, check: Callable[[tasks.Row], object]) -> None:
@@ -107,14 +150,12 @@ def _fill(database: sqlite3.Connection, setup: Setup, check: Callable[[tasks.Row
 
 
 @contextlib.contextmanager
-def _opened(path: Path, flags: str) -> Iterator[sqlite3.Connection]:
+def _explained() -> Iterator[None]:
     try:
-        with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?{flags}", uri=True)) as database:
-            yield database
+        yield
     except sqlite3.Error as error:
-        os.close(
-            os.open(os.devnull, os.O_RDONLY)
-        )  # SQLite does not say if open files have run out. This does.
+        # SQLite does not say if open files have run out. This does.
+        os.close(os.open(os.devnull, os.O_RDONLY))
         raise EnvironmentFailure(
-            f"cannot keep the tasks in {path.parent}: {error}; set TMPDIR to a folder that has room for them"
+            f"cannot keep the tasks in a temporary file: {error}; set TMPDIR to a folder that has room for them"
         ) from None
