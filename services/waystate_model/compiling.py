@@ -12,6 +12,7 @@ import numba
 import numpy as np
 import torch
 from llvmlite import ir
+from numba.core.registry import cpu_target
 from numpy import float32
 from numpy.typing import NDArray
 
@@ -29,8 +30,14 @@ def share_threads() -> None:
     torch.set_num_threads(threads)  # Numba's start has changed it.
 
 
+def has(instructions: str) -> bool:
+    """Whether the loops may use an extension of the instruction set, by LLVM's name for it."""
+    *_, features = cpu_target.target_context.codegen().magic_tuple()
+    return f"+{instructions}" in features.split(",")
+
+
 def inner(function: _F) -> _F:
-    """Numba does not notice that a kept loop is stale when an inner function in another file has changed."""
+    """Only other loops call it. After you change one, delete the `__pycache__` of any other file that uses it."""
     return cast(_F, numba.njit(function, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS))
 
 

@@ -57,7 +57,7 @@ class Int8Linear(torch.nn.Module):
     def __init__(self, linear: torch.nn.Linear, joined: Joined, index: int = 0) -> None:
         super().__init__()
         self.in_features, self.out_features = linear.in_features, linear.out_features
-        self.joined, self._index, self.is_biased = joined, index, linear.bias is not None
+        self.joined, self._index = joined, index
 
     def forward(self, x: Tensor) -> Tensor:
         return self.joined.part(self._index, x)

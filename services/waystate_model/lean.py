@@ -14,7 +14,13 @@ _FAMILIES = {"llama", "granite", "mistral", "qwen2", "qwen3"}
 
 
 def suits(config: Any) -> bool:
-    return config.model_type in _FAMILIES and config.hidden_act == "silu"
+    if config.model_type not in _FAMILIES or config.hidden_act != "silu":
+        return False
+    return bool(config.rope_parameters.get("partial_rotary_factor", 1) == 1)
+
+
+def _multiplier(config: Any, name: str) -> float:
+    return float(getattr(config, name)) if config.model_type == "granite" else 1.0
 
 
 class Decoder:
@@ -24,8 +30,8 @@ class Decoder:
         self._embed, self._angles = model.model.embed_tokens, model.model.rotary_emb
         self._layers = [_Layer(layer, model.config) for layer in model.model.layers]
         self._norm, self._head = _norm(model.model.norm), model.lm_head.joined
-        self._embedding_scale = getattr(model.config, "embedding_multiplier", 1)
-        self._logit_scale = 1 / getattr(model.config, "logits_scaling", 1)
+        self._embedding_scale = _multiplier(model.config, "embedding_multiplier")
+        self._logit_scale = 1 / _multiplier(model.config, "logits_scaling")
 
     def __call__(self, tokens: Tensor, positions: Tensor, scored: Tensor, trie: Pass) -> Tensor:
         """Logits [scored, vocabulary]."""
@@ -46,7 +52,7 @@ class _Layer:
         self._index, self._dim = attention.layer_idx, attention.head_dim
         self._heads, self._share = (
             config.num_attention_heads,
-            float(getattr(config, "residual_multiplier", 1)),
+            _multiplier(config, "residual_multiplier"),
         )
         weights = [
             _norm(getattr(attention, name))[0] for name in ("q_norm", "k_norm") if hasattr(attention, name)

@@ -27,13 +27,10 @@ def _token_cost(device: torch.device) -> float:
 def _store(model: Any, dtype: str, capacity: int, device: torch.device) -> attention.Store:
     if dtype != "int8":
         return attention.Store(capacity, model.dtype, model.dtype)
-    # Keys with a bias, such as Qwen2's, give scores that are too large to be told apart in bfloat16.
-    is_biased = any(
-        getattr(layer, "is_biased", False) for name, layer in model.named_modules() if "attn" in name
-    )
-    if weights.float_dtype(device) == "bfloat16" and not is_biased:
+    # Some families, such as Qwen2, have scores that are too large to be told apart in bfloat16.
+    if weights.float_dtype(device) == "bfloat16" and model.config.model_type in ("granite", "llama"):
         return attention.Store(capacity, torch.bfloat16, torch.bfloat16, few_tokens=3)
-    return attention.Store(capacity, torch.bfloat16, torch.float32, few_tokens=32)
+    return attention.Store(capacity, torch.bfloat16, torch.float32, few_tokens=16)
 
 
 class Network:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from waystate_model import tiles
+from waystate_model import compiling, tiles
 from waystate_model.compiling import Floats
 from waystate_model.rounding import Bytes
 
@@ -34,7 +34,7 @@ def fastest(weight: Tensor, scales: Tensor, bias: Tensor) -> Product:
 def by_matrices(weight: Tensor, scales: Tensor, bias: Tensor) -> Product:
     packed, offsets = _packed(weight), torch.zeros(len(weight), dtype=torch.long)
     multiply = torch.ops.onednn.qlinear_pointwise.default
-    is_tiled = _tiled_before.get(weight.shape) is not None and torch.cpu._is_vnni_supported()
+    is_tiled = _tiled_before.get(weight.shape) is not None and compiling.has("avx512vnni")
     own = (tiles.memory_of(packed).numpy(), scales.numpy(), bias.numpy()) if is_tiled else None
 
     def product(x: Bytes) -> Floats:

@@ -1,8 +1,9 @@
 """Rounding rows of numbers to bytes, together with what a layer does to them just before and after a product.
 
-Each row has its own scale, so a reply does not depend on what shares its pass. A few inputs of a language model are
-far larger than the rest, and one scale would round the rest to nothing. So inputs and weights are first turned by the
-same Hadamard matrix, which spreads a large value over its neighbours, and multiplies their product by `block`.
+Each row has its own scale, so its rounding does not depend on the others in its pass. A few inputs of a language
+model are far larger than the rest, and one scale would round the rest to nothing. So inputs and weights are first
+turned by the same Hadamard matrix, which spreads a large value over its neighbours, and multiplies their product by
+`block`.
 """
 
 import math
@@ -85,13 +86,14 @@ def _turned(row: Floats, stages: int) -> Floats:
 
 @inner
 def _round_row(row: Floats, limit: int, zero: int, into: Bytes) -> float32:
-    largest = float32(1e-20)
-    for i in range(len(row)):
-        largest = abs(row[i]) if abs(row[i]) > largest else largest
+    bits, top = row.view(np.int32), np.int32(0x1E000000)  # About 1e-20.
+    for i in range(len(row)):  # As integers, so that a NaN is the largest, and spreads to the product.
+        top = max(top, np.int32(bits[i] & 0x7FFFFFFF))
+    largest = np.int32(top).view(float32)
     scale = float32(limit) / largest
     for i in range(len(row)):
         into[i] = np.int32(np.rint(row[i] * scale)) + zero
-    return float32(1) / scale
+    return largest / float32(limit)
 
 
 @serial

@@ -28,6 +28,8 @@ def application(folder, threads, guessing):
         config.update_generation_config(
             max_new_tokens=body.get("max_tokens", 256),
             apply_chat_template=False,
+            do_sample=False,
+            repetition_penalty=1.0,
             **(GUESSES if guessing else {}),
         )
         if "grammar" in body:
@@ -46,7 +48,8 @@ def application(folder, threads, guessing):
         while True:
             async with stepped:
                 await stepped.wait_for(pipeline.has_non_finished_requests)
-            await asyncio.sleep(0.0001)  # Requests that have arrived meanwhile join this step.
+            for _ in range(8):  # Requests that have arrived meanwhile join this step.
+                await asyncio.sleep(0)
             async with stepped:
                 pipeline.step()
                 stepped.notify_all()

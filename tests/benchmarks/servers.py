@@ -23,7 +23,7 @@ OPENVINO = LLAMA_CPP.with_name("openvino")
 THREADS = psutil.cpu_count(logical=False)
 SLOTS = 8
 HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-"""Our server asks for huge pages by itself. A peer has them only where the machine gives them to every program."""
+"""Our server asks for huge pages by itself. This gives them to a peer too."""
 
 
 class Ours:

@@ -106,6 +106,16 @@ def test_so_have_models_that_only_the_learner_treats_differently(kind, own, monk
     torch.testing.assert_close(gradients(policy.model), gradients(plain), atol=1e-4, rtol=1e-3)
 
 
+def test_padding_stays_within_a_table_of_positions(monkeypatch):
+    monkeypatch.setattr(memory, "compiles_each_shape", lambda _: True)
+    config = transformers.GPT2Config(vocab_size=400, n_positions=16, n_embd=32, n_layer=1, n_head=2)
+    plain = plain_learner.with_lora(transformers.AutoModelForCausalLM.from_config(config)).eval()
+    policy, response = Policy(copy.deepcopy(plain), SETTINGS), ([390, 7, 8], [9], [-6.0], [()], 1.0, 1)
+    plain_learner.plain_backward(plain, [response], SETTINGS)
+    policy.backward([row_of(*response)])
+    torch.testing.assert_close(gradients(policy.model), gradients(plain), atol=1e-4, rtol=1e-3)
+
+
 def test_rotary_positions_are_ours_in_the_learners_model_and_in_no_other(monkeypatch):
     real, calls = rotary.rotate, []
     monkeypatch.setattr(rotary, "rotate", lambda *arguments: calls.append(1) or real(*arguments))

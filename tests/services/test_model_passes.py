@@ -142,6 +142,24 @@ def test_the_attention_of_a_few_queries_is_that_of_torch(tokens, heads, dim):
 
 
 @needs_int8
+def test_a_setting_that_transformers_ignores_is_ignored_by_the_lean_layers(tmp_path):
+    engine, model = tiny(
+        "llama3", tmp_path, "int8", hidden_size=64, residual_multiplier=0.2, logits_scaling=8
+    )
+    finish(engine, drawn := reply([4, 5, 6], 40, 1))
+    assert errors(model, drawn).mean() < 0.05
+
+
+@needs_int8
+@pytest.mark.parametrize("broken", [torch.nan, torch.inf])
+def test_a_row_that_is_not_finite_does_not_come_out_as_numbers(broken):
+    x = torch.ones(2, 64)
+    x[0, 5] = broken
+    y = torch.from_numpy(int8.Joined([torch.nn.Linear(64, 8)])(x.numpy()))
+    assert y.isfinite().tolist() == [[False] * 8, [True] * 8]
+
+
+@needs_int8
 def test_the_large_scores_of_keys_with_a_bias_are_not_narrowed(tmp_path):
     engine, _ = tiny("qwen2", tmp_path, "int8")
     assert engine.network._store.multiplied_as == torch.float32
