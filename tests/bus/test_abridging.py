@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import random
+import types
 
 import pytest
 from hypothesis import given
@@ -52,12 +53,23 @@ def test_a_difference_that_is_malformed_or_too_large_is_refused():
 
 
 def test_a_replica_forgets_the_oldest_conversations_when_it_has_kept_enough():
-    recall, thread, size = Recall(), Thread("{}"), payloads.MAX_BYTES // 4
+    recall, thread, size = Recall(), Thread("{}"), payloads.MAX_BYTES // 4 - 100
     heard = recall.whole(method_of(ReactRequest()), "", *thread.whole(bytes(size)))
     subjects = [recall.reply(heard, b"")[1][abridging._FOLLOW_UP] for _ in range(9)]
     assert recall.follow_up(subjects[1], deltas.between(b"", b"new"), {}).request == b"new"
     with pytest.raises(Forgotten):
         recall.follow_up(subjects[0], b"", {})
+
+
+def test_a_long_conversation_is_offered_to_any_replica_once_a_minute(monkeypatch):
+    now, request = [0], bytes(50_000)
+    monkeypatch.setattr(abridging, "time", types.SimpleNamespace(monotonic=lambda: now[0]))
+    thread, open_to_all = Thread("{}"), []
+    for now[0] in range(0, 150, 10):
+        thread.remember("any", request, b"", {abridging._FOLLOW_UP: "one"})
+        if thread.abridged("any", request)[0] != "one":
+            open_to_all.append(now[0])
+    assert open_to_all == [60, 120]
 
 
 @contextlib.asynccontextmanager

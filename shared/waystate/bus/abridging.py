@@ -14,6 +14,7 @@ import functools
 import hashlib
 import itertools
 import secrets
+import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -34,6 +35,8 @@ _WORTH_BYTES = 16 * 1024
 """To save less, it is better that NATS may choose the replica."""
 _KEPT_SPEC_BYTES, _KEPT_BYTES = 8 * 2**20, 2 * payloads.MAX_BYTES
 _KEPT_SECONDS = 300
+_LOYAL_SECONDS = 60
+"""Then NATS chooses again. Otherwise, after replicas were replaced in turn, the last would have no long episode."""
 
 
 class _Answered(NamedTuple):
@@ -49,12 +52,15 @@ class Thread:
         self.spec = spec
         self.prefix, self._name = _prefix(spec)
         self._last: dict[str, _Answered] = {}
+        self._since = time.monotonic()
 
     def whole(self, request: bytes) -> tuple[bytes, dict[str, str]]:
         return self.prefix + request, {_SPEC_BYTES: str(len(self.prefix))}
 
     def abridged(self, subject: str, request: bytes) -> tuple[str, bytes, bytes | None]:
         """Where to send what and, for a follow-up, the answer from which the next will be a difference."""
+        if self._last and time.monotonic() - self._since >= _LOYAL_SECONDS:
+            self._last, self._since = {}, time.monotonic()
         if last := self._last.pop(subject, None):
             delta = deltas.between(last.request, request)
             if len(request) - len(delta) + len(last.answer) >= _WORTH_BYTES:
@@ -87,7 +93,7 @@ class Recall:
         self._answered = TTLCache[str, Heard](
             _KEPT_BYTES,
             _KEPT_SECONDS,
-            getsizeof=lambda last: len(last.request) + len(last.last_answer or b""),
+            getsizeof=lambda last: len(last.prefix) + len(last.request) + len(last.last_answer or b""),
         )
 
     def whole(self, method: Method, _: str, body: bytes, headers: Mapping[str, str]) -> Heard:
