@@ -6,8 +6,9 @@ Nothing is kept here that the two streams do not say, so any runner can take the
 import asyncio
 import contextlib
 import itertools
+import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import nats.errors
 from nats.aio.msg import Msg
@@ -25,6 +26,8 @@ _QUICKEST_SECONDS, _SLOWEST_SECONDS = 0.002, 0.05
 _LIST_SECONDS = 3
 """News of the backlog can be lost, so it is also listed."""
 _CLEARED_AT_ONCE = 100
+_READ_AT_ONCE = 32
+"""On a busy runner a round trip is slow, so reading entries one by one would leave slots empty."""
 
 
 @dataclass
@@ -34,6 +37,8 @@ class _Waiting:
     """The sequence number of its last entry that was moved."""
     cancelled_up_to: int = 0
     """If the run is cancelled, the last entry from before that was known. Later ones belong to a resume."""
+    ahead: list[RawStreamMsg] = field(default_factory=list)
+    """The entries after `after` that have been read."""
 
 
 class Scheduler:
@@ -95,7 +100,7 @@ class Scheduler:
         """A cancelled run needs no slot to leave. It goes in parts, so that the others are not kept waiting."""
         leaving: list[int] = []
         for run in [run for run in self._runs.values() if run.cancelled_up_to]:
-            while len(leaving) < _CLEARED_AT_ONCE and await self._next_entry(run):
+            while len(leaving) < _CLEARED_AT_ONCE and await self._next_entry(run, 1):
                 if run.after > run.cancelled_up_to:
                     self._named.add(self._runs.pop(run.share.run).share.run)
                     self._news.set()
@@ -118,18 +123,21 @@ class Scheduler:
         chosen: list[RawStreamMsg] = []
         while len(chosen) < free and (wanted := [r for r in self._runs.values() if not r.cancelled_up_to]):
             run = min(wanted, key=lambda run: (run.share.rank, self._last_turn.get(run.share.run, 0)))
-            if entry := await self._next_entry(run):
+            if entry := await self._next_entry(run, math.ceil((free - len(chosen)) / len(wanted))):
                 chosen.append(entry)
                 run.share.running += 1
                 self._last_turn[run.share.run] = next(self._turns)
+        for run in self._runs.values():
+            run.ahead.clear()  # By the next round, another scheduler may have moved them.
         await asyncio.gather(*(queue.admit(self._bus, entry) for entry in chosen))
         return len(chosen)
 
-    async def _next_entry(self, run: _Waiting) -> RawStreamMsg | None:
-        """A run that has no more is forgotten."""
-        if entry := await anext(
-            self._bus.scan(BACKLOG, f"waystate.backlog.{run.share.run}.*", run.after), None
-        ):
+    async def _next_entry(self, run: _Waiting, expected: int) -> RawStreamMsg | None:
+        """`expected` is how many are likely to be asked for. A run that has no more is forgotten."""
+        if not run.ahead:
+            subject = f"waystate.backlog.{run.share.run}.*"
+            run.ahead = await self._bus.ahead(BACKLOG, subject, run.after, min(expected, _READ_AT_ONCE))
+        if entry := run.ahead.pop(0) if run.ahead else None:
             run.after = entry.seq or 0
         else:
             del self._runs[run.share.run]

@@ -24,7 +24,7 @@ from waystate.running.episode import Driver
 from waystate.spec import Spec
 from waystate.spec.presets import PRESETS
 from waystate.v1 import operators_pb2 as messages
-from waystate.v1.trajectory_pb2 import STOP_REASON_CANCELLED, Event, Started
+from waystate.v1.trajectory_pb2 import STOP_REASON_CANCELLED, Event, Record, Started
 from waystate.v1.world_pb2 import Fact
 
 PREDICATES = [
@@ -85,6 +85,7 @@ class Memory:
 
     async def append(self, events):
         self.records.append([Event.FromString(event.SerializeToString()) for event in events])
+        return Record(events=events).SerializeToString()
 
     async def finish(self, summary):
         pass

@@ -41,14 +41,14 @@ async def test_a_claim_fences_the_runner_before_it(cluster):
 @on_each_nats
 async def test_a_write_whose_acknowledgement_was_lost_is_stored_once(cluster, monkeypatch):
     async with connect(cluster.url, "test") as bus:
-        writer, publish = await StreamJournal(bus).claim("run-0", "me"), bus.js.publish
+        writer, publish = await StreamJournal(bus).claim("run-0", "me"), bus.publish
 
         async def lossy(*arguments, **options):
             await publish(*arguments, **options)
             monkeypatch.undo()
             raise TimeoutError
 
-        monkeypatch.setattr(bus.js, "publish", lossy)
+        monkeypatch.setattr(bus, "publish", lossy)
         await writer.append([said("one")])
         await writer.append([said("two")])
         assert events_of(await StreamJournal(bus).records("run-0")) == [said("one"), said("two")]
@@ -58,7 +58,7 @@ async def test_a_write_whose_acknowledgement_was_lost_is_stored_once(cluster, mo
 @on_each_nats
 async def test_a_write_that_meets_one_in_flight_is_fenced_only_if_a_rivals_lands(cluster, monkeypatch, code):
     async with connect(cluster.url, "test") as bus:
-        journal, publish = StreamJournal(bus), bus.js.publish
+        journal, publish = StreamJournal(bus), bus.publish
         writer = await journal.claim("run-0", "me")
         await writer.append([Event(started=Started(run_id="run"))])
 
@@ -68,7 +68,7 @@ async def test_a_write_that_meets_one_in_flight_is_fenced_only_if_a_rivals_lands
                 await landing(*arguments, **options)
                 raise APIError(code=409, err_code=code)
 
-            monkeypatch.setattr(bus.js, "publish", refusing)
+            monkeypatch.setattr(bus, "publish", refusing)
 
         meet(lambda *_, **__: asyncio.sleep(0))
         await writer.append([said("after one that failed")])

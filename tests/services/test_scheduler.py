@@ -157,3 +157,14 @@ async def test_a_job_that_misses_its_cancellation_is_not_begun_beside_itself(clu
         await eventually(lambda: len(at_each_start) == 2)
         assert at_each_start == [0, 0]
         await ending.end([replica])
+
+
+async def test_reading_ahead_skips_and_repeats_no_entry_where_runs_are_mixed(cluster):
+    async with connect(cluster.url, "test") as bus:
+        for index, run_id in enumerate("aaababbbbbaab"):
+            await bus.append(f"waystate.backlog.{run_id}.{index}", b"%d" % index)
+        rounds, after = [], 0
+        while found := await bus.ahead(BACKLOG, "waystate.backlog.a.*", after, 4):
+            rounds.append([int(entry.data) for entry in found])
+            after = found[-1].seq
+        assert rounds == [[0, 1, 2, 4], [10], [11]]

@@ -18,8 +18,9 @@ from prometheus_client import REGISTRY
 
 from harness.support import eventually, metric, need
 from waystate import BadInput, WaystateError
-from waystate.bus.calls import STATUS, WORKING, Caller
+from waystate.bus.calls import Caller
 from waystate.bus.connection import connect
+from waystate.bus.replies import STATUS, WORKING
 from waystate.errors import DeadlineExceeded, Unavailable
 from waystate.v1.operators_pb2 import Call, ValidateRequest, ValidateResponse
 

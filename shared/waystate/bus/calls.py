@@ -7,14 +7,11 @@ works, and after three misses the caller aborts the call and sends it again.
 import asyncio
 import base64
 import contextlib
-import itertools
 import random
 import time
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
 from typing import Any
 
-import nats.errors
 from google.protobuf.message import Message
 from nats.aio.msg import Msg
 from prometheus_client import Counter
@@ -23,20 +20,14 @@ from waystate.bus import deltas, payloads
 from waystate.bus.abridging import FORGOTTEN, Thread
 from waystate.bus.connection import Bus
 from waystate.bus.layout import CALL_PAYLOADS
+from waystate.bus.replies import NO_RESPONDERS, STATUS, Replies
 from waystate.errors import Unavailable, from_status
 from waystate.rpc import DEFAULT_VARIANT, Method, method_of
-from waystate.system import pauses, telemetry
+from waystate.system import telemetry
 
-STATUS = "Waystate-Status"
-"""The name of a gRPC status, WORKING or FORGOTTEN. With an error, the body is its message. An answer has none."""
-WORKING = "WORKING"
-"""A heartbeat. If the call is waiting for a model server, the body says why."""
 SPENT = "Waystate-Spent"
 """With an error, its `spent` in base64."""
-HEARTBEAT_SECONDS = 1.0
 
-_SILENCE_SECONDS = 3 * HEARTBEAT_SECONDS
-_NO_RESPONDERS = "Status"
 _RETRIES = Counter("waystate_operator_retries", "Calls that were sent again.", ["operator", "cause"])
 _MISSES = Counter("waystate_operator_misses", "Abridged calls that had to be sent whole.", ["operator"])
 
@@ -49,33 +40,19 @@ def abort_subject(operator: str) -> str:
     return f"waystate.abort.{operator}"
 
 
-@dataclass(slots=True)
-class _Attempt:
-    answer: asyncio.Future[Msg | None]
-    last_sign: float
-    pause: pauses.Pause
-    heard: bool = False
-
-
 class Caller:
     def __init__(self, bus: Bus, patience: float) -> None:
         self._bus = bus
         self._patience = patience
-        self._inbox = bus.nats.new_inbox()
-        self._numbers = itertools.count()
-        self._waiting: dict[str, _Attempt] = {}
+        self._replies = Replies(bus.nats)
 
     @classmethod
     @contextlib.asynccontextmanager
     async def open(cls, bus: Bus, patience: float = 60) -> AsyncIterator["Caller"]:
         """A call fails once no replica has shown a sign of life for `patience` seconds."""
         self = cls(bus, patience)
-        await bus.nats.subscribe(f"{self._inbox}.*", cb=self._deliver)
-        listening = asyncio.create_task(self._notice_silence())
-        try:
+        async with self._replies.listening():
             yield self
-        finally:
-            listening.cancel()
 
     async def call(
         self,
@@ -99,7 +76,7 @@ class Caller:
                     headers = trace | where
             else:
                 address, (body, headers) = subject, (whole := whole or await self._whole(data, thread, trace))
-            reply, heard = await self._attempt(method, address, body, headers)
+            reply, heard = await self._replies.to(address, body, headers, abort_subject(method.operator))
             if reply and not reply.headers:
                 answer = reply.data if last_answer is None else deltas.applied(last_answer, reply.data)
                 return method.response.FromString(answer)
@@ -141,48 +118,9 @@ class Caller:
         body, where = await payloads.pack(self._bus, CALL_PAYLOADS, data)
         return body, headers | where | trace
 
-    async def _attempt(
-        self, method: Method, subject: str, body: bytes, headers: dict[str, str]
-    ) -> tuple[Msg | None, bool]:
-        """The answer if one came, and whether any heartbeat did."""
-        client = self._bus.nats
-        if not client.is_connected:
-            return None, False
-        inbox, answer = f"{self._inbox}.{next(self._numbers)}", None
-        attempt = self._waiting[inbox] = _Attempt(asyncio.Future(), time.monotonic(), pauses.Pause())
-        try:
-            await client.publish(subject, body, inbox, headers or None)
-            answer = await attempt.answer
-        except nats.errors.Error:
-            pass
-        finally:
-            del self._waiting[inbox]
-            attempt.pause.end()
-            if answer is None:
-                with contextlib.suppress(nats.errors.Error):
-                    await client.publish(abort_subject(method.operator), inbox.encode())
-        return answer, attempt.heard
-
-    async def _deliver(self, reply: Msg) -> None:
-        if (attempt := self._waiting.get(reply.subject)) and not attempt.answer.done():
-            if reply.headers and reply.headers.get(STATUS) == WORKING:
-                attempt.heard, attempt.last_sign = True, time.monotonic()
-                attempt.pause.set(reply.data.decode(errors="replace"))
-            else:
-                attempt.answer.set_result(reply)
-
-    async def _notice_silence(self) -> None:
-        """One timer for all calls, which costs far less than one for each."""
-        while True:
-            await asyncio.sleep(HEARTBEAT_SECONDS / 4)
-            since = time.monotonic() - _SILENCE_SECONDS
-            for attempt in self._waiting.values():
-                if attempt.last_sign < since and not attempt.answer.done():
-                    attempt.answer.set_result(None)
-
 
 def _status(reply: Msg | None) -> str:
     if reply is None:
         return "SILENT"
     headers = reply.headers or {}
-    return "UNAVAILABLE" if _NO_RESPONDERS in headers else headers.get(STATUS, "OK")
+    return "UNAVAILABLE" if NO_RESPONDERS in headers else headers.get(STATUS, "OK")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
@@ -14,8 +15,10 @@ from nats.aio.msg import Msg
 from nats.js import api
 from nats.js.errors import APIError, BucketNotFoundError, NoStreamResponseError
 from prometheus_client import Gauge
+from pydantic_core import from_json
 
 from waystate.bus import access, ending, layout
+from waystate.bus.replies import NO_RESPONDERS, Replies
 from waystate.errors import JournalFailure, Unavailable, one_line
 from waystate.system import disk, pauses, telemetry
 
@@ -54,6 +57,7 @@ class Bus:
         """Whether a full store is waited out too."""
         self.nats = Client()
         self.js = self.nats.jetstream(timeout=_REQUEST_SECONDS)
+        self.replies = Replies(self.nats)
         self._store: disk.Tree | None = None
 
     @property
@@ -130,6 +134,12 @@ class Bus:
                 after = message.seq or 0
                 yield message
 
+    async def ahead(self, stream: str, subject: str, after: int, most: int) -> list[api.RawStreamMsg]:
+        """The first messages of `scan`, in one round trip. Where other subjects lie between them, fewer than `most`."""
+        firsts = [anext(self.scan(stream, subject, after + skipped), None) for skipped in range(most)]
+        found = itertools.takewhile(bool, await asyncio.gather(*firsts))
+        return list({message.seq: message for message in found if message}.values())
+
     async def read(
         self, stream: str, subject: str, limit: int | None = None, *, headers_only: bool = False
     ) -> list[Msg]:
@@ -175,6 +185,17 @@ class Bus:
         request = json.dumps({"subjects_filter": pattern, "offset": offset}).encode()
         return await self.persist(lambda: self.js._api_request(f"$JS.API.STREAM.INFO.{stream}", request))
 
+    async def publish(self, subject: str, data: bytes, headers: dict[str, str]) -> int:
+        """As `js.publish`, with the same errors, at a third of its cost. Returns the sequence number."""
+        reply, _ = await self.replies.to(subject, data, headers)
+        if reply is None:
+            raise nats.errors.TimeoutError
+        if reply.headers and NO_RESPONDERS in reply.headers:
+            raise NoStreamResponseError
+        if "error" in (acknowledgement := from_json(reply.data)):
+            raise APIError.from_error(acknowledgement["error"])
+        return int(acknowledgement["seq"])
+
     async def append(self, subject: str, data: bytes, after: int = 0) -> bool:
         return bool(await self.write(subject, data, after))
 
@@ -189,7 +210,7 @@ class Bus:
 
         async def attempt() -> int | None:
             try:
-                return (await self.js.publish(subject, data, headers=expecting)).seq
+                return await self.publish(subject, data, expecting)
             except APIError as error:
                 if error.err_code == _WRONG_LAST_SEQUENCE:
                     return None
@@ -262,7 +283,8 @@ async def connect(url: str, name: str, patience: float = 60) -> AsyncIterator[Bu
         watching = [asyncio.create_task(_leave_cut_off_node(bus))] if bus.clustered else []
         try:
             await _prepare(bus)
-            yield bus
+            async with bus.replies.listening():
+                yield bus
         finally:
             await ending.end(watching)
             with contextlib.suppress(OSError, nats.errors.Error):

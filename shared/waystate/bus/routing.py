@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 import time
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 
 from nats.aio.msg import Msg
 from prometheus_client import Counter
@@ -33,6 +33,8 @@ _FALLBACK_SECONDS = 1.5
 _PAUSE_SECONDS = 60
 _DOWN = "no replica answers"
 
+_Way = Callable[[Request], Awaitable[Response]]
+
 
 class Router:
     def __init__(self, bus: Bus, caller: Caller, table: routes.Table) -> None:
@@ -58,18 +60,15 @@ class Router:
                 task.cancel()
             self.shadows.close()
 
-    def call(
-        self, request: Request, started: Started, key: str | None, thread: Thread
-    ) -> Awaitable[Response]:
-        """`key` is what the episode's pins were drawn with. Most calls need no more than `_ask_stable`."""
-        operator, table = method_of(request).operator, self.table
-        variant, route = table.variant(operator, started.pins, key), table.route(operator)
+    def way(self, operator: str, started: Started, key: str | None, thread: Thread) -> _Way:
+        """How an episode reaches an operator under the present table. `key` is what its pins were drawn with."""
+        variant, route = self.table.variant(operator, started.pins, key), self.table.route(operator)
         if variant == route.stable and not route.shadow and not self.trials.is_watching(key):
-            return self._ask_stable(request, thread, operator, variant)
-        return self._compared(request, thread, variant, started.run_id, key)
+            return functools.partial(self._ask_stable, thread, operator, variant, _DOWN)
+        return functools.partial(self._compared, thread, variant, started.run_id, key)
 
     async def _compared(
-        self, request: Request, thread: Thread, variant: str, run_id: str, key: str | None
+        self, thread: Thread, variant: str, run_id: str, key: str | None, request: Request
     ) -> Response:
         operator, began, fell_back = method_of(request).operator, time.perf_counter(), False
         try:
@@ -101,10 +100,10 @@ class Router:
                 self._down.add((operator, variant))
             except (WaystateError, TimeoutError) as error:
                 cause = one_line(error) or "no answer in time"
-        return await self._ask_stable(request, thread, operator, variant, cause)
+        return await self._ask_stable(thread, operator, variant, cause, request)
 
     async def _ask_stable(
-        self, request: Request, thread: Thread, operator: str, meant: str, cause: str = _DOWN
+        self, thread: Thread, operator: str, meant: str, cause: str, request: Request
     ) -> Response:
         """Whichever is stable at each attempt, so that switching away from a dead one frees its callers."""
         response: Response = await self._caller.call(
@@ -157,8 +156,16 @@ class Routed:
         self._started = started
         self._key = None if started.policy.model else episode_id(started.run_id, started.index)
         self._thread: Thread | None = None
+        self._table = router.table
+        self._ways: dict[type[Request], _Way] = {}
+        """For that thread and that table."""
 
     def call(self, request: Request, spec: str) -> Awaitable[Response]:
         if not self._thread or self._thread.spec != spec:
-            self._thread = Thread(spec)
-        return self._router.call(request, self._started, self._key, self._thread)
+            self._thread, self._ways = Thread(spec), {}
+        if self._table is not self._router.table:
+            self._table, self._ways = self._router.table, {}
+        if not (way := self._ways.get(type(request))):
+            way = self._router.way(method_of(request).operator, self._started, self._key, self._thread)
+            self._ways[type(request)] = way
+        return way(request)

@@ -68,11 +68,13 @@ class _FileWriter:
         self._resumes = resumes
         self._marked = False
 
-    async def append(self, events: Sequence[Event]) -> None:
+    async def append(self, events: Sequence[Event]) -> bytes:
         await asyncio.sleep(0)  # An episode with no model never waits, and would shut out Ctrl-C.
-        _append(self._path, delimited([journal.new_record(events, self._epoch, "", self._resumes)]))
+        record = journal.new_record(events, self._epoch, "", self._resumes)
+        _append(self._path, delimited([record]))
         if self._watch:
             self._watch(events)
+        return record.SerializeToString()
 
     async def commit(self) -> None:
         with writing(self._path):

@@ -78,7 +78,7 @@ class StreamWriter:
         # JetStream acknowledges a reused id whatever its contents, so only a retry may reuse one.
         self._write_id = f"{self._epoch}/{secrets.token_hex(8)}"
 
-    async def append(self, events: Sequence[Event], retry: Retry = RETRY_UNSPECIFIED) -> None:
+    async def append(self, events: Sequence[Event], retry: Retry = RETRY_UNSPECIFIED) -> bytes:
         bus, write = self._bus, f"{self._write_id}/{self._last}"
         record = journal.new_record(
             events, self._epoch, self._runner, self._resumes, retry
@@ -96,6 +96,7 @@ class StreamWriter:
         self._last = stored or 0
         if events:
             self.progressed.set()
+        return record
 
     async def commit(self) -> None:
         await self._bus.sync()

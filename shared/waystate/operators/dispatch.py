@@ -1,7 +1,8 @@
 """From a request message to the installed operator that answers it. The embedded mode, gRPC and NATS all end here."""
 
+import functools
 from collections.abc import Awaitable
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from waystate import plugins
 from waystate.agent.answers import Response
@@ -43,19 +44,30 @@ def _check_prompts(operator: str, kind: type[Operator], settings: OperatorSpec) 
         prompts.compiled(source)
 
 
+class _Choice(NamedTuple):
+    kind: type[Operator]
+    implementation: str
+    version: str
+
+
+def _choice(operator: str, spec: str) -> _Choice:
+    settings = getattr(stored_spec(spec), operator)
+    kind = _installed(operator, name := settings.implementation)
+    _check_prompts(operator, kind, settings)
+    return _Choice(kind, name, plugins.version("operators", f"{operator}.{name}"))
+
+
 class Dispatcher:
     def __init__(self, models: ModelClient) -> None:
         self._models = models
         self._instances: dict[type[Operator], Operator] = {}
+        self._choice = functools.lru_cache(maxsize=256)(_choice)
 
     async def call(self, request: Request, spec: str | None = None) -> Response:
         """Without `spec`, the request has its own."""
         method = method_of(request)
         request.call.spec = spec = request.call.spec if spec is None else spec
-        settings = getattr(stored_spec(spec), method.operator)
-        implementation = settings.implementation
-        kind = _installed(method.operator, implementation)
-        _check_prompts(method.operator, kind, settings)
+        kind, implementation, version = self._choice(method.operator, spec)
         with (
             telemetry.span(f"{method.operator}.{method.name}", implementation=implementation),
             recorded() as calls,
@@ -68,8 +80,7 @@ class Dispatcher:
         if calls:
             _complete_origin(response, calls)
         origin = response.origin
-        origin.operator, origin.implementation = method.operator, implementation
-        origin.version = plugins.version("operators", f"{method.operator}.{implementation}")
+        origin.operator, origin.implementation, origin.version = method.operator, implementation, version
         return response
 
     async def _answer(self, kind: type[Operator], method: Method, request: Request) -> Response:

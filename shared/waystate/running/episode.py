@@ -101,12 +101,12 @@ class Driver:
         return await self._finish()
 
     def _stored(self) -> list[events.Event]:
-        return list(map(events.Event.FromString, self._written))
+        return [event for record in self._written for event in events.Record.FromString(record).events[:]]
 
     def _take_up(self, earlier: Sequence[events.Event], seconds: float) -> None:
         self._began = time.monotonic() - seconds
-        self._written = [event.SerializeToString() for event in earlier]
-        """As bytes, which take a fraction of the memory of messages."""
+        self._written = [events.Record(events=[event]).SerializeToString() for event in earlier]
+        """Records as bytes, which take a fraction of the memory of messages."""
         self._pending: list[events.Event] = []
         self._prompts = Trimmer()
         self._limits: EpisodeLimits | None = None
@@ -240,8 +240,7 @@ class Driver:
 
     async def _flush(self) -> None:
         if self._pending:
-            await self._writer.append(self._pending)
-            self._written += map(events.Event.SerializeToString, self._pending)
+            self._written.append(await self._writer.append(self._pending))
             self._pending = []
 
     async def _finish(self) -> Episode:

@@ -13,6 +13,7 @@ from waystate.bus import calls, discovery, payloads
 from waystate.bus.abridging import FORGOTTEN, Forgotten, Heard, Recall
 from waystate.bus.connection import Bus
 from waystate.bus.layout import CALL_PAYLOADS
+from waystate.bus.replies import HEARTBEAT_SECONDS, STATUS, WORKING
 from waystate.errors import WaystateError
 from waystate.serving.servicer import Servicer
 from waystate.system import pauses
@@ -42,10 +43,10 @@ class _Answerer:
 
     async def beat(self) -> None:
         while True:
-            await asyncio.sleep(calls.HEARTBEAT_SECONDS)
+            await asyncio.sleep(HEARTBEAT_SECONDS)
             self.recall.drop_old()
             for inbox in list(self.running):
-                await self.send(inbox, self._paused.get(inbox, "").encode(), {calls.STATUS: calls.WORKING})
+                await self.send(inbox, self._paused.get(inbox, "").encode(), {STATUS: WORKING})
 
     async def send(self, inbox: str, body: bytes, headers: dict[str, str]) -> None:
         with _UNSENT:
@@ -61,10 +62,10 @@ class _Answerer:
             body, extra = self.recall.reply(heard, response)
             body, where = await payloads.pack(self._bus, CALL_PAYLOADS, body)
         except Forgotten:
-            await self.send(message.reply, b"", {calls.STATUS: FORGOTTEN})
+            await self.send(message.reply, b"", {STATUS: FORGOTTEN})
         except WaystateError as error:
             spent = {calls.SPENT: base64.b64encode(error.spent).decode()} if error.spent else {}
-            await self.send(message.reply, str(error).encode(), {calls.STATUS: error.status} | spent)
+            await self.send(message.reply, str(error).encode(), {STATUS: error.status} | spent)
         else:
             await self.send(message.reply, body, extra | where)
         finally:
@@ -111,4 +112,4 @@ async def answering(bus: Bus, servicer: Servicer, drain: float) -> AsyncIterator
         heart.cancel()
         for inbox, task in list(answerer.running.items()):
             task.cancel()
-            await answerer.send(inbox, b"", {calls.STATUS: "UNAVAILABLE"})
+            await answerer.send(inbox, b"", {STATUS: "UNAVAILABLE"})
