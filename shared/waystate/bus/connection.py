@@ -186,7 +186,7 @@ class Bus:
         return await self.persist(lambda: self.js._api_request(f"$JS.API.STREAM.INFO.{stream}", request))
 
     async def publish(self, subject: str, data: bytes, headers: dict[str, str]) -> int:
-        """As `js.publish`, with the same errors, at a third of its cost. Returns the sequence number."""
+        """As `js.publish`, with the same errors, at less cost. Returns the sequence number."""
         reply, _ = await self.replies.to(subject, data, headers)
         if reply is None:
             raise nats.errors.TimeoutError
