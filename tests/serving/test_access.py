@@ -26,7 +26,7 @@ async def test_an_operator_that_has_a_key_answers_only_its_owner(cluster, model,
             assert await refused.code() == grpc.StatusCode.UNAUTHENTICATED
     assert str(tokens.file_of(replica.address)) in await refused.details() and not model.bodies
     async with Bridge.open(replica.address) as bridge:
-        assert (await bridge.call(request)).origin.calls
+        assert (await bridge.call(request, "{}")).origin.calls
 
 
 @pytest.mark.slow
