@@ -16,8 +16,8 @@ from waystate.display.terminal import as_text, viewed
 from waystate.environments.checking import Check
 from waystate.errors import BadInput
 from waystate.journal.overview import Overview, matching
+from waystate.journal.run_summary import Run
 from waystate.journal.stores import LAST, Stores
-from waystate.journal.summary import Run
 from waystate.local import stack
 from waystate.local.doctor import examine
 from waystate.local.starting import start

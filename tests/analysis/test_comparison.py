@@ -5,7 +5,8 @@ import pytest
 from waystate.analysis.comparison import compare
 from waystate.display import report
 from waystate.journal import intervals
-from waystate.journal.summary import Episode, Run
+from waystate.journal.run_summary import Run
+from waystate.journal.summary import Episode
 from waystate.spec import Spec
 
 

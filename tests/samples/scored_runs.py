@@ -1,7 +1,8 @@
 """Runs that exist only as their summaries."""
 
 from waystate.analysis.pairing import Played
-from waystate.journal.summary import Episode, Run
+from waystate.journal.run_summary import Run
+from waystate.journal.summary import Episode
 from waystate.spec import Spec
 from waystate.spec.runs import Start
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pydantic import BaseModel, computed_field
 
 from waystate.agent import State
-from waystate.journal.summary import ratio
+from waystate.journal.averages import ratio
 from waystate.v1.trajectory_pb2 import TRUTH_HOLDS, Validated
 
 

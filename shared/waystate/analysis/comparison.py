@@ -12,8 +12,10 @@ from waystate.analysis.pairing import Pair, Pairing, Played
 from waystate.analysis.totals import Analysis
 from waystate.bus.shadows import Agreement, agreement
 from waystate.errors import one_line
+from waystate.journal.averages import estimates, mean_accuracy_by_type, mean_figures, means
+from waystate.journal.run_summary import Run
 from waystate.journal.stores import Stores
-from waystate.journal.summary import Episode, Run, estimates, mean_accuracy_by_type, mean_figures, means
+from waystate.journal.summary import Episode
 from waystate.rpc import DEFAULT_VARIANT, OPERATORS
 from waystate.spec import Spec
 from waystate.spec.checking import flat

@@ -11,7 +11,8 @@ from waystate.analysis import pairing
 from waystate.analysis.comparison import measures
 from waystate.analysis.pairing import Played
 from waystate.errors import BadInput, one_line
-from waystate.journal.summary import Episode, Run
+from waystate.journal.run_summary import Run
+from waystate.journal.summary import Episode
 
 _ROUNDING = 1e-9
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from waystate.journal.summary import Episode, Run, by_task
+from waystate.journal.run_summary import Run
+from waystate.journal.summary import Episode, by_task
 from waystate.spec import Spec
 from waystate.spec.checking import differing
 from waystate.spec.sections import names_file

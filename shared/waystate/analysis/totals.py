@@ -12,8 +12,9 @@ from waystate.analysis.credit import Credit
 from waystate.analysis.findings import Cost, Findings, examine
 from waystate.analysis.forms import OTHERS, Forms
 from waystate.calls import calls_in
+from waystate.journal.averages import ratio
 from waystate.journal.stores import Stores
-from waystate.journal.summary import Episode, ratio
+from waystate.journal.summary import Episode
 from waystate.v1.trajectory_pb2 import Event
 
 PROGRESS_BINS = 5

@@ -55,7 +55,7 @@ def sweep(
     from waystate.display import plot as plotting
     from waystate.display.sheets import counts, rate
     from waystate.display.terminal.live import Display
-    from waystate.journal.summary import Run
+    from waystate.journal.run_summary import Run
     from waystate.running import launch, sweeping
     from waystate.spec import Spec, files
     from waystate.system import output, telemetry

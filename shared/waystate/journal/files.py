@@ -27,7 +27,8 @@ from waystate.environments.tools.effects import lasting_call
 from waystate.errors import BadInput, Missing, not_found
 from waystate.journal import locks
 from waystate.journal.attempts import Past, attempts, seconds_of
-from waystate.journal.summary import Episode, Outcome, Run, Tally
+from waystate.journal.run_summary import Run, Tally
+from waystate.journal.summary import Episode, Outcome
 from waystate.kernel import episode_id
 from waystate.spec.runs import RunEntry
 from waystate.system import disk

@@ -26,7 +26,8 @@ from waystate.bus.layout import JOURNAL, KEPT_PAYLOADS, RUNS, SUMMARIES
 from waystate.errors import Fenced, JournalFailure, Missing, not_found
 from waystate.journal.attempts import Past, attempts, has_stopped, seconds_of
 from waystate.journal.locks import Activity
-from waystate.journal.summary import Episode, Outcome, Run, Tally
+from waystate.journal.run_summary import Run, Tally
+from waystate.journal.summary import Episode, Outcome
 from waystate.spec.runs import RunEntry
 from waystate.system import telemetry
 from waystate.v1.trajectory_pb2 import RETRY_AFRESH, RETRY_UNSPECIFIED, Event, Record, Retry

@@ -7,10 +7,10 @@ from pydantic import BaseModel
 
 from waystate import plugins
 from waystate.errors import WaystateError, one_line
+from waystate.journal.averages import ratio
 from waystate.journal.intervals import left_out_range
 from waystate.journal.searching import Subject
 from waystate.journal.stores import Stores
-from waystate.journal.summary import ratio
 
 RunState = Literal["running", "finished", "stopped", "cancelled", "interrupted", "unreadable"]
 

@@ -12,7 +12,8 @@ from waystate.journal.attempts import attempts, has_stopped
 from waystate.journal.files import FileJournal
 from waystate.journal.jetstream import StreamJournal
 from waystate.journal.locks import Activity
-from waystate.journal.summary import Episode, Outcome, Run, Tally
+from waystate.journal.run_summary import Run, Tally
+from waystate.journal.summary import Episode, Outcome
 from waystate.kernel import episode_id
 from waystate.spec import Spec, stored_spec
 from waystate.spec.runs import RunEntry

@@ -7,8 +7,9 @@ from typing import Any
 
 from waystate.agent import State
 from waystate.environments.tools import grading
+from waystate.journal.averages import ratio
 from waystate.journal.spending import call_figures
-from waystate.journal.summary import Episode, ratio
+from waystate.journal.summary import Episode
 from waystate.methods import probing
 from waystate.rpc import DEFAULT_VARIANT
 from waystate.v1 import trajectory_pb2 as events

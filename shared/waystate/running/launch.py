@@ -5,8 +5,8 @@ from typing import Any
 
 from waystate import journal
 from waystate.errors import BadInput, ModelFailure, WaystateError
+from waystate.journal.run_summary import Run
 from waystate.journal.stores import Stores
-from waystate.journal.summary import Run
 from waystate.running.limits import broken_scorer
 from waystate.running.progress import Progress
 from waystate.spec import Spec

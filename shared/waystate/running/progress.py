@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from waystate.journal import new_run_id
-from waystate.journal.summary import Episode, Run
+from waystate.journal.run_summary import Run
+from waystate.journal.summary import Episode
 from waystate.spec.runs import RunEntry
 from waystate.v1.trajectory_pb2 import Event
 

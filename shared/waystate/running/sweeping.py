@@ -13,7 +13,7 @@ from typing import Any
 
 from waystate.environments.hosting.hosts import Hosts
 from waystate.errors import BadInput, WaystateError
-from waystate.journal.summary import Run
+from waystate.journal.run_summary import Run
 from waystate.running import embedded, launch
 from waystate.running.progress import Progress
 from waystate.spec import Spec

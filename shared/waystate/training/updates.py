@@ -8,9 +8,9 @@ from collections import Counter
 
 from waystate import journal
 from waystate.agent import fold
+from waystate.journal.averages import mean_figures
 from waystate.journal.intervals import effective_size
 from waystate.journal.summarizing import summarize
-from waystate.journal.summary import mean_figures
 from waystate.kernel import episode_id
 from waystate.training import Learner, Sample, samples
 from waystate.training.settings import Training

@@ -13,8 +13,9 @@ from waystate.bus import discovery
 from waystate.bus.connection import Bus
 from waystate.environments.hosting.hosts import Hosts
 from waystate.errors import BadInput, Missing, Unavailable
+from waystate.journal.run_summary import Run
 from waystate.journal.stores import Stores
-from waystate.journal.summary import Episode, Run
+from waystate.journal.summary import Episode
 from waystate.operators.dispatch import Dispatcher
 from waystate.running import embedded, launch, own_servers, remote, starting
 from waystate.running.forking import Parent, bus_for

@@ -14,9 +14,10 @@ from waystate.analysis.findings import Failure, examine
 from waystate.analysis.forms import Forms
 from waystate.calls import calls_in, written
 from waystate.errors import Missing, one_line
+from waystate.journal.averages import Estimate
 from waystate.journal.intervals import wilson_interval
 from waystate.journal.stores import Stores
-from waystate.journal.summary import Episode, Estimate
+from waystate.journal.summary import Episode
 from waystate.running.forking import Parent
 from waystate.spec import Spec
 from waystate.spec.checking import differing

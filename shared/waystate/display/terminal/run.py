@@ -10,9 +10,11 @@ from waystate.display import answers
 from waystate.display.sheets import counts, extremes, money, rate
 from waystate.display.terminal.tables import cells, plain_table
 from waystate.errors import one_line
+from waystate.journal.averages import Breakdown, Estimate, mean_accuracy_by_type, mean_figures
 from waystate.journal.intervals import left_out_range, wilson_interval
 from waystate.journal.overview import Overview
-from waystate.journal.summary import Breakdown, Episode, Estimate, Run, mean_accuracy_by_type, mean_figures
+from waystate.journal.run_summary import Run
+from waystate.journal.summary import Episode
 from waystate.system.terminal import printable
 
 _LISTED = 100

@@ -17,8 +17,8 @@ from typing import Any
 from waystate.environments.hosting.hosts import Hosts
 from waystate.environments.hosting.survey import survey
 from waystate.errors import BadInput
+from waystate.journal.run_summary import Run
 from waystate.journal.stores import Stores
-from waystate.journal.summary import Run
 from waystate.model import hub
 from waystate.running import embedded, launch
 from waystate.spec import Spec, merged
