@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from waystate.errors import BadInput
-from waystate.v1 import operators_pb2, training_pb2
+from waystate.v1 import gateway_pb2, operators_pb2, training_pb2
 
 DEFAULT_VARIANT = "default"
 
@@ -36,7 +36,11 @@ def _described(module: ModuleType) -> list[Method]:
     ]
 
 
-_METHODS = {method.request: method for method in _described(operators_pb2) + _described(training_pb2)}
+_METHODS = {
+    method.request: method
+    for module in (operators_pb2, training_pb2, gateway_pb2)
+    for method in _described(module)
+}
 OPERATORS = list(dict.fromkeys(method.operator for method in _described(operators_pb2)))
 
 

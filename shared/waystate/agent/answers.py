@@ -25,6 +25,7 @@ Response = (
     operators.ProposeResponse
     | operators.RealizeResponse
     | operators.ReactResponse
+    | operators.RelayResponse
     | operators.ValidateResponse
     | operators.ReplanResponse
     | operators.ReadResponse

@@ -18,6 +18,7 @@ Request = (
     operators.ProposeRequest
     | operators.RealizeRequest
     | operators.ReactRequest
+    | operators.RelayRequest
     | operators.ValidateRequest
     | operators.ReplanRequest
     | operators.ReadRequest

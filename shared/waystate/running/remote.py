@@ -44,7 +44,7 @@ async def run_remote(
     """Cancelling this cancels the run. Submitted again with the same `key`, it is the same run."""
     async with connect(server, "client") as bus:
         follower = _Follower(bus, progress)
-        await require(bus, ["runner", *spec.operators])
+        await require(bus, spec.services)
         await follower.check_store(refusing=True)
         if key:
             progress.run_id = await queue.run_for_key(bus, key, progress.run_id)
@@ -83,7 +83,7 @@ async def resume_remote(bus: Bus, changes: Mapping[str, Any], progress: Progress
         progress.recalled(episode)
     if len(progress.settled) >= spec.asked and spec == was.settings:
         return
-    await require(bus, ["runner", *spec.operators])
+    await require(bus, spec.services)
     await follower.check_store(refusing=True)
     entry = starting.next_entry(was, spec, await _survey(bus, spec), progress)
     starting.limits_left(entry, progress.episodes.values())

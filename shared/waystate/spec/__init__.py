@@ -8,8 +8,9 @@ from typing import Annotated, Any, Final, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from waystate.errors import BadInput
-from waystate.spec import older, presets
+from waystate.spec import older, own_agents, presets
 from waystate.spec.checking import checked, explain
+from waystate.spec.own_agents import AgentOptions, OwnAgent
 from waystate.spec.presets import PRESETS
 from waystate.spec.sections import (
     AnyCase,
@@ -44,12 +45,18 @@ def _as_list(value: object) -> object:
     return [value] if isinstance(_as_text(value), str) else value
 
 
+def _agent_name(value: object) -> object:
+    """A command or a path keeps its case."""
+    return str(own_agents.named(value) or value.strip().lower()) if isinstance(value, str) else value
+
+
 _Label = Annotated[str, BeforeValidator(_as_text), Field(min_length=1, max_length=200)]
 
 
 class Spec(EnvironmentSpec):
-    agent: Annotated[str, AnyCase] = "sdp"
-    """The name of a preset. In a spec file or a flag, it may also be the path of a preset's file."""
+    agent: Annotated[str, BeforeValidator(_agent_name)] = "sdp"
+    """A preset's name or file, or your own agent: `command:PROGRAM ARGS`, `FILE.py:FUNCTION` or `installed:NAME`."""
+    agent_options: AgentOptions = AgentOptions()
     extends: Annotated[str | None, AnyCase] = None
     """For a preset of your own, the built-in one that it starts from."""
     episodes: int = Field(default=1, ge=1, le=MAX_EPISODES)
@@ -136,13 +143,27 @@ class Spec(EnvironmentSpec):
 
     @model_validator(mode="after")
     def _known_preset(self) -> Self:
-        presets.check(self.agent, self.extends)
+        if not self.own_agent:
+            presets.check(self.agent, self.extends)
+            return self
+        own_agents.check(self.own_agent)
+        ours = {
+            "extends": self.extends,
+            "probe.policy": self.probe.policy != "none",
+            "sdp.mode=strict": self.sdp.mode == "strict",
+            "aids": self.aids == "small" and not (self.plans or self.strategy.enabled),
+            "history": self.history is not None,
+            "focus": self.focus,
+            "compact": self.compact,
+        }
+        if key := next((key for key, is_set in ours.items() if is_set), None):
+            raise ValueError(f"{key} applies only to waystate's agents, since your own chooses its own steps")
         return self
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         """A spec from nested values, or `BadInput` with the first thing that is wrong with them."""
-        spec = checked(cls, values)._sampling_repeats()
+        spec = checked(cls, values)._whose_sampling()._sampling_repeats()
         if len(spec.for_episode.encode()) > MAX_SPEC_BYTES:
             raise BadInput(f"a spec, with its prompts, may hold at most {MAX_SPEC_BYTES // 1024} KiB")
         if len(spec.model_dump_json(include={"tasks"}).encode()) > MAX_TASK_BYTES:
@@ -150,6 +171,14 @@ class Spec(EnvironmentSpec):
         if spec.asked > MAX_EPISODES:
             raise BadInput(f"this run has {spec.asked:,} episodes, and the limit is {MAX_EPISODES:,}")
         return spec
+
+    def _whose_sampling(self) -> Self:
+        """Written out, since a stored spec no longer shows whether its temperature was set."""
+        if not self.own_agent or self.agent_options.sampling:
+            return self
+        is_set = self.model_of("realizer").model_fields_set & {"temperature", "top_p"}
+        options = self.agent_options.model_copy(update={"sampling": "run" if is_set else "agent"})
+        return self.model_copy(update={"agent_options": options})
 
     def _sampling_repeats(self) -> Self:
         """Greedy repeats would all be alike. A stored spec has its temperature written out, and so keeps it."""
@@ -169,9 +198,14 @@ class Spec(EnvironmentSpec):
         return self.model_dump_json(exclude={"tasks"})
 
     @property
+    def own_agent(self) -> OwnAgent | None:
+        """None for waystate's agents."""
+        return None if self.agent in PRESETS else own_agents.named(self.agent)
+
+    @property
     def built_in(self) -> str:
-        """The built-in preset that this agent is, or starts from."""
-        return self.extends or self.agent
+        """The built-in preset that this agent is, or starts from. Somebody's own has no method, as `react` has none."""
+        return self.extends or ("react" if self.own_agent else self.agent)
 
     @property
     def plans(self) -> bool:
@@ -208,6 +242,11 @@ class Spec(EnvironmentSpec):
             "judge": self.strategy.judge,
         }
         return {name: getattr(self, name) for name, is_needed in needed.items() if is_needed}
+
+    @property
+    def services(self) -> list[str]:
+        """All that a bus must have to play it."""
+        return ["runner", *self.operators, *["gateway"] * bool(self.own_agent)]
 
     @property
     def uses_model(self) -> bool:

@@ -58,6 +58,7 @@ def explain(error: ValidationError, section: type[BaseModel], prefix: str = "") 
             if first["loc"] == (name,):
                 return f"this spec has a `{name}` section; run it with `waystate {command}`"
         same_leaf = [known for known in known_keys if known.endswith(f".{key.lower()}")]
+        same_leaf.sort(key=lambda known: not known.startswith("model."))
         close = same_leaf or difflib.get_close_matches(key.lower(), known_keys, n=1)
         cure = f"did you mean {close[0]!r}?" if close else "docs/configuration.md lists the keys"
         return f"unknown key {key!r}; {cure}"

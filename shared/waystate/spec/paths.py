@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from waystate.spec import presets
+from waystate.spec import own_agents, presets
 from waystate.spec.sections import EnvironmentSpec, names_file
 
 _VARIED = re.compile(r"^vary\.(spec\.)?")
@@ -45,6 +45,8 @@ def _rebased(key: str, value: str, folder: Path, for_bus: bool) -> str:
     if key == "env" and names_file(value):
         file = EnvironmentSpec(env=value).env_name.partition("::")[0]
         return _joined(folder, file) + value.strip().removeprefix(file)
+    if key == "agent" and (own := own_agents.named(value)) and own.kind == "file":
+        return str(own._replace(target=_joined(folder, own.target)))
     if key == "data" or _PROMPT.fullmatch(key) or (key == "agent" and presets.is_file(value)):
         return _joined(folder, value)
     if key in _SERVICES_OWN or _MODEL.fullmatch(key):  # It may also be a Hugging Face id.

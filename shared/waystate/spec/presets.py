@@ -10,6 +10,7 @@ from typing import Any
 
 from waystate import plugins
 from waystate.errors import one_line
+from waystate.spec import own_agents
 
 METHODS = {
     "sdp": ("planning",),
@@ -44,7 +45,7 @@ def names() -> list[str]:
 
 
 def is_file(agent: str) -> bool:
-    return agent.strip().lower().endswith((".yaml", ".yml"))
+    return agent.strip().lower().endswith((".yaml", ".yml")) and not own_agents.named(agent)
 
 
 def check(agent: str, extends: str | None) -> None:
@@ -52,7 +53,7 @@ def check(agent: str, extends: str | None) -> None:
     if extends is None and agent not in PRESETS:
         raise ValueError(
             f"agent: no preset {one_line(agent, 40)!r}; choose from {', '.join(names())}, "
-            "or give the path of a preset's .yaml file"
+            "or give a preset's .yaml file, or your own agent as 'command:PROGRAM ARGS' or FILE.py:FUNCTION"
         )
     if extends is not None and extends not in PRESETS:
         raise ValueError(

@@ -43,7 +43,7 @@ async def train(
         if not (entry and entry.state == "finished" and entry.training == training):
             await remote.require(
                 bus,
-                ["coordinator", "learner", "runner", *training.spec.operators, *["judge"] * training.judged],
+                ["coordinator", "learner", *training.spec.services, *["judge"] * training.judged],
             )
             if (room := await Store.read(bus)).is_full and not (entry and entry.state == "running"):
                 raise StoreFull(room.warning)

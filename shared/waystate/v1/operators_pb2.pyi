@@ -208,6 +208,26 @@ class ReactResponse(_message.Message):
     attachment: _origin_pb2.Attachment
     def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., action: _Optional[str] = ..., thought: _Optional[str] = ..., actions_cut: _Optional[int] = ..., calls: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ..., limit: _Optional[str] = ..., shortened: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., attachment: _Optional[_Union[_origin_pb2.Attachment, _Mapping]] = ...) -> None: ...
 
+class RelayRequest(_message.Message):
+    __slots__ = ("call", "asked", "strategy", "frozen")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    ASKED_FIELD_NUMBER: _ClassVar[int]
+    STRATEGY_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_FIELD_NUMBER: _ClassVar[int]
+    call: Call
+    asked: _origin_pb2.Asked
+    strategy: str
+    frozen: bool
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., asked: _Optional[_Union[_origin_pb2.Asked, _Mapping]] = ..., strategy: _Optional[str] = ..., frozen: _Optional[bool] = ...) -> None: ...
+
+class RelayResponse(_message.Message):
+    __slots__ = ("origin", "answered")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    ANSWERED_FIELD_NUMBER: _ClassVar[int]
+    origin: _origin_pb2.Origin
+    answered: _origin_pb2.Answered
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., answered: _Optional[_Union[_origin_pb2.Answered, _Mapping]] = ...) -> None: ...
+
 class ValidateRequest(_message.Message):
     __slots__ = ("call", "targets", "observation", "action", "calls", "images")
     CALL_FIELD_NUMBER: _ClassVar[int]

@@ -75,6 +75,68 @@ class ToolCall(_message.Message):
     arguments: str
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., arguments: _Optional[str] = ...) -> None: ...
 
+class Asked(_message.Message):
+    __slots__ = ("model", "messages", "tools", "controls")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    MESSAGES_FIELD_NUMBER: _ClassVar[int]
+    TOOLS_FIELD_NUMBER: _ClassVar[int]
+    CONTROLS_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    messages: _containers.RepeatedCompositeFieldContainer[ChatMessage]
+    tools: _containers.RepeatedCompositeFieldContainer[_world_pb2.Tool]
+    controls: Controls
+    def __init__(self, model: _Optional[str] = ..., messages: _Optional[_Iterable[_Union[ChatMessage, _Mapping]]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., controls: _Optional[_Union[Controls, _Mapping]] = ...) -> None: ...
+
+class Controls(_message.Message):
+    __slots__ = ("temperature", "top_p", "seed", "max_tokens", "stop", "tool_choice", "tool", "one_call", "strict_tools", "response_format", "effort", "api", "others")
+    TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
+    TOP_P_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    STOP_FIELD_NUMBER: _ClassVar[int]
+    TOOL_CHOICE_FIELD_NUMBER: _ClassVar[int]
+    TOOL_FIELD_NUMBER: _ClassVar[int]
+    ONE_CALL_FIELD_NUMBER: _ClassVar[int]
+    STRICT_TOOLS_FIELD_NUMBER: _ClassVar[int]
+    RESPONSE_FORMAT_FIELD_NUMBER: _ClassVar[int]
+    EFFORT_FIELD_NUMBER: _ClassVar[int]
+    API_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
+    temperature: float
+    top_p: float
+    seed: int
+    max_tokens: int
+    stop: _containers.RepeatedScalarFieldContainer[str]
+    tool_choice: str
+    tool: str
+    one_call: bool
+    strict_tools: _containers.RepeatedScalarFieldContainer[str]
+    response_format: str
+    effort: str
+    api: str
+    others: str
+    def __init__(self, temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., seed: _Optional[int] = ..., max_tokens: _Optional[int] = ..., stop: _Optional[_Iterable[str]] = ..., tool_choice: _Optional[str] = ..., tool: _Optional[str] = ..., one_call: _Optional[bool] = ..., strict_tools: _Optional[_Iterable[str]] = ..., response_format: _Optional[str] = ..., effort: _Optional[str] = ..., api: _Optional[str] = ..., others: _Optional[str] = ...) -> None: ...
+
+class Answered(_message.Message):
+    __slots__ = ("model", "reply", "finish_reason", "prompt_tokens", "cached_tokens", "completion_tokens", "thinking_tokens", "overflow")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    REPLY_FIELD_NUMBER: _ClassVar[int]
+    FINISH_REASON_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    CACHED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    COMPLETION_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    THINKING_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    OVERFLOW_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    reply: ChatMessage
+    finish_reason: str
+    prompt_tokens: int
+    cached_tokens: int
+    completion_tokens: int
+    thinking_tokens: int
+    overflow: str
+    def __init__(self, model: _Optional[str] = ..., reply: _Optional[_Union[ChatMessage, _Mapping]] = ..., finish_reason: _Optional[str] = ..., prompt_tokens: _Optional[int] = ..., cached_tokens: _Optional[int] = ..., completion_tokens: _Optional[int] = ..., thinking_tokens: _Optional[int] = ..., overflow: _Optional[str] = ...) -> None: ...
+
 class ModelCall(_message.Message):
     __slots__ = ("model", "messages", "reply", "finish_reason", "prompt_tokens", "cached_tokens", "completion_tokens", "seconds", "tokens", "thinking", "thinking_tokens", "cost", "revision", "adjustments", "tools", "tool_calls", "thought_only", "attachment", "cache_write_tokens", "shared", "dtype")
     MODEL_FIELD_NUMBER: _ClassVar[int]

@@ -51,6 +51,8 @@ class StopReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STOP_REASON_ACTION_FAILURE: _ClassVar[StopReason]
     STOP_REASON_ACTION_TIMEOUT: _ClassVar[StopReason]
     STOP_REASON_TIME_LIMIT: _ClassVar[StopReason]
+    STOP_REASON_AGENT_FAILURE: _ClassVar[StopReason]
+    STOP_REASON_AGENT_TIMEOUT: _ClassVar[StopReason]
     STOP_REASON_CANCELLED: _ClassVar[StopReason]
     STOP_REASON_BAD_INPUT: _ClassVar[StopReason]
     STOP_REASON_MODEL_FAILURE: _ClassVar[StopReason]
@@ -62,6 +64,7 @@ class StopReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STOP_REASON_CALL_FAILURE: _ClassVar[StopReason]
     STOP_REASON_INTERNAL_ERROR: _ClassVar[StopReason]
     STOP_REASON_UNSCORED_TIME_LIMIT: _ClassVar[StopReason]
+    STOP_REASON_NO_MODEL_CALL: _ClassVar[StopReason]
 RETRY_UNSPECIFIED: Retry
 RETRY_AFRESH: Retry
 RETRY_ONWARD: Retry
@@ -89,6 +92,8 @@ STOP_REASON_SCORER_ERROR: StopReason
 STOP_REASON_ACTION_FAILURE: StopReason
 STOP_REASON_ACTION_TIMEOUT: StopReason
 STOP_REASON_TIME_LIMIT: StopReason
+STOP_REASON_AGENT_FAILURE: StopReason
+STOP_REASON_AGENT_TIMEOUT: StopReason
 STOP_REASON_CANCELLED: StopReason
 STOP_REASON_BAD_INPUT: StopReason
 STOP_REASON_MODEL_FAILURE: StopReason
@@ -100,6 +105,7 @@ STOP_REASON_INTERRUPTED: StopReason
 STOP_REASON_CALL_FAILURE: StopReason
 STOP_REASON_INTERNAL_ERROR: StopReason
 STOP_REASON_UNSCORED_TIME_LIMIT: StopReason
+STOP_REASON_NO_MODEL_CALL: StopReason
 
 class Record(_message.Message):
     __slots__ = ("format_version", "epoch", "runner", "time", "events", "removed", "resumes", "retry")
@@ -122,7 +128,7 @@ class Record(_message.Message):
     def __init__(self, format_version: _Optional[int] = ..., epoch: _Optional[int] = ..., runner: _Optional[str] = ..., time: _Optional[float] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., removed: _Optional[bool] = ..., resumes: _Optional[int] = ..., retry: _Optional[_Union[Retry, str]] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("origin", "started", "reset", "beliefs_read", "strategized", "proposed", "realized", "decided", "acted", "probed", "validated", "revoked", "replanned", "scored", "stopped", "judged", "advised")
+    __slots__ = ("origin", "started", "reset", "beliefs_read", "strategized", "proposed", "realized", "decided", "acted", "probed", "validated", "revoked", "replanned", "scored", "stopped", "judged", "advised", "called")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     STARTED_FIELD_NUMBER: _ClassVar[int]
     RESET_FIELD_NUMBER: _ClassVar[int]
@@ -140,6 +146,7 @@ class Event(_message.Message):
     STOPPED_FIELD_NUMBER: _ClassVar[int]
     JUDGED_FIELD_NUMBER: _ClassVar[int]
     ADVISED_FIELD_NUMBER: _ClassVar[int]
+    CALLED_FIELD_NUMBER: _ClassVar[int]
     origin: _origin_pb2.Origin
     started: Started
     reset: Reset
@@ -157,7 +164,8 @@ class Event(_message.Message):
     stopped: Stopped
     judged: Judged
     advised: Advised
-    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., started: _Optional[_Union[Started, _Mapping]] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ..., beliefs_read: _Optional[_Union[BeliefsRead, _Mapping]] = ..., strategized: _Optional[_Union[Strategized, _Mapping]] = ..., proposed: _Optional[_Union[Proposed, _Mapping]] = ..., realized: _Optional[_Union[Realized, _Mapping]] = ..., decided: _Optional[_Union[Decided, _Mapping]] = ..., acted: _Optional[_Union[Acted, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., validated: _Optional[_Union[Validated, _Mapping]] = ..., revoked: _Optional[_Union[Revoked, _Mapping]] = ..., replanned: _Optional[_Union[Replanned, _Mapping]] = ..., scored: _Optional[_Union[Scored, _Mapping]] = ..., stopped: _Optional[_Union[Stopped, _Mapping]] = ..., judged: _Optional[_Union[Judged, _Mapping]] = ..., advised: _Optional[_Union[Advised, _Mapping]] = ...) -> None: ...
+    called: Called
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., started: _Optional[_Union[Started, _Mapping]] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ..., beliefs_read: _Optional[_Union[BeliefsRead, _Mapping]] = ..., strategized: _Optional[_Union[Strategized, _Mapping]] = ..., proposed: _Optional[_Union[Proposed, _Mapping]] = ..., realized: _Optional[_Union[Realized, _Mapping]] = ..., decided: _Optional[_Union[Decided, _Mapping]] = ..., acted: _Optional[_Union[Acted, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., validated: _Optional[_Union[Validated, _Mapping]] = ..., revoked: _Optional[_Union[Revoked, _Mapping]] = ..., replanned: _Optional[_Union[Replanned, _Mapping]] = ..., scored: _Optional[_Union[Scored, _Mapping]] = ..., stopped: _Optional[_Union[Stopped, _Mapping]] = ..., judged: _Optional[_Union[Judged, _Mapping]] = ..., advised: _Optional[_Union[Advised, _Mapping]] = ..., called: _Optional[_Union[Called, _Mapping]] = ...) -> None: ...
 
 class Started(_message.Message):
     __slots__ = ("run_id", "index", "seed", "spec", "rollout", "policy", "strategy", "pins", "fork", "timeout", "data_sha256")
@@ -215,7 +223,7 @@ class Pins(_message.Message):
     def __init__(self, revision: _Optional[int] = ..., variants: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Features(_message.Message):
-    __slots__ = ("reports_done", "probes", "gold", "uses", "expert", "script", "replay", "truths", "expert_recovers")
+    __slots__ = ("reports_done", "probes", "gold", "uses", "expert", "script", "replay", "truths", "expert_recovers", "step_rewards")
     REPORTS_DONE_FIELD_NUMBER: _ClassVar[int]
     PROBES_FIELD_NUMBER: _ClassVar[int]
     GOLD_FIELD_NUMBER: _ClassVar[int]
@@ -225,6 +233,7 @@ class Features(_message.Message):
     REPLAY_FIELD_NUMBER: _ClassVar[int]
     TRUTHS_FIELD_NUMBER: _ClassVar[int]
     EXPERT_RECOVERS_FIELD_NUMBER: _ClassVar[int]
+    STEP_REWARDS_FIELD_NUMBER: _ClassVar[int]
     reports_done: bool
     probes: bool
     gold: bool
@@ -234,7 +243,8 @@ class Features(_message.Message):
     replay: Replay
     truths: bool
     expert_recovers: bool
-    def __init__(self, reports_done: _Optional[bool] = ..., probes: _Optional[bool] = ..., gold: _Optional[bool] = ..., uses: _Optional[bool] = ..., expert: _Optional[bool] = ..., script: _Optional[bool] = ..., replay: _Optional[_Union[Replay, str]] = ..., truths: _Optional[bool] = ..., expert_recovers: _Optional[bool] = ...) -> None: ...
+    step_rewards: bool
+    def __init__(self, reports_done: _Optional[bool] = ..., probes: _Optional[bool] = ..., gold: _Optional[bool] = ..., uses: _Optional[bool] = ..., expert: _Optional[bool] = ..., script: _Optional[bool] = ..., replay: _Optional[_Union[Replay, str]] = ..., truths: _Optional[bool] = ..., expert_recovers: _Optional[bool] = ..., step_rewards: _Optional[bool] = ...) -> None: ...
 
 class Reset(_message.Message):
     __slots__ = ("task", "observation", "features", "trace_id", "reads_text")
@@ -275,7 +285,7 @@ class Proposed(_message.Message):
     def __init__(self, targets: _Optional[_Iterable[str]] = ..., complete: _Optional[bool] = ...) -> None: ...
 
 class Realized(_message.Message):
-    __slots__ = ("action", "uses", "stakes", "steps_needed", "thought", "actions_cut", "kind", "calls", "limit", "shortened", "told", "attachment")
+    __slots__ = ("action", "uses", "stakes", "steps_needed", "thought", "actions_cut", "kind", "calls", "limit", "shortened", "told", "attachment", "reward", "waited")
     ACTION_FIELD_NUMBER: _ClassVar[int]
     USES_FIELD_NUMBER: _ClassVar[int]
     STAKES_FIELD_NUMBER: _ClassVar[int]
@@ -288,6 +298,8 @@ class Realized(_message.Message):
     SHORTENED_FIELD_NUMBER: _ClassVar[int]
     TOLD_FIELD_NUMBER: _ClassVar[int]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    WAITED_FIELD_NUMBER: _ClassVar[int]
     action: str
     uses: _containers.RepeatedScalarFieldContainer[str]
     stakes: _containers.RepeatedCompositeFieldContainer[_world_pb2.Stake]
@@ -300,7 +312,33 @@ class Realized(_message.Message):
     shortened: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ChatMessage]
     told: str
     attachment: _origin_pb2.Attachment
-    def __init__(self, action: _Optional[str] = ..., uses: _Optional[_Iterable[str]] = ..., stakes: _Optional[_Iterable[_Union[_world_pb2.Stake, _Mapping]]] = ..., steps_needed: _Optional[int] = ..., thought: _Optional[str] = ..., actions_cut: _Optional[int] = ..., kind: _Optional[_Union[ActionKind, str]] = ..., calls: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ..., limit: _Optional[str] = ..., shortened: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., told: _Optional[str] = ..., attachment: _Optional[_Union[_origin_pb2.Attachment, _Mapping]] = ...) -> None: ...
+    reward: float
+    waited: float
+    def __init__(self, action: _Optional[str] = ..., uses: _Optional[_Iterable[str]] = ..., stakes: _Optional[_Iterable[_Union[_world_pb2.Stake, _Mapping]]] = ..., steps_needed: _Optional[int] = ..., thought: _Optional[str] = ..., actions_cut: _Optional[int] = ..., kind: _Optional[_Union[ActionKind, str]] = ..., calls: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ..., limit: _Optional[str] = ..., shortened: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., told: _Optional[str] = ..., attachment: _Optional[_Union[_origin_pb2.Attachment, _Mapping]] = ..., reward: _Optional[float] = ..., waited: _Optional[float] = ...) -> None: ...
+
+class Called(_message.Message):
+    __slots__ = ("thread", "asked", "follows", "shared", "same_tools", "answered", "images", "waited", "reward", "frozen")
+    THREAD_FIELD_NUMBER: _ClassVar[int]
+    ASKED_FIELD_NUMBER: _ClassVar[int]
+    FOLLOWS_FIELD_NUMBER: _ClassVar[int]
+    SHARED_FIELD_NUMBER: _ClassVar[int]
+    SAME_TOOLS_FIELD_NUMBER: _ClassVar[int]
+    ANSWERED_FIELD_NUMBER: _ClassVar[int]
+    IMAGES_FIELD_NUMBER: _ClassVar[int]
+    WAITED_FIELD_NUMBER: _ClassVar[int]
+    REWARD_FIELD_NUMBER: _ClassVar[int]
+    FROZEN_FIELD_NUMBER: _ClassVar[int]
+    thread: int
+    asked: _origin_pb2.Asked
+    follows: int
+    shared: int
+    same_tools: bool
+    answered: _origin_pb2.Answered
+    images: _containers.RepeatedCompositeFieldContainer[_world_pb2.Image]
+    waited: float
+    reward: float
+    frozen: bool
+    def __init__(self, thread: _Optional[int] = ..., asked: _Optional[_Union[_origin_pb2.Asked, _Mapping]] = ..., follows: _Optional[int] = ..., shared: _Optional[int] = ..., same_tools: _Optional[bool] = ..., answered: _Optional[_Union[_origin_pb2.Answered, _Mapping]] = ..., images: _Optional[_Iterable[_Union[_world_pb2.Image, _Mapping]]] = ..., waited: _Optional[float] = ..., reward: _Optional[float] = ..., frozen: _Optional[bool] = ...) -> None: ...
 
 class Advised(_message.Message):
     __slots__ = ("action", "plan", "strategy")
@@ -319,16 +357,18 @@ class Decided(_message.Message):
     def __init__(self, field: _Optional[str] = ...) -> None: ...
 
 class Acted(_message.Message):
-    __slots__ = ("action", "observation", "kind", "calls")
+    __slots__ = ("action", "observation", "kind", "calls", "elsewhere")
     ACTION_FIELD_NUMBER: _ClassVar[int]
     OBSERVATION_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     CALLS_FIELD_NUMBER: _ClassVar[int]
+    ELSEWHERE_FIELD_NUMBER: _ClassVar[int]
     action: str
     observation: _world_pb2.Observation
     kind: ActionKind
     calls: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ToolCall]
-    def __init__(self, action: _Optional[str] = ..., observation: _Optional[_Union[_world_pb2.Observation, _Mapping]] = ..., kind: _Optional[_Union[ActionKind, str]] = ..., calls: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ...) -> None: ...
+    elsewhere: bool
+    def __init__(self, action: _Optional[str] = ..., observation: _Optional[_Union[_world_pb2.Observation, _Mapping]] = ..., kind: _Optional[_Union[ActionKind, str]] = ..., calls: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ..., elsewhere: _Optional[bool] = ...) -> None: ...
 
 class Probed(_message.Message):
     __slots__ = ("field", "value", "news", "call", "result", "images")
@@ -347,7 +387,7 @@ class Probed(_message.Message):
     def __init__(self, field: _Optional[str] = ..., value: _Optional[str] = ..., news: _Optional[bool] = ..., call: _Optional[_Union[_origin_pb2.ToolCall, _Mapping]] = ..., result: _Optional[str] = ..., images: _Optional[_Iterable[_Union[_world_pb2.Image, _Mapping]]] = ...) -> None: ...
 
 class Validated(_message.Message):
-    __slots__ = ("k", "evidence", "log_odds", "unreadable", "truths", "thought", "asked", "rests_on")
+    __slots__ = ("k", "evidence", "log_odds", "unreadable", "truths", "thought", "asked", "rests_on", "late")
     class Basis(_message.Message):
         __slots__ = ("fields",)
         FIELDS_FIELD_NUMBER: _ClassVar[int]
@@ -361,6 +401,7 @@ class Validated(_message.Message):
     THOUGHT_FIELD_NUMBER: _ClassVar[int]
     ASKED_FIELD_NUMBER: _ClassVar[int]
     RESTS_ON_FIELD_NUMBER: _ClassVar[int]
+    LATE_FIELD_NUMBER: _ClassVar[int]
     k: int
     evidence: _containers.RepeatedScalarFieldContainer[str]
     log_odds: _containers.RepeatedScalarFieldContainer[float]
@@ -369,7 +410,8 @@ class Validated(_message.Message):
     thought: str
     asked: int
     rests_on: _containers.RepeatedCompositeFieldContainer[Validated.Basis]
-    def __init__(self, k: _Optional[int] = ..., evidence: _Optional[_Iterable[str]] = ..., log_odds: _Optional[_Iterable[float]] = ..., unreadable: _Optional[bool] = ..., truths: _Optional[_Iterable[_Union[Truth, str]]] = ..., thought: _Optional[str] = ..., asked: _Optional[int] = ..., rests_on: _Optional[_Iterable[_Union[Validated.Basis, _Mapping]]] = ...) -> None: ...
+    late: int
+    def __init__(self, k: _Optional[int] = ..., evidence: _Optional[_Iterable[str]] = ..., log_odds: _Optional[_Iterable[float]] = ..., unreadable: _Optional[bool] = ..., truths: _Optional[_Iterable[_Union[Truth, str]]] = ..., thought: _Optional[str] = ..., asked: _Optional[int] = ..., rests_on: _Optional[_Iterable[_Union[Validated.Basis, _Mapping]]] = ..., late: _Optional[int] = ...) -> None: ...
 
 class Revoked(_message.Message):
     __slots__ = ("states", "fields")

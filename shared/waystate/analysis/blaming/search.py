@@ -156,6 +156,6 @@ async def _on_the_bus(bus: Bus, spec: Spec) -> AsyncIterator[tuple[Stage, list[s
             seen = time.monotonic() if await discovery.is_up(bus, "runner") else seen
         raise Unavailable(f"no runner has answered for {bus.patience:g} s")
 
-    await remote.require(bus, ["runner", *spec.operators])
+    await remote.require(bus, spec.services)
     async with alongside(watch()):
         yield StreamStage(bus), await remote.served_names(bus, spec)
