@@ -21,6 +21,7 @@ from waystate.journal.jetstream import NOTHING, StreamJournal, StreamWriter, Wri
 from waystate.journal.summary import Episode, task_of
 from waystate.kernel import episode_id
 from waystate.running.episode import Driver
+from waystate.running.own_agent import Agents
 from waystate.spec import stored_spec
 from waystate.system import pauses, telemetry
 from waystate.v1.trajectory_pb2 import STOP_REASON_CANCELLED, STOP_REASON_INTERRUPTED, Started, StopReason
@@ -34,13 +35,14 @@ _SUSPECT_CLAIMS, _POISONOUS_CLAIMS = 2, 5
 
 
 class Runner:
-    def __init__(self, bus: Bus, router: Router, hosts: Hosts, store: StoreWatch) -> None:
+    def __init__(self, bus: Bus, router: Router, hosts: Hosts, agents: Agents, store: StoreWatch) -> None:
         self._bus = bus
         self._store = store
         self._journal = StreamJournal(bus)
         self._limits = SharedLimits(self._journal)
         self._router = router
         self._hosts = hosts
+        self._agents = agents
         self._name = f"{socket.gethostname()}/{os.getpid()}"
         self._cancellations: WeakValueDictionary[tuple[str, int], asyncio.Event] = WeakValueDictionary()
         """For each run that has an episode here, with the number of its resumes."""
@@ -155,7 +157,8 @@ class Runner:
         )
         if writer.earlier and not writer.past.inherited:
             started.pins.CopyFrom(writer.earlier[0].started.pins)
-        return writer, Driver(started, writer, Routed(self._router, started), self._hosts, self._journal)
+        operators = Routed(self._router, started)
+        return writer, Driver(started, writer, operators, self._hosts, self._agents, self._journal)
 
     async def _complain(self, message: Msg, text: str) -> None:
         with contextlib.suppress(nats.errors.Error):

@@ -21,6 +21,7 @@ from waystate.serving.service import SERVICE_PATIENCE, ServiceSettings
 from waystate.serving.servicer import Servicer
 from waystate.spec import stored_spec
 from waystate.v1.training_pb2 import PreviewRequest, PreviewResponse, SurveyRequest, SurveyResponse
+from waystate_runner.agents import RemoteAgents
 from waystate_runner.runner import Runner
 from waystate_runner.scheduler import Scheduler
 from waystate_runner.store import StoreWatch
@@ -41,6 +42,7 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
         connect(settings.bus, "runner", SERVICE_PATIENCE) as bus,
         Caller.open(bus) as caller,
         Router.open(bus, caller) as router,
+        RemoteAgents.open(bus, caller) as agents,
         roster.Watch().over(bus),
         contextlib.aclosing(Hosts(locate=settings.locate)) as hosts,
         answering(bus, Servicer("runner", answer, settings.concurrency), settings.drain),
@@ -48,7 +50,7 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
     ):
         await (store := StoreWatch(bus)).start()
         bus.waits_for_room = True
-        runner = Runner(bus, router, hosts, store)
+        runner = Runner(bus, router, hosts, agents, store)
         chores = [tasks.create_task(keep_doing(job)) for job in (runner.watch_runs, store.keep_checking)]
         chores.append(tasks.create_task(in_one_replica(bus, "scheduler", Scheduler(bus, store).run)))
         async with (

@@ -93,7 +93,9 @@ class Memory:
 
 def play(spec, earlier=()):
     writer, operators = Memory(earlier), WildOperators()
-    driver = Driver(Started(run_id="run", seed=spec.seed, spec=spec.for_episode), writer, operators, Hosts())
+    driver = Driver(
+        Started(run_id="run", seed=spec.seed, spec=spec.for_episode), writer, operators, Hosts(), None
+    )
     asyncio.run(driver.run())
     return driver.state, writer.records, operators.requests
 

@@ -73,6 +73,12 @@ def not_replayed(spec: Spec) -> str:
     )
 
 
+NOT_STARTED_AGAIN = (
+    "your agent is started again to bring it back to a step, so its own tools run again; "
+    "if that is safe, say so with --set agent_options.replay=exact"
+)
+
+
 def is_decided(state: State) -> bool:
     """Whether the episode must stop here, whatever its agent would do next."""
     is_believed = state.observation.success or not state.features.reports_done

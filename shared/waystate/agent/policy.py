@@ -8,17 +8,17 @@ from waystate import kernel
 from waystate.agent import answers, forks, requests
 from waystate.agent.state import State
 from waystate.kernel import Command, Method, Methods
-from waystate.kernel.commands import Act, Ask, Note, Query
+from waystate.kernel.commands import Act, Ask, Listen, Note, Query
 from waystate.methods import advice, beliefs, planning, probing, strategy
 from waystate.v1.trajectory_pb2 import Event, Proposed
 
 
 def next_command(state: State) -> Command | None:
     """None once the episode has stopped."""
-    return policy_of(state)(state)
+    return policy_of(state)(state, None)
 
 
-def policy_of(state: State) -> Callable[[State], Command | None]:
+def policy_of(state: State) -> Callable[[State, Event | None], Command | None]:
     """`next_command` for the states of one episode, which all have the same methods."""
     spec = state.spec
     methods = _methods(
@@ -26,12 +26,15 @@ def policy_of(state: State) -> Callable[[State], Command | None]:
         has_strategy=spec.strategy.enabled or spec.strategy.judge,
         is_advised=spec.expert.advises,
         is_given_action=bool(state.started.fork.action),
+        is_own=state.is_own,
     )
     return functools.partial(kernel.next_command, methods, _actor)
 
 
 @functools.cache
-def _methods(*, plans: bool, has_strategy: bool, is_advised: bool, is_given_action: bool) -> Methods[State]:
+def _methods(
+    *, plans: bool, has_strategy: bool, is_advised: bool, is_given_action: bool, is_own: bool
+) -> Methods[State]:
     methods = [
         Method[State](settle=lambda s: beliefs.settle(s.memory)),
         is_advised and Method[State](settle=lambda s: advice.settle(s.advice, s)),
@@ -44,24 +47,25 @@ def _methods(*, plans: bool, has_strategy: bool, is_advised: bool, is_given_acti
                 strategy.revise(s.strategy, s, s.plans_made) if planning.will_replan(s.planning, s) else None
             ),
         ),
-        plans and Method[State](settle=_plan_of_one_answer),
         plans
         and Method[State](
-            settle=lambda s: planning.settle(s.planning, s, s.memory),
+            settle=_plan,
             is_done=lambda s: planning.is_done(s.planning, s),
             prepare=lambda s: planning.prepare(s.planning, s),
         ),
+        is_own and Method[State](prepare=lambda _: Listen()),
         is_given_action and Method[State](prepare=_given),
         Method[State](intercept=lambda s: probing.intercept(s.probing, s)),
     ]
     return Methods([method for method in methods if method])
 
 
-def _plan_of_one_answer(state: State) -> Command | None:
-    """A conversation with no tools leaves nothing to plan."""
-    if state.converses and not state.tools and state.planning.plan is None:
-        return Note(Event(proposed=Proposed(targets=[requests.SERVED], complete=True)))
-    return None
+def _plan(state: State) -> Command | None:
+    """A conversation with no tools leaves nothing to plan. An own agent's first call shows whether it has any."""
+    if state.planning.plan is None and state.converses and not (state.tools or state.own_tools):
+        is_early = state.is_own and not state.steps
+        return None if is_early else Note(Event(proposed=Proposed(targets=[requests.SERVED], complete=True)))
+    return planning.settle(state.planning, state, state.memory)
 
 
 def _given(state: State) -> Command | None:
@@ -75,11 +79,16 @@ def _given(state: State) -> Command | None:
 
 
 def _actor(state: State) -> Command:
-    if (advised := state.advice.given) and advised.action and _expert_acts(state):
-        return Note(Event(realized=answers.from_text(state, advised.action)))
+    if action := experts_action(state):
+        return Note(Event(realized=answers.from_text(state, action)))
     if state.spec.built_in in ("expert", "scripted"):
         return Query(state.spec.built_in)
     return Ask("realize" if state.spec.is_guided else "react")
+
+
+def experts_action(state: State) -> str:
+    """If the expert takes this step in the agent's place."""
+    return advised.action if (advised := state.advice.given) and _expert_acts(state) else ""
 
 
 def _expert_acts(state: State) -> bool:

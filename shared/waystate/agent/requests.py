@@ -7,12 +7,12 @@ from typing import Any
 from waystate import copies, images
 from waystate.agent.state import State
 from waystate.aids import focus, revisits
-from waystate.calls import written
+from waystate.calls import spelled, written
 from waystate.methods import beliefs, planning, probing
 from waystate.spec import TRAINED
 from waystate.v1 import operators_pb2 as operators
-from waystate.v1.origin_pb2 import ChatMessage
-from waystate.v1.world_pb2 import Aids, Belief
+from waystate.v1.origin_pb2 import Asked, ChatMessage
+from waystate.v1.world_pb2 import Aids, Belief, Tool
 
 Request = (
     operators.ProposeRequest
@@ -42,7 +42,7 @@ def strategize(state: State) -> operators.StrategizeRequest:
         aids=hints(state),
         instructions=_instructions(state),
         previous=state.strategy.text,
-        tools=state.tools,
+        tools=_tools(state),
     )
 
 
@@ -68,7 +68,7 @@ def propose(state: State) -> operators.ProposeRequest:
         instructions=_instructions(state),
         strategy=state.strategy.text,
         single=_is_strict(state),
-        tools=state.tools,
+        tools=_tools(state),
     )
 
 
@@ -131,18 +131,32 @@ def react(state: State) -> operators.ReactRequest:
     return request
 
 
+def relay(state: State, asked: Asked, draw: str = "", *, frozen: bool = False) -> operators.RelayRequest:
+    """A call of somebody's own agent. Calls that differ in `draw` are sampled independently."""
+    call = _call(state, "realizer")
+    call |= {"id": f"{call['id']}/{draw}", "seed": _seed(state, draw)}
+    request = operators.RelayRequest(call=call, strategy=state.strategy.text, frozen=frozen)
+    request.asked.CopyFrom(asked)
+    _add_images(request, state)
+    return request
+
+
 def validate(state: State) -> operators.ValidateRequest:
+    seen, unchecked = planning.observed(state.planning, state), state.planning.unchecked
     request = operators.ValidateRequest(
         call=_call(state, "validator"),
         targets=planning.checkable(state.planning, state),
-        observation=state.observation.text,
+        observation=seen.text,
     )
     if state.images:
-        request.images.extend(images.named(images.within(state.observation)))
+        request.images.extend(images.named(images.within(seen)))
         _add_images(request, state)
-    if not _is_strict(state):
+    if unchecked:
+        request.action = "; ".join(map(spelled, unchecked))
+        request.calls.extend(call for acted in unchecked for call in acted.calls)
+    elif not _is_strict(state):
         request.action = state.history[-1].action
-        if state.converses and state.observation.results:
+        if state.converses and seen.results:
             request.calls.extend(next(m.tool_calls for m in reversed(state.conversation) if m.tool_calls))
     return request
 
@@ -163,7 +177,7 @@ def replan(state: State) -> operators.ReplanRequest:
         trajectory=own.trajectory,
         failed=[operators.Plan(targets=plan) for plan in own.failed_plans],
         revoked=[own.certified[index].predicate for index in sorted(own.revoked)],
-        tools=state.tools,
+        tools=_tools(state),
     )
 
 
@@ -215,8 +229,12 @@ def offered_actions(state: State) -> list[str]:
 
 
 def seed_of(state: State, operator: str) -> int:
+    return _seed(state, f"{state.steps}/{operator}")
+
+
+def _seed(state: State, place: str) -> int:
     started = state.started
-    draw = f"{started.seed}/{state.steps}/{operator}" + (f"/{started.rollout}" if started.rollout else "")
+    draw = f"{started.seed}/{place}" + (f"/{started.rollout}" if started.rollout else "")
     return int.from_bytes(hashlib.sha256(draw.encode()).digest()[:4]) >> 1
 
 
@@ -235,6 +253,13 @@ def _add_images(request: Request, state: State) -> None:
     if state.images:
         names = dict.fromkeys(image.sha256 for image in images.within(request))
         copies.extend(request.call.images, (state.images[name] for name in names if name in state.images))
+
+
+def _tools(state: State) -> Sequence[Tool]:
+    """For an operator that plans. An own agent may have some that the environment knows nothing of."""
+    if not state.own_tools:
+        return state.tools
+    return list({tool.name: tool for tool in (*state.own_tools, *state.tools)}.values())
 
 
 def _request(state: State) -> str:

@@ -17,7 +17,7 @@ def serve(
     service: Annotated[
         str,
         Argument(
-            help="An operator such as validator, or one of runner, model, console, coordinator, learner and courier."
+            help="An operator such as validator, or runner, gateway, model, console, coordinator, learner and courier."
         ),
     ],
     server: Annotated[
@@ -31,7 +31,10 @@ def serve(
     ] = 0,
     base_url: BaseUrl = None,
     concurrency: Annotated[
-        int, Option(min=1, help="How many calls to handle at once, or for a runner, how many episodes.")
+        int,
+        Option(
+            min=1, help="How many calls to handle at once, or for a runner or a gateway, how many episodes."
+        ),
     ] = 256,
     drain: Annotated[float, Option(min=0, help="Seconds that work may go on after SIGTERM.")] = 20,
     model: Model = None,

@@ -117,6 +117,12 @@ class Probeable(Protocol):
 
 
 @runtime_checkable
+class ScoresReplies(Protocol):
+    def score_reply(self, messages: list[dict[str, Any]]) -> float:
+        """A reward for one step, which only training uses. `messages` are a prompt, and last the model's reply."""
+
+
+@runtime_checkable
 class HasUses(Protocol):
     def uses(self, action: str) -> list[str]:
         """The fields that the action depends on, as far as the agent can know."""

@@ -2,7 +2,7 @@
 
 An agent that is shown its history repeats each prompt at the start of the next, so whole prompts would make a journal
 grow with the square of its steps. A call is therefore stored without the beginning that it shares with its
-predecessor: the last call of the same operator that had the same position among an event's calls.
+predecessor: the last call of the same operator and thread that had the same position among an event's calls.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,11 +29,11 @@ class Trimmer:
     """For the events of one episode, in order. It may begin anywhere in it."""
 
     def __init__(self) -> None:
-        self._last: dict[tuple[str, int], _Prompt] = {}
+        self._last: dict[tuple[str, int, int], _Prompt] = {}
 
     def trim(self, event: Event) -> None:
         for position, call in enumerate(event.origin.calls):
-            last = self._last.get(key := (event.origin.operator, position))
+            last = self._last.get(key := (event.origin.operator, event.called.thread, position))
             self._last[key] = now = _Prompt.of(call)
             call.ClearField("shared")  # It is not for an operator to set.
             if not last:
@@ -59,13 +59,14 @@ def is_trimmed(event: Event) -> bool:
 
 def restored(events: Iterable[Event]) -> Iterator[Event]:
     """With whole prompts. Raises `LookupError` if a call's predecessor is missing."""
-    last: dict[tuple[str, int], ModelCall] = {}
+    last: dict[tuple[str, int, int], ModelCall] = {}
     for stored in events:
         event = Event.FromString(stored.SerializeToString()) if is_trimmed(stored) else stored
         for position, call in enumerate(event.origin.calls):
+            key = event.origin.operator, event.called.thread, position
             if call.HasField("shared"):
-                _restore(call, last[event.origin.operator, position])
-            last[event.origin.operator, position] = call
+                _restore(call, last[key])
+            last[key] = call
         yield event
 
 

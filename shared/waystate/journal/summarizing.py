@@ -35,6 +35,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
     observed = [*by_kind["reset"], *by_kind["acted"]]
     task, measured = state.task or Task(), _last_measured(observed) if scored else Observation()
     planning = state.planning
+    is_ours = not state.is_own or state.spec.strategy.enabled  # Whether our prompts bear on the actions.
     return Episode(
         id=state.id,
         task=state.task.name if state.task else state.spec.env,
@@ -53,8 +54,8 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         stop_reason=stop_reason_name(reason),
         detail=state.stopped.detail if state.stopped else "",
         **_answer_figures(state, by_kind["realized"]),
-        hints=bool(calls and state.spec.shows_hints and task.aids.ByteSize()),
-        aids=("small" if state.spec.is_aided else "none") if calls else None,
+        hints=bool(calls and is_ours and state.spec.shows_hints and task.aids.ByteSize()),
+        aids=("small" if is_ours and state.spec.is_aided else "none") if calls else None,
         expert=state.spec.expert.share > 0,
         dtypes=sorted({call.dtype for call in calls if call.dtype}),
         prompt_tokens=sum(call.prompt_tokens for call in calls),

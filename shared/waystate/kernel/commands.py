@@ -44,7 +44,12 @@ class Probe:
     field: str
 
 
-Command = Ask | Query | Note | Reset | Act | Probe
+@dataclass(frozen=True)
+class Listen:
+    """Wait for somebody's own agent, which makes its calls when it likes."""
+
+
+Command = Ask | Query | Note | Reset | Act | Probe | Listen
 Hook = Callable[[S], Command | None]
 
 
@@ -75,8 +80,10 @@ class Methods(Generic[S]):
         self.intercept = [method.intercept for method in methods if method.intercept]
 
 
-def next_command(methods: Methods[S], actor: Callable[[S], Command], state: S) -> Command | None:
-    """None once the episode has stopped."""
+def next_command(
+    methods: Methods[S], actor: Callable[[S], Command], state: S, ending: events.Event | None = None
+) -> Command | None:
+    """None once the episode has stopped. `ending` is a stop that the state does not show, such as a crash."""
     if state.stopped:
         return None
     if state.task is None:
@@ -84,7 +91,7 @@ def next_command(methods: Methods[S], actor: Callable[[S], Command], state: S) -
     for hook in methods.settle:
         if command := hook(state):
             return command
-    if ending := _ending(state, methods):
+    if ending := _ending(state, methods) or ending:
         return next(filter(None, (hook(state) for hook in methods.close)), Note(ending))
     for hook in methods.prepare:
         if command := hook(state):
@@ -107,6 +114,8 @@ def _ending(state: S, methods: Methods[S]) -> events.Event | None:
     for is_done in methods.is_done:
         if is_done(state):
             return stop(events.STOP_REASON_GOAL_CERTIFIED)
+    if state.is_own:  # It may still answer after its last step, and is stopped when it asks for another.
+        return None
     if state.steps >= state.horizon:
         return stop(events.STOP_REASON_HORIZON)
     if state.intended and state.intended.limit:

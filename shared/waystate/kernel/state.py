@@ -21,11 +21,15 @@ class Core:
     started: events.Started = field(default_factory=events.Started)
     id: str = ""
     spec: Spec = field(default_factory=lambda: stored_spec(""))
+    is_own: bool = False
+    """Whether somebody's own agent acts. A step is then a model call, with the actions that follow it."""
     task: Task | None = None
     converses: bool = False
     """Whether an action is calls or an answer, and not a choice or free text."""
     features: events.Features = field(default_factory=events.Features)
     tools: tuple[Tool, ...] = ()
+    own_tools: tuple[Tool, ...] = ()
+    """All that such an agent has offered its model."""
     request: str = ""
     """What the user said last. At first it is the task's goal."""
     conversation: tuple[ChatMessage, ...] = ()
@@ -40,7 +44,7 @@ class Core:
     actions: int = 0
     probes: int = 0
     steps: int = 0
-    """Those two together."""
+    """Those two together, or an own agent's model calls."""
     stopped: events.Stopped | None = None
     event_count: int = 0
 
@@ -48,8 +52,19 @@ class Core:
     def horizon(self) -> int:
         return self.spec.horizon or (self.task.horizon if self.task else 0) or _DEFAULT_HORIZON
 
+    @property
+    def can_replay(self) -> bool:
+        """Whether the episode can be brought back to where its journal ends."""
+        return bool(self.features.replay) and (not self.is_own or self.spec.agent_options.replay == "exact")
+
+    def counts(self, event: events.Event) -> bool:
+        """Whether the event adds one to `steps`."""
+        return event.WhichOneof("kind") in (("called",) if self.is_own else ("acted", "probed"))
+
     def step_of(self, event: events.Event) -> int:
         """The step that the next event belongs to. All that comes before the first is step 0."""
+        if self.is_own:
+            return self.steps + event.HasField("called")
         return self.steps + (event.WhichOneof("kind") in ("realized", "decided", "acted", "probed"))
 
 
@@ -73,7 +88,8 @@ def apply(state: S, event: events.Event, kind: str | None) -> S:
 
 
 def _started(_: Core, event: events.Started) -> Changes:
-    return {"started": event, "id": episode_id(event.run_id, event.index), "spec": stored_spec(event.spec)}
+    name, spec = episode_id(event.run_id, event.index), stored_spec(event.spec)
+    return {"started": event, "id": name, "spec": spec, "is_own": bool(spec.own_agent)}
 
 
 def _reset(state: Core, event: events.Reset) -> Changes:
@@ -109,7 +125,7 @@ def _acted(state: Core, event: events.Acted) -> Changes:
         "observation": seen,
         "intended": None,
         "actions": state.actions + 1,
-        "steps": state.steps + 1,
+        "steps": state.steps + (not state.is_own),
     }
     return changes | _conversed(state, event) if state.converses else changes
 
@@ -131,6 +147,11 @@ def _probed(state: Core, event: events.Probed) -> Changes:
     }
 
 
+def _called(state: Core, event: events.Called) -> Changes:
+    tools = {tool.name: tool for tool in (*state.own_tools, *event.asked.tools)}
+    return _kept(state, event.images) | {"steps": state.steps + 1, "own_tools": tuple(tools.values())}
+
+
 def _kept(state: Core, shown: Sequence[Image]) -> Changes:
     """An image that has been shown before comes without its data."""
     return {"images": {**{image.sha256: image for image in reversed(shown)}, **state.images}} if shown else {}
@@ -142,5 +163,6 @@ _CHANGES: dict[str | None, Callable[[Core, Any], Changes]] = {
     "realized": _realized,
     "acted": _acted,
     "probed": _probed,
+    "called": _called,
     "stopped": lambda _, event: {"stopped": event},
 }

@@ -115,6 +115,7 @@ async def _start_all(
     names = [
         *OPERATORS,
         "runner",
+        "gateway",
         "console",
         "coordinator",
         "learner",

@@ -21,7 +21,8 @@ from waystate.methods import beliefs
 from waystate.methods.beliefs import Memory, Sighting
 from waystate.v1 import operators_pb2 as operators
 from waystate.v1.operators_pb2 import Attempt, CertifiedState, ReplanCause
-from waystate.v1.trajectory_pb2 import Event, Proposed, Replanned, Revoked, Validated
+from waystate.v1.trajectory_pb2 import Acted, Event, Proposed, Replanned, Revoked, Validated
+from waystate.v1.world_pb2 import Observation
 from waystate.words import names_it
 
 
@@ -48,6 +49,8 @@ class Planning(NamedTuple):
     trajectory: tuple[Attempt, ...] = ()
     unjudged: Literal["plan", "action"] | None = None
     """What the validator has yet to hold against the last observation."""
+    unchecked: tuple[Acted, ...] = ()
+    """An own agent's actions since the last verdict. They are judged together, so that no tool waits for a model."""
     failed_attempts: int = 0
     failed_plans: tuple[tuple[str, ...], ...] = ()
     cause: ReplanCause = operators.REPLAN_CAUSE_UNSPECIFIED
@@ -106,9 +109,22 @@ def settle(own: Planning, core: Core, memory: Memory) -> Command | None:
     return None
 
 
+def observed(own: Planning, core: Core) -> Observation:
+    """What the validator is to be shown."""
+    if len(own.unchecked) < 2:
+        return core.observation
+    seen = [acted.observation for acted in own.unchecked]
+    return Observation(
+        text="\n".join(each.text for each in seen),
+        results=[result for each in seen for result in each.results],
+        images=[image for each in seen for image in each.images],
+        invalid=any(each.invalid for each in seen),
+    )
+
+
 def checkable(own: Planning, core: Core) -> tuple[str, ...]:
     """With tools, only the environment can judge the goal, and only a call that works can reach anything."""
-    plan, seen = own.plan or (), core.observation
+    plan, seen = own.plan or (), observed(own, core)
     if core.converses:
         failed = seen.invalid and len(seen.results) == 1 and core.spec.sdp.check
         plan = plan[:-1] if seen.results and not failed else ()
@@ -170,6 +186,22 @@ def after(
 ) -> Planning:
     if sightings and own.supports:
         own = _sighted(own, beliefs.changes(sightings))
+    own = _after(own, core, event, kind, memory)
+    return _with_unchecked(own, event, kind) if core.is_own else own
+
+
+def _with_unchecked(own: Planning, event: Event, kind: str | None) -> Planning:
+    left = own.unchecked
+    if kind == "acted" and not event.acted.observation.goal:
+        left = (*left, event.acted)
+    elif kind == "validated":
+        left = left[max(len(left) - event.validated.late, 0) :]
+    if own.plan == ():
+        left = ()
+    return own._replace(unchecked=left, unjudged="action" if left and own.plan else own.unjudged)
+
+
+def _after(own: Planning, core: Core, event: Event, kind: str | None, memory: Memory) -> Planning:
     match kind:
         case "acted":
             return _acted(own, core)

@@ -11,6 +11,7 @@ from waystate.environments.hosting.hosts import Hosts
 from waystate.environments.hosting.session import check_agent
 from waystate.environments.hosting.survey import survey
 from waystate.errors import BadInput, JournalFailure, one_line
+from waystate.gateway import hosting
 from waystate.journal.files import FileJournal
 from waystate.model import hub
 from waystate.model.client import ModelClient
@@ -31,6 +32,8 @@ async def check(spec: Spec, hosts: Hosts) -> None:
     """A bad setup should not have to wait for a model to load."""
     check_operators(spec)
     check_agent(spec)
+    if spec.own_agent:
+        hosting.check(spec.own_agent)
     data = hosts.screen(spec)
     async with hosts.lend(spec, await digests.sha256(Path(data).expanduser()) if data else ""):
         pass
@@ -138,7 +141,7 @@ async def _play(
     entry: RunEntry, limits: RunLimits, operators: Dispatcher, hosts: Hosts, progress: Progress
 ) -> None:
     """For whoever holds the run."""
-    files, run_id, spec = FileJournal(), progress.run_id, entry.settings
+    files, run_id, spec, agents = FileJournal(), progress.run_id, entry.settings, hosting.Gateway()
 
     def record(now: RunEntry) -> None:
         files.save(run_id, now)
@@ -148,7 +151,7 @@ async def _play(
         for started in queue:
             watch = progress.saw if spec.asked == 1 else None
             writer = files.reopen(started, entry.resumes) if entry.resumes else files.create(started, watch)
-            driver = Driver(started, writer, operators, hosts, files)
+            driver = Driver(started, writer, operators, hosts, agents, files)
             try:
                 episode = await driver.run()
             except asyncio.CancelledError:
@@ -164,7 +167,7 @@ async def _play(
     queue = (entry.started(run_id, index) for index in range(spec.asked) if index not in progress.settled)
     clock = asyncio.timeout(limits.seconds_left if spec.limits.run_seconds else None)
     try:
-        async with clock, asyncio.TaskGroup() as workers:
+        async with contextlib.aclosing(agents), clock, asyncio.TaskGroup() as workers:
             for _ in range(min(spec.concurrency, spec.asked)):
                 workers.create_task(work(queue))
     except asyncio.CancelledError:

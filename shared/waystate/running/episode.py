@@ -1,46 +1,38 @@
-"""Driving one episode: carry out the agent's commands, and journal the events."""
+"""Driving one episode from wherever its journal ends, through as many attempts as it gets."""
 
 import contextlib
 import dataclasses
 import itertools
-import math
 import time
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
-from waystate.agent import State, apply, event_for, fold, forks, policy_of, requests
-from waystate.calls import written
+from waystate.agent import State, forks
 from waystate.environments.hosting.hosts import Hosts
 from waystate.environments.hosting.session import Session, features
-from waystate.environments.tools.effects import UNKNOWN_CALLS, has_lasting_tools, lasting_call
+from waystate.environments.tools.effects import lasting_call
 from waystate.errors import (
     BadInput,
-    CallFailure,
-    ContextOverflow,
-    DeadlineExceeded,
     Fenced,
     InternalError,
     JournalFailure,
-    ReplyLimit,
     WaystateError,
     one_line,
 )
 from waystate.journal import Reader, Writer, outline_of
 from waystate.journal.attempts import Past, Spent
-from waystate.journal.prompts import Trimmer
 from waystate.journal.summarizing import summarize
 from waystate.journal.summary import Episode
 from waystate.kernel import commands
 from waystate.operators.dispatch import Operators
-from waystate.rpc import method_of
-from waystate.running import episode_metrics, episode_spans
-from waystate.running.limits import EpisodeLimits, out_of_time
+from waystate.running import episode_metrics, episode_spans, own_agent
+from waystate.running.limits import EpisodeLimits
+from waystate.running.log import Log
+from waystate.running.stepping import Stepper
 from waystate.spec import stored_spec
 from waystate.system import pauses, telemetry
 from waystate.v1 import trajectory_pb2 as events
-from waystate.v1.operators_pb2 import DecideRequest
-from waystate.v1.origin_pb2 import Origin
 
 _OUTSIDE_CAUSES = (
     events.STOP_REASON_CANCELLED,
@@ -48,7 +40,6 @@ _OUTSIDE_CAUSES = (
     events.STOP_REASON_MODEL_FAILURE,
 )
 _NOT_RESUMED = (events.STOP_REASON_INTERRUPTED, events.STOP_REASON_REPLAY_MISMATCH)
-_STEPS = (commands.Act, commands.Probe)
 _FURTHER_ATTEMPTS = 2
 _RECORD_BYTES = 2**20
 """The steps that a fork keeps may be more than one message on the bus can hold."""
@@ -61,15 +52,15 @@ class Driver:
         writer: Writer,
         operators: Operators,
         hosts: Hosts,
+        agents: own_agent.Agents,
         parents: Reader | None = None,
     ) -> None:
         """`parents` is where a fork finds the steps that it keeps."""
         self._started = started
-        self._spec = started.spec
-        """Read once, since each reading of a message's text copies it."""
         self._writer = writer
         self._operators = operators
         self._hosts = hosts
+        self._agents = agents
         self._parents = parents
         self._past = writer.past
         self._take_up(writer.earlier, writer.seconds)
@@ -83,47 +74,43 @@ class Driver:
         stopped, inherited = self.state.stopped, self._past.inherited
         if inherited and stopped and stopped.reason >= events.STOP_REASON_CANCELLED:
             blameless = stopped.ends_run or stopped.reason in _OUTSIDE_CAUSES
-            await self._retry(onward=blameless and bool(self.state.features.replay))
+            await self._retry(onward=blameless and self.state.can_replay)
         await self._attempt()
         if inherited and self.state.stopped and self.state.stopped.reason in _NOT_RESUMED:
             await self._retry(onward=False)
             await self._attempt()
         for _ in range(_FURTHER_ATTEMPTS if self._past.resumed and not self._counted else 0):
             failed = self.state.stopped and self.state.stopped.reason == events.STOP_REASON_CALL_FAILURE
-            if failed and not lasting_call([*self._stored(), *self._pending]):
-                await self._retry(onward=bool(self.state.features.replay))
+            if failed and not lasting_call(self._log.events()):
+                await self._retry(onward=self.state.can_replay)
                 await self._attempt()
         return await self._finish()
 
     async def abandon(self, reason: events.StopReason, detail: str = "") -> Episode:
         """End the episode from outside, when `run` is not running."""
         if not self.state.stopped:
-            self._note(commands.stop(reason, detail))
+            self._log.note(commands.stop(reason, detail))
         return await self._finish()
 
-    def _stored(self) -> list[events.Event]:
-        return [event for record in self._written for event in events.Record.FromString(record).events[:]]
+    @property
+    def state(self) -> State:
+        return self._log.state
 
     def _take_up(self, earlier: Sequence[events.Event], seconds: float) -> None:
         self._began = time.monotonic() - seconds
-        self._written = [events.Record(events=[event]).SerializeToString() for event in earlier]
-        """Records as bytes, which take a fraction of the memory of messages."""
-        self._pending: list[events.Event] = []
-        self._prompts = Trimmer()
-        self._limits: EpisodeLimits | None = None
-        self.state: State = fold(earlier)
+        self._log = Log(self._writer, earlier)
         self._counted = bool(self.state.stopped)
         if not earlier:
-            self._note(events.Event(started=self._started))
+            self._log.note(events.Event(started=self._started))
         elif self.state.started.spec != self._started.spec:  # A resume has changed it, such as its server.
-            self.state = dataclasses.replace(
+            self._log.state = dataclasses.replace(
                 self.state, started=self._started, spec=stored_spec(self._started.spec)
             )
 
     async def _retry(self, *, onward: bool) -> None:
-        await self._flush()
+        await self._log.flush()
         if lasting_call(
-            stored := self._stored()
+            stored := self._log.events()
         ):  # Going onward, `_attempt` ends it again at once, and says why.
             if self.state.stopped and self.state.stopped.reason == events.STOP_REASON_INTERRUPTED:
                 return
@@ -136,13 +123,15 @@ class Driver:
     async def _attempt(self) -> None:
         with episode_spans.attempt(lambda: self.state, self._past.attempt):
             try:
-                if self.state.task and not self.state.stopped and not self.state.features.replay:
+                if self.state.task and not self.state.stopped and not self.state.can_replay:
                     detail = "its runner was lost, and this environment cannot be replayed"
-                    if tool := lasting_call(self._stored()):
+                    if self.state.features.replay:
+                        detail = f"its runner was lost; {forks.NOT_STARTED_AGAIN}"
+                    if tool := lasting_call(self._log.events()):
                         detail = (
                             f"it is not played again, because its call to {tool} may have had side effects"
                         )
-                    self._note(commands.stop(events.STOP_REASON_INTERRUPTED, detail))
+                    self._log.note(commands.stop(events.STOP_REASON_INTERRUPTED, detail))
                 if not self.state.stopped:
                     await self._play()
             except (Fenced, JournalFailure):
@@ -152,7 +141,7 @@ class Driver:
                 error = failure if isinstance(failure, WaystateError) else _bug(failure)
                 telemetry.log.debug("episode failed", exc_info=True)
                 if not self.state.stopped:
-                    self._note(stop_for(error))
+                    self._log.note(stop_for(error))
 
     async def _keep_steps(self) -> None:
         assert self._parents
@@ -160,100 +149,36 @@ class Driver:
         if not features(spec.env_name).replay:  # It may have declared otherwise when the parent was played.
             raise BadInput(forks.not_replayed(spec))
         parent = outline_of(await self._parents.records(fork.parent))
-        if sum(event.WhichOneof("kind") in ("acted", "probed") for event in parent) < fork.step:
+        if sum(map(self.state.counts, parent)) < fork.step:
             raise BadInput(f"{fork.parent} no longer has the {fork.step} steps that this fork keeps")
         size = 0
         # All but `started` of what the journal has are kept events, which a lost runner has written.
         for event in itertools.islice(forks.kept(parent, fork.step, spec), self.state.event_count - 1, None):
             # A record ends only before a step, so a fork that has all its steps has all their events.
-            if size > _RECORD_BYTES and event.WhichOneof("kind") in ("acted", "probed"):
-                await self._flush()
+            if size > _RECORD_BYTES and self.state.counts(event):
+                await self._log.flush()
                 size = 0
             size += event.ByteSize()
-            self._note(event)
-        await self._flush()
+            self._log.note(event)
+        await self._log.flush()
 
     async def _play(self) -> None:
         if (fork := self._started.fork).parent and (self.state.task is None or self.state.steps < fork.step):
             await self._keep_steps()
         async with self._hosts.lend(spec := self.state.spec, self._started.data_sha256) as host:
-            session = Session(host)
-            await session.replay(self._stored(), self.state)
+            session, limits = Session(host, shared=self.state.is_own), None
+            await session.replay(self._log.events(), self.state)
             if EpisodeLimits.apply_to(spec.limits):
-                self._limits = EpisodeLimits(spec, Spent(fork.tokens, fork.cost), self._stored())
-            with pauses.watched(self._limits.paused) if self._limits else contextlib.nullcontext():
-                await self._take_steps(session)
-
-    async def _take_steps(self, session: Session) -> None:
-        next_command, is_traced = policy_of(self.state), telemetry.is_tracing()
-        while command := next_command(self.state):
-            # What is left to do once the environment has given its verdict is no reason to lose that.
-            limits = self._limits if self._limits and not self.state.observation.done else None
-            if limits and (stop := limits.before(command)):
-                self._note(stop)
-                continue
-            if isinstance(command, commands.Ask):
-                event = await self._ask(command, session, limits.seconds_left if limits else math.inf)
-            elif isinstance(command, commands.Note):
-                event = command.event
-            else:
-                event = await self._carry_out(command, session, is_traced)
-            if (has := self.state.features).uses and event.realized.kind:
-                event.realized.uses.extend(await session.uses(written(event.realized)))
-            if has.truths and event.HasField("validated"):
-                event.validated.truths.extend(await session.truths(self.state))
-            if is_traced:
-                episode_spans.verdicts(self.state, event)
-            self._note(event)
-            if self._past.damaged and not self.state.stopped and has_lasting_tools(self.state):
-                self._note(commands.stop(events.STOP_REASON_INTERRUPTED, UNKNOWN_CALLS))
-            if limits:
-                limits.count(event)
-
-    async def _carry_out(self, command: commands.Command, session: Session, is_traced: bool) -> events.Event:
-        if isinstance(command, _STEPS):
-            await self._flush()
-        if isinstance(command, commands.Act) and not self.state.features.replay and command.action.calls:
-            changes = {tool.name for tool in self.state.tools if not tool.read_only}
-            if any(call.name in changes for call in command.action.calls):
-                await self._writer.commit()
-        work = session.carry_out(command, self.state)
-        return await (episode_spans.in_environment(command, self.state, work) if is_traced else work)
-
-    async def _ask(self, command: commands.Ask, session: Session, left: float) -> events.Event:
-        request, spec = requests.BY_CALL[command.call](self.state), self.state.spec
-        if spec.probe.policy == "oracle" and isinstance(request, DecideRequest):
-            request.wrong.extend(await session.wrong_fields(self.state))
-        try:
-            with pauses.deadline(min(spec.operator_timeout, left)):
-                return event_for(self.state, await self._operators.call(request, self._spec))
-        except (CallFailure, ContextOverflow, ReplyLimit) as error:
-            if spec.sdp.mode != "watch" or command.call not in ("propose", "validate", "replan"):
-                raise
-            # Whoever only watches may not end the episode. It has given no plan, or no verdict.
-            return event_for(self.state, method_of(request).response(origin=Origin.FromString(error.spent)))
-        except TimeoutError:
-            if left < spec.operator_timeout:
-                raise out_of_time(spec.limits, left) from None
-            raise DeadlineExceeded(
-                f"the {method_of(request).operator} gave no answer in {spec.operator_timeout:g} s; "
-                "check it, or raise operator_timeout"
-            ) from None
-
-    def _note(self, event: events.Event) -> None:
-        self.state = apply(self.state, event)
-        if event.origin.calls:
-            self._prompts.trim(event)
-        self._pending.append(event)
-
-    async def _flush(self) -> None:
-        if self._pending:
-            self._written.append(await self._writer.append(self._pending))
-            self._pending = []
+                limits = EpisodeLimits(spec, Spent(fork.tokens, fork.cost), self._log.events())
+            steps = Stepper(self._log, session, self._operators, limits, is_damaged=self._past.damaged)
+            with pauses.watched(limits.paused) if limits else contextlib.nullcontext():
+                stop = await (own_agent.play(steps, self._agents) if self.state.is_own else steps.advance())
+            assert stop
+            self._log.note(stop)
 
     async def _finish(self) -> Episode:
-        await self._flush()
-        summary = summarize(self.state, self._stored(), time.monotonic() - self._began)
+        await self._log.flush()
+        summary = summarize(self.state, self._log.events(), time.monotonic() - self._began)
         if self._past.attempt > 1:
             summary = summary.model_copy(update=self._past.figures)
         await self._writer.finish(summary)

@@ -15,6 +15,7 @@ from waystate.journal.stores import Stores
 from waystate.running import launch, own_servers
 from waystate.running.progress import Progress
 from waystate.spec import Spec, merged
+from waystate.spec.checking import flat
 from waystate.spec.presets import PRESETS
 from waystate.spec.runs import Forking
 from waystate.spec.sections import OF_MODEL, OF_SERVER
@@ -50,6 +51,8 @@ class Parent:
         """The spec of its forks. `changes` are nested settings."""
         values = self.spec.model_dump(exclude={"name", "tags", "tasks", "repeats", "episodes"})
         values["seed"] = self.end.started.seed % _SEEDS
+        if any(key.endswith(("model.temperature", "model.top_p")) for key in flat(changes)):
+            values["agent_options"]["sampling"] = "run" if self.spec.own_agent else None
         if (agent := str(changes.get("agent", self.spec.agent)).strip().lower()) != self.spec.agent:
             presets = (self.spec.built_in, changes.get("extends") or agent)
             values = _without(values, merged(*(PRESETS.get(name, {}) for name in presets)))
@@ -80,6 +83,10 @@ class Parent:
         started, name = self.end.started, self.end.id
         if not 0 <= step <= self.end.steps:
             raise BadInput(f"{name} can be forked at steps 0 to {self.end.steps}, and not at {step}")
+        if step and bool(spec.own_agent) != self.end.is_own:
+            raise BadInput("your own agent and waystate's cannot go on from each other's steps; fork at 0")
+        if step and spec.own_agent and spec.agent_options.replay != "exact":
+            raise BadInput(f"{name} cannot be forked yet: {forks.NOT_STARTED_AGAIN}")
         if (state := self.state_at(step, spec)).horizon < step:
             raise BadInput(f"a horizon of {state.horizon} has no room for the {step} steps that are kept")
         if action is not None and not 0 < len(action.strip()) <= MAX_ACTION_CHARS:

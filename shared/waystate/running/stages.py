@@ -10,6 +10,7 @@ from waystate.bus import ending, queue
 from waystate.bus.connection import Bus
 from waystate.environments.hosting.hosts import Hosts
 from waystate.errors import WaystateError
+from waystate.gateway.hosting import Gateway
 from waystate.journal import Reader
 from waystate.journal.files import FileJournal
 from waystate.journal.jetstream import StreamJournal
@@ -41,15 +42,18 @@ class FileStage:
         self.journal = FileJournal()
         self._operators = operators
         self._hosts = hosts
+        self._gateways: dict[str, Gateway] = {}
 
     @contextlib.asynccontextmanager
     async def run(self, entry: RunEntry) -> AsyncIterator[str]:
         async with self.journal.holding(run_id := journal.new_run_id()):
             self.journal.save(run_id, entry)
-            yield run_id
+            async with contextlib.aclosing(self._gateways.setdefault(run_id, Gateway())):
+                yield run_id
 
     async def play(self, started: Started) -> Episode:
-        driver = Driver(started, self.journal.create(started), self._operators, self._hosts, self.journal)
+        writer, agents = self.journal.create(started), self._gateways[started.run_id]
+        driver = Driver(started, writer, self._operators, self._hosts, agents, self.journal)
         try:
             async with asyncio.timeout(started.timeout or None):
                 return await driver.run()

@@ -19,6 +19,7 @@ from waystate.v1.training_pb2 import SurveyResponse
 
 _CHANGEABLE = re.compile(
     r"name|tags|episodes|data|concurrency|priority|(step|operator)_timeout"
+    r"|agent_options\.(replay|ignore)"
     r"|limits\.(errors|run_\w+|episode_seconds)"
     r"|(\w+\.)?model\.(base_url|key_name|timeout|patience|max_tokens|price(\.\w+)?|headers\..+|abilities\.streams)"
 )
@@ -32,6 +33,8 @@ def with_aids(spec: Spec, served: Iterable[str] = ()) -> Spec:
     """
     if spec.aids or not spec.acting_model:
         return spec
+    if spec.own_agent and not (spec.plans or spec.strategy.enabled):  # Only our operators can be aided.
+        return spec.model_copy(update={"aids": "none"})
     name = spec.acting_model.name or ""
     is_small = spec.is_aided or any(map(aids.is_default_model, (hub.base_of(name) or name, *served)))
     return spec.model_copy(update={"aids": "small" if is_small else "none"})

@@ -92,13 +92,16 @@ def described(servicer: Servicer, address: str = "") -> discovery.Replica:
 
 
 @contextlib.asynccontextmanager
-async def answering(bus: Bus, servicer: Servicer, drain: float) -> AsyncIterator[None]:
-    """Leaving stops taking calls, and gives those in hand `drain` seconds."""
+async def answering(bus: Bus, servicer: Servicer, drain: float, address: str = "") -> AsyncIterator[None]:
+    """Leaving stops taking calls, and gives those in hand `drain` seconds.
+
+    With an `address`, which callers give in place of a variant, it answers only the calls that are meant for it.
+    """
     answerer = _Answerer(bus, servicer)
     await bus.nats.subscribe(calls.abort_subject(servicer.operator), cb=answerer.abort)
     forms: dict[str, _Form] = {answerer.recall.subjects: answerer.recall.follow_up}
     for method in servicer.methods:
-        subject = calls.call_subject(method, servicer.variant)
+        subject = calls.call_subject(method, address or servicer.variant)
         forms[subject] = functools.partial(answerer.recall.whole, method)
         forms[f"{subject}.*"] = functools.partial(answerer.recall.named, method)
     subscriptions = [

@@ -151,7 +151,6 @@ class Spec(EnvironmentSpec):
             "extends": self.extends,
             "probe.policy": self.probe.policy != "none",
             "sdp.mode=strict": self.sdp.mode == "strict",
-            "aids": self.aids == "small" and not (self.plans or self.strategy.enabled),
             "history": self.history is not None,
             "focus": self.focus,
             "compact": self.compact,

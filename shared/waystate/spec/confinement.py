@@ -46,20 +46,22 @@ def server_url(url: str, allowed: Sequence[str] | None) -> str:
 
 
 def allowed_commands() -> list[str]:
-    """The commands that this service's operator lets an environment start, one on each line."""
+    """The commands that this service's operator lets a spec start, one on each line."""
     return [
         command(line, None) for line in os.environ.get(_ALLOWED_COMMANDS, "").splitlines() if line.strip()
     ]
 
 
-def command(line: str, allowed: Sequence[str] | None) -> str:
+def command(line: str, allowed: Sequence[str] | None, service: str = "runner") -> str:
     """`line`, if it is one of the `allowed` commands, with the very same arguments. None allows any."""
     try:
         words = shlex.split(line)
     except ValueError as error:
         raise BadInput(f"cannot read the command {one_line(line, 80)!r}: {str(error).lower()}") from None
     if allowed is not None and words not in map(shlex.split, allowed):
-        raise BadInput(f"this runner may not start {one_line(line, 80)!r}; add it to its {_ALLOWED_COMMANDS}")
+        raise BadInput(
+            f"this {service} may not start {one_line(line, 80)!r}; add it to its {_ALLOWED_COMMANDS}"
+        )
     return line
 
 

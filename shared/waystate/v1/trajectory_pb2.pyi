@@ -223,7 +223,7 @@ class Pins(_message.Message):
     def __init__(self, revision: _Optional[int] = ..., variants: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Features(_message.Message):
-    __slots__ = ("reports_done", "probes", "gold", "uses", "expert", "script", "replay", "truths", "expert_recovers", "step_rewards")
+    __slots__ = ("reports_done", "probes", "gold", "uses", "expert", "script", "replay", "truths", "expert_recovers", "scores_replies")
     REPORTS_DONE_FIELD_NUMBER: _ClassVar[int]
     PROBES_FIELD_NUMBER: _ClassVar[int]
     GOLD_FIELD_NUMBER: _ClassVar[int]
@@ -233,7 +233,7 @@ class Features(_message.Message):
     REPLAY_FIELD_NUMBER: _ClassVar[int]
     TRUTHS_FIELD_NUMBER: _ClassVar[int]
     EXPERT_RECOVERS_FIELD_NUMBER: _ClassVar[int]
-    STEP_REWARDS_FIELD_NUMBER: _ClassVar[int]
+    SCORES_REPLIES_FIELD_NUMBER: _ClassVar[int]
     reports_done: bool
     probes: bool
     gold: bool
@@ -243,8 +243,8 @@ class Features(_message.Message):
     replay: Replay
     truths: bool
     expert_recovers: bool
-    step_rewards: bool
-    def __init__(self, reports_done: _Optional[bool] = ..., probes: _Optional[bool] = ..., gold: _Optional[bool] = ..., uses: _Optional[bool] = ..., expert: _Optional[bool] = ..., script: _Optional[bool] = ..., replay: _Optional[_Union[Replay, str]] = ..., truths: _Optional[bool] = ..., expert_recovers: _Optional[bool] = ..., step_rewards: _Optional[bool] = ...) -> None: ...
+    scores_replies: bool
+    def __init__(self, reports_done: _Optional[bool] = ..., probes: _Optional[bool] = ..., gold: _Optional[bool] = ..., uses: _Optional[bool] = ..., expert: _Optional[bool] = ..., script: _Optional[bool] = ..., replay: _Optional[_Union[Replay, str]] = ..., truths: _Optional[bool] = ..., expert_recovers: _Optional[bool] = ..., scores_replies: _Optional[bool] = ...) -> None: ...
 
 class Reset(_message.Message):
     __slots__ = ("task", "observation", "features", "trace_id", "reads_text")
@@ -317,7 +317,7 @@ class Realized(_message.Message):
     def __init__(self, action: _Optional[str] = ..., uses: _Optional[_Iterable[str]] = ..., stakes: _Optional[_Iterable[_Union[_world_pb2.Stake, _Mapping]]] = ..., steps_needed: _Optional[int] = ..., thought: _Optional[str] = ..., actions_cut: _Optional[int] = ..., kind: _Optional[_Union[ActionKind, str]] = ..., calls: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ..., limit: _Optional[str] = ..., shortened: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., told: _Optional[str] = ..., attachment: _Optional[_Union[_origin_pb2.Attachment, _Mapping]] = ..., reward: _Optional[float] = ..., waited: _Optional[float] = ...) -> None: ...
 
 class Called(_message.Message):
-    __slots__ = ("thread", "asked", "follows", "shared", "same_tools", "answered", "images", "waited", "reward", "frozen")
+    __slots__ = ("thread", "asked", "follows", "shared", "same_tools", "answered", "images", "waited", "reward", "frozen", "draw")
     THREAD_FIELD_NUMBER: _ClassVar[int]
     ASKED_FIELD_NUMBER: _ClassVar[int]
     FOLLOWS_FIELD_NUMBER: _ClassVar[int]
@@ -328,6 +328,7 @@ class Called(_message.Message):
     WAITED_FIELD_NUMBER: _ClassVar[int]
     REWARD_FIELD_NUMBER: _ClassVar[int]
     FROZEN_FIELD_NUMBER: _ClassVar[int]
+    DRAW_FIELD_NUMBER: _ClassVar[int]
     thread: int
     asked: _origin_pb2.Asked
     follows: int
@@ -338,7 +339,8 @@ class Called(_message.Message):
     waited: float
     reward: float
     frozen: bool
-    def __init__(self, thread: _Optional[int] = ..., asked: _Optional[_Union[_origin_pb2.Asked, _Mapping]] = ..., follows: _Optional[int] = ..., shared: _Optional[int] = ..., same_tools: _Optional[bool] = ..., answered: _Optional[_Union[_origin_pb2.Answered, _Mapping]] = ..., images: _Optional[_Iterable[_Union[_world_pb2.Image, _Mapping]]] = ..., waited: _Optional[float] = ..., reward: _Optional[float] = ..., frozen: _Optional[bool] = ...) -> None: ...
+    draw: int
+    def __init__(self, thread: _Optional[int] = ..., asked: _Optional[_Union[_origin_pb2.Asked, _Mapping]] = ..., follows: _Optional[int] = ..., shared: _Optional[int] = ..., same_tools: _Optional[bool] = ..., answered: _Optional[_Union[_origin_pb2.Answered, _Mapping]] = ..., images: _Optional[_Iterable[_Union[_world_pb2.Image, _Mapping]]] = ..., waited: _Optional[float] = ..., reward: _Optional[float] = ..., frozen: _Optional[bool] = ..., draw: _Optional[int] = ...) -> None: ...
 
 class Advised(_message.Message):
     __slots__ = ("action", "plan", "strategy")

@@ -6,6 +6,7 @@ Messages are pickles behind a four-byte length, on a socket whose other end only
 import asyncio
 import contextlib
 import functools
+import importlib
 import itertools
 import os
 import pickle
@@ -14,15 +15,16 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent import futures
 from pathlib import Path
 from types import CoroutineType
 from typing import Any, BinaryIO
 
-from waystate.environments.hosting import leaks, strays
+from waystate import plugins
+from waystate.environments.hosting import leaks, preloading, strays
 from waystate.environments.hosting.finding import find
-from waystate.environments.tools import functions, grading
+from waystate.environments.tools import functions, grading, task_index
 from waystate.errors import (
     EnvironmentCrash,
     EnvironmentFailure,
@@ -31,9 +33,11 @@ from waystate.errors import (
     WaystateError,
     one_line,
 )
+from waystate.spec.sections import names_file
 from waystate.system import resources
 
 CLOSE_SECONDS = 2
+GRACE_SECONDS = 2 * CLOSE_SECONDS
 HAS_LEAKED = "has leaked"
 """The one request that the child answers itself. No method can have this name."""
 
@@ -142,7 +146,29 @@ class _Loop:
         return result
 
 
-def serve(name: str, line: int, mark: str) -> None:
+def prepare(name: str, modules: Sequence[str]) -> None:
+    importlib.import_module("waystate.environments.tools.environment")
+    # pydantic imports much of itself only when it is first used.
+    functions.Function(_example, functions.Mark())
+    if not names_file(name):
+        plugins.installed("environments")
+    preloading.load(modules, Path(name.partition("::")[0]) if names_file(name) else None)
+
+
+def _example(text: str, numbers: list[int] | None = None) -> None:
+    """A tool.
+
+    Args:
+        text: Any.
+    """
+
+
+def live(name: str, line: int, mark: str, folder: Path) -> None:
+    with task_index.shared_on(task_index.FolderShelf(folder)):
+        _serve(name, line, mark)
+
+
+def _serve(name: str, line: int, mark: str) -> None:
     """`line` is the socket to the runner, whose first request is to open the environment."""
     requests, replies = os.fdopen(line, "rb"), os.fdopen(line, "wb", closefd=False)
     # A copy that a tool forks must not write to the runner, nor hide this process's death from it.

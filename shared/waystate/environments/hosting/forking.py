@@ -12,15 +12,28 @@ import subprocess
 import sys
 import tempfile
 from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from waystate.environments.hosting import child, strays, template, variables
-from waystate.environments.interface import Environment, Setup
+from waystate.environments.hosting import child, strays, template
 from waystate.environments.tools import task_index
 from waystate.errors import EnvironmentFailure, Exhausted
 from waystate.system import resources
 
 _REPORT_SECONDS = 10
+_SPARE_FAMILIES = 2
+"""Kept though they have no child, so that replacing a run's only child does not read its tasks again."""
+
+
+class Program(NamedTuple):
+    role: str
+    """The module that is its `template.Role`."""
+    name: str
+    modules: Sequence[str]
+    """Imported once for all children."""
+    variables: Callable[[], dict[str, str]]
+    open_seconds: float
 
 
 class Process:
@@ -38,6 +51,7 @@ class Process:
         self.reader, self.writer = streams
         self._family = family
         self._ended = ended
+        self._is_killed = False
 
     @property
     def is_reaped(self) -> bool:
@@ -61,18 +75,27 @@ class Process:
         await asyncio.wait([self._ended], timeout=_REPORT_SECONDS)
         return self._ended.result() if self._ended.done() else None
 
-    async def end(self) -> None:
+    async def wait(self) -> int | None:
+        """As `status`, however long it takes."""
+        return await asyncio.shield(self._ended)
+
+    async def kill(self) -> None:
         """With all that it has started."""
+        if not self._is_killed:
+            self._is_killed = True
+            await self._family.kill(self)
+
+    async def end(self) -> None:
         self.writer.transport.abort()
         try:
-            await self._family.kill(self)
+            await self.kill()
             await self.status()
         finally:
             self._family.forget(self)
 
 
 class Family:
-    """What the environments of one setup share: a template and a temporary folder or, in this process, a shelf."""
+    """What the children of one setup share: a template and a temporary folder or, in this process, a shelf."""
 
     def __init__(self) -> None:
         self.lent = 0
@@ -87,14 +110,14 @@ class Family:
     def is_used(self) -> bool:
         return bool(self.lent or self._children)
 
-    async def fork(self, name: str, kind: type[Environment], setup: Setup) -> Process:
+    async def fork(self, program: Program) -> Process:
         # One at a time, since a socket holds only so many descriptors that nobody has taken yet.
         async with self._turn:
             ours, theirs = _socket_pair()
             with theirs, contextlib.ExitStack() as undo:
                 undo.callback(ours.close)  # On that, a child that has been forked ends by itself.
                 mark, folder = strays.new_mark(), self._folder()
-                pid, ended = await self._forked(name, kind, setup, mark, folder, theirs)
+                pid, ended = await self._forked(program, mark, folder, theirs)
                 streams = await asyncio.open_unix_connection(sock=ours)
                 process = Process(self, pid, mark, folder, ended, streams)
                 undo.pop_all()
@@ -130,21 +153,42 @@ class Family:
         return self._folders[-1]
 
     async def _forked(
-        self, name: str, kind: type[Environment], setup: Setup, mark: str, folder: Path, line: socket.socket
+        self, program: Program, mark: str, folder: Path, line: socket.socket
     ) -> tuple[int, asyncio.Future[int | None]]:
         """A template that has died is replaced. Its children go on without it."""
         for _ in range(2):
             if not self._template or self._template.has_ended:
-                self._template = _Template(name, kind, setup, folder)
+                self._template = _Template(program, folder)
             try:
-                async with asyncio.timeout(kind.open_timeout):
+                async with asyncio.timeout(program.open_seconds):
                     return await self._template.fork(mark, folder, line)
             except ConnectionError:
                 self._template.end()
             except TimeoutError:
                 self._template.end()
-                raise child.too_slow(name, "open", kind.open_timeout) from None
-        raise EnvironmentFailure(f"the process of {name} died in open")
+                raise child.too_slow(program.name, "open", program.open_seconds) from None
+        raise EnvironmentFailure(f"the process of {program.name} died in open")
+
+
+class Families:
+    def __init__(self) -> None:
+        self._families: dict[str, Family] = {}
+        """With the one that was last lent at the end."""
+
+    @contextlib.contextmanager
+    def lent(self, key: str) -> Iterator[Family]:
+        self._families[key] = family = self._families.pop(key, None) or Family()
+        family.lent += 1
+        try:
+            yield family
+        finally:
+            family.lent -= 1
+            self.close(kept=_SPARE_FAMILIES)
+
+    def close(self, kept: int = 0) -> None:
+        unused = [key for key, family in reversed(self._families.items()) if not family.is_used]
+        for key in unused[kept:]:
+            self._families.pop(key).close()
 
 
 def _socket_pair() -> tuple[socket.socket, socket.socket]:
@@ -164,20 +208,20 @@ def _kill(doomed: list[Process], known: list[int]) -> None:
 
 
 class _Template:
-    def __init__(self, name: str, kind: type[Environment], setup: Setup, folder: Path) -> None:
+    def __init__(self, program: Program, folder: Path) -> None:
         self.has_ended = False
         self._asked = deque[asyncio.Future[tuple[int, asyncio.Future[int | None]]]]()
         self._ends: dict[int, asyncio.Future[int | None]] = {}
         self._loop = asyncio.get_running_loop()
         self._line, theirs = _socket_pair()
+        arguments = [program.role, program.name, str(folder), *program.modules]
         with theirs, contextlib.ExitStack() as undo:
             undo.callback(self._line.close)
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", template.__name__, name, str(folder), *kind._preloaded],
+                [sys.executable, "-P", "-m", template.__name__, *arguments],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                env=variables.for_child(kind, setup)
-                | {"TMPDIR": str(folder), strays.MARK: strays.new_mark()},
+                env=program.variables() | {"TMPDIR": str(folder), strays.MARK: strays.new_mark()},
                 start_new_session=True,
             )
             undo.pop_all()

@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
 import pickle
 import signal
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,7 +14,7 @@ from pydantic_core import to_json
 
 from waystate import plugins
 from waystate.environments.datasets import digests
-from waystate.environments.hosting import child, forking, in_process
+from waystate.environments.hosting import child, forking, in_process, variables
 from waystate.environments.hosting.finding import find
 from waystate.environments.interface import Environment, Releases, Setup
 from waystate.environments.tools import grading, task_index
@@ -30,8 +31,6 @@ from waystate.spec import confinement
 from waystate.spec.sections import EnvironmentSpec, names_file
 from waystate.system import resources
 
-_SPARE_FAMILIES = 2
-"""Kept though they have no child, so that replacing a run's only child does not read its tasks again."""
 _CHILDREN = Counter("waystate_simulators_started", "Child processes started for environments.")
 
 
@@ -114,8 +113,7 @@ class Hosts:
         self._isolate = isolate
         self._max_idle = max_idle
         self._idle: list[_Child] = []
-        self._families: dict[str, forking.Family] = {}
-        """By key, with the one that was last lent from at the end."""
+        self._families = forking.Families()
         resources.allow_more_files()
 
     def screen(self, spec: EnvironmentSpec) -> str | None:
@@ -162,13 +160,13 @@ class Hosts:
         try:
             await asyncio.gather(*(host.end() for host in idle))
         finally:
-            self._close_families(kept=0)
+            self._families.close()
 
     @contextlib.asynccontextmanager
     async def _here(
         self, spec: EnvironmentSpec, kind: type[Environment], setup: Setup, key: str
     ) -> AsyncIterator[Host]:
-        with self._family(key) as family:
+        with self._families.lent(key) as family:
             with task_index.shared_on(family.shelf):
                 host = await in_process.InProcess.open(spec.env_name, kind, setup, spec.step_timeout)
             try:
@@ -180,28 +178,13 @@ class Hosts:
     async def _in_child(
         self, spec: EnvironmentSpec, kind: type[Environment], setup: Setup, key: str
     ) -> AsyncIterator[Host]:
-        with self._family(key) as family:
+        with self._families.lent(key) as family:
             host = await self._idle_child(key) or await _new_child(family, spec.env_name, key, setup)
             host.timeout = spec.step_timeout
             try:
                 yield host
             finally:
                 await self._take_back(host, release=issubclass(kind, Releases))
-
-    @contextlib.contextmanager
-    def _family(self, key: str) -> Iterator[forking.Family]:
-        self._families[key] = family = self._families.pop(key, None) or forking.Family()
-        family.lent += 1
-        try:
-            yield family
-        finally:
-            family.lent -= 1
-            self._close_families(kept=_SPARE_FAMILIES)
-
-    def _close_families(self, kept: int) -> None:
-        unused = [key for key, family in reversed(self._families.items()) if not family.is_used]
-        for key in unused[kept:]:
-            self._families.pop(key).close()
 
     async def _take_back(self, host: _Child, *, release: bool) -> None:
         try:
@@ -229,7 +212,9 @@ class Hosts:
 
 async def _new_child(family: forking.Family, name: str, key: str, setup: Setup) -> _Child:
     kind = find(name)
-    host = _Child(name, key, await family.fork(name, kind, setup))
+    given = functools.partial(variables.for_child, kind, setup)
+    program = forking.Program(child.__name__, name, kind._preloaded, given, kind.open_timeout)
+    host = _Child(name, key, await family.fork(program))
     _CHILDREN.inc()
     host.timeout = kind.open_timeout
     try:

@@ -4,12 +4,8 @@ import ast
 import contextlib
 import importlib
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from pathlib import Path
-
-from waystate import plugins
-from waystate.environments.tools import functions
-from waystate.spec.sections import names_file
 
 _SHARED = {
     *sys.stdlib_module_names,
@@ -20,20 +16,15 @@ _IS_LINUX = sys.platform == "linux"
 """On macOS, a package may load a system framework that does not work in a fork."""
 
 
-def load(name: str, modules: Iterable[str]) -> None:
-    importlib.import_module("waystate.environments.tools.environment")
-    # pydantic imports much of itself only when it is first used.
-    functions.Function(_example, functions.Mark())
-    if not names_file(name):
-        plugins.installed("environments")
+def load(modules: Iterable[str], file: Path | None, also: Set[str] = frozenset()) -> None:
+    """`also` are more packages that may be shared if the file imports them."""
     if not _IS_LINUX:
         return
     with contextlib.suppress(Exception):  # Each child will meet it again, and report it.
         for module in modules:
             importlib.import_module(module)
-        if names_file(name):
-            for module, names in _first_imports(Path(name.partition("::")[0]).read_bytes()):
-                __import__(module, fromlist=names)
+        for module, names in _first_imports(file.read_bytes(), _SHARED | also) if file else ():
+            __import__(module, fromlist=names)
 
 
 def reseed() -> None:
@@ -44,7 +35,7 @@ def reseed() -> None:
         torch.default_generator.seed()
 
 
-def _first_imports(source: bytes) -> Iterator[tuple[str, list[str]]]:
+def _first_imports(source: bytes, shared: Set[str]) -> Iterator[tuple[str, list[str]]]:
     """As far as the file does nothing else. After that, it may have set a variable that a package reads."""
     for statement in ast.parse(source).body:
         match statement:
@@ -57,14 +48,6 @@ def _first_imports(source: bytes) -> Iterator[tuple[str, list[str]]]:
             case _:
                 return
         for module, names in imports:
-            if module.partition(".")[0] not in _SHARED:
+            if module.partition(".")[0] not in shared:
                 return
             yield module, names
-
-
-def _example(text: str, numbers: list[int] | None = None) -> None:
-    """A tool.
-
-    Args:
-        text: Any.
-    """

@@ -1,9 +1,10 @@
 """One episode's use of an environment: commands in, events out."""
 
+import asyncio
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from waystate.agent import State, answers, fold, requests
 from waystate.aids import notes
@@ -30,11 +31,12 @@ from waystate.errors import (
 from waystate.kernel import commands
 from waystate.methods import planning
 from waystate.methods.beliefs import Table
+from waystate.model import tool_use
 from waystate.model.client import recorded
 from waystate.spec import Spec
 from waystate.system import telemetry
 from waystate.v1 import trajectory_pb2 as events
-from waystate.v1.origin_pb2 import Origin
+from waystate.v1.origin_pb2 import ChatMessage, Origin
 from waystate.v1.world_pb2 import Field, Observation, Task
 
 T = TypeVar("T")
@@ -64,6 +66,7 @@ def _features(kind: type[interface.Environment]) -> events.Features:
         expert=issubclass(kind, interface.HasExpert),
         expert_recovers=issubclass(kind, interface.HasExpert) and kind.expert_recovers,
         script=issubclass(kind, interface.HasScript),
+        scores_replies=issubclass(kind, interface.ScoresReplies),
     )
 
 
@@ -81,9 +84,19 @@ def check_agent(spec: Spec) -> None:
         )
 
 
-class Session:
+class _InTurn:
     def __init__(self, host: Host) -> None:
-        self._host = host
+        self._host, self._turn = host, asyncio.Lock()
+
+    async def call(self, method: str, *arguments: object) -> Any:
+        async with self._turn:
+            return await self._host.call(method, *arguments)
+
+
+class Session:
+    def __init__(self, host: Host, *, shared: bool = False) -> None:
+        """If it is `shared`, several tasks may use it at once."""
+        self._host: Host = _InTurn(host) if shared else host
 
     async def carry_out(self, command: commands.Command, state: State) -> events.Event:
         match command:
@@ -122,6 +135,17 @@ class Session:
             await self._host.call("holds", target) for target in planning.checkable(state.planning, state)
         ]
         return _read("holds", lambda: [_TRUTHS[truth] for truth in said])
+
+    async def reward(self, messages: Sequence[ChatMessage], reply: ChatMessage) -> float:
+        given = await self._host.call("score_reply", list(map(tool_use.sent, [*messages, reply])))
+        if not math.isfinite(reward := _read("score_reply", lambda: float(given))):
+            raise EnvironmentFailure(f"score_reply must return a finite number, not {reward}")
+        return reward
+
+    async def recall(self, acted: events.Acted, state: State) -> None:
+        """Let a scorer find in its transcript the calls that an agent made with tools of its own."""
+        if hasattr(find(state.spec.env_name), "_recall"):
+            await self._host.call("_recall", list(acted.calls), acted.observation)
 
     async def wrong_fields(self, state: State) -> list[str]:
         return await self._against_gold(wrong_fields, state)
@@ -192,6 +216,9 @@ class Session:
                         event.reset.observation,
                         (await self._reset_as(state, event.reset.task)).observation,
                     )
+                case "acted" if event.acted.elsewhere:
+                    await self.recall(event.acted, state)
+                    continue
                 case "acted":
                     was, now = event.acted.observation, await act(self._host, event.acted)
                 case "probed":

@@ -1,15 +1,16 @@
-"""The process from which an environment's children are forked, so that they share what it has imported.
+"""The process from which the children of an environment or an agent are forked, to share what it has imported.
 
 It is a new interpreter with a child's variables, so no key is in its memory. It runs none of the user's code: each
-child runs the environment's file for itself, and so has its own threads, connections, globals and random seeds. On
+child runs the user's file for itself, and so has its own threads, connections, globals and random seeds. On
 macOS, where forking is otherwise unsafe, it starts no thread and uses no system framework.
 
 Its standard input is a socket. A request is a child's mark and then its family's folder, with the socket on which
-that child is to serve.
+that child is to serve. What a child does is up to a module with the parts of `Role`.
 """
 
 import contextlib
 import gc
+import importlib
 import os
 import select
 import shutil
@@ -21,15 +22,27 @@ import tempfile
 import time
 import traceback
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol, cast
 
-from waystate.environments.hosting import child, preloading, strays
-from waystate.environments.tools import task_index
+from waystate.environments.hosting import preloading, strays
 
 REPORT = struct.Struct("cii")
 """One of the three letters below, a pid, and an error's number or an exit status."""
 FORKED, REFUSED, ENDED = b"f", b"r", b"e"
 _REQUEST_BYTES = 8192
+
+
+class Role(Protocol):
+    GRACE_SECONDS: float
+    """For which a child may outlive a runner that was killed."""
+
+    def prepare(self, name: str, modules: Sequence[str]) -> None:
+        """In the template."""
+
+    def live(self, name: str, line: int, mark: str, folder: Path) -> None:
+        """In each child."""
 
 
 def scratch(folder: Path, pid: int) -> Path:
@@ -38,8 +51,8 @@ def scratch(folder: Path, pid: int) -> Path:
 
 
 class _Template:
-    def __init__(self, name: str, folder: Path) -> None:
-        self._name, self._folders = name, {folder}
+    def __init__(self, role: Role, name: str, folder: Path) -> None:
+        self._role, self._name, self._folders = role, name, {folder}
         self._runner = socket.socket(fileno=os.dup(0))
         self._woken, self._waker = socket.socketpair()
         self._marks: dict[int, str] = {}
@@ -67,7 +80,7 @@ class _Template:
 
     def clean_up(self) -> None:
         """After a runner that was killed. A child ends by itself, unless it is stuck in code that holds the GIL."""
-        deadline = time.monotonic() + 2 * child.CLOSE_SECONDS
+        deadline = time.monotonic() + self._role.GRACE_SECONDS
         while self._marks and time.monotonic() < deadline:
             time.sleep(0.05)
             self._ended()
@@ -110,20 +123,20 @@ class _Template:
                 own.mkdir(0o700, exist_ok=True)
             os.environ["TMPDIR"], tempfile.tempdir = str(own), None
             preloading.reseed()
-            with task_index.shared_on(task_index.FolderShelf(folder)):
-                child.serve(self._name, line, mark)
+            self._role.live(self._name, line, mark, folder)
         except BaseException:
             traceback.print_exc()
         finally:
             os._exit(1)
 
 
-def main(name: str, folder: str, *modules: str) -> None:
-    template = _Template(name, Path(folder))
+def main(module: str, name: str, folder: str, *modules: str) -> None:
+    role = cast(Role, importlib.import_module(module))
+    template = _Template(role, name, Path(folder))
     os.dup2(os.open(os.devnull, os.O_RDWR), 0)
     os.dup2(2, 1)  # Simulators print.
     gc.disable()  # Collecting would leave holes in the shared pages, which each child would then fill and so copy.
-    preloading.load(name, modules)
+    role.prepare(name, modules)
     # Python 3.12 warns of the idle threads that numpy and pandas start, though they prepare those for a fork.
     warnings.filterwarnings("ignore", ".*fork", DeprecationWarning, __name__)
     gc.freeze()

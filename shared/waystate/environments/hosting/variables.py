@@ -1,4 +1,4 @@
-"""Which of this process's variables an environment's process is given."""
+"""Which of this process's variables the process of an environment or an agent is given."""
 
 import os
 import re
@@ -26,19 +26,21 @@ def listed() -> dict[str, str]:
 
 
 def for_child(kind: type[Environment], setup: Setup) -> dict[str, str]:
+    tokens = keys.Keys(None).for_tools(_mcp_servers(kind, setup))
+    return without_keys() | ({keys.KEYS: tokens} if tokens else {}) | listed()
+
+
+def without_keys() -> dict[str, str]:
     """All but the keys of models and the credentials of the bus, under their usual names or any other."""
-    known = keys.Keys(None)
-    held = [*known.secrets, *_credentials()]
+    held = [*keys.Keys(None).secrets, *_credentials()]
     secrets = [secret for secret in held if len(secret) >= _SHORTEST_SECRET]
     # A whole word, since a key such as "lm-studio" can be part of a path.
     copies = re.compile("|".join(rf"(?<![\w./-]){re.escape(s)}(?![\w./-])" for s in secrets) or "(?!)")
-    given = {
+    return {
         name: value
         for name, value in python_environment().items()
         if not (_OURS.fullmatch(name) or _PROVIDERS.fullmatch(name) or copies.search(value))
     }
-    tokens = known.for_tools(_mcp_servers(kind, setup))
-    return given | ({keys.KEYS: tokens} if tokens else {}) | listed()
 
 
 def _credentials() -> list[str]:

@@ -32,8 +32,8 @@ from waystate.v1.origin_pb2 import ToolCall
 from waystate.v1.trajectory_pb2 import Probed
 from waystate.v1.world_pb2 import Image, Observation, Task, Tool
 
-_RESERVED = """call_tools close expert expert_plan expert_strategy gold holds probe release reset score script start
-step task_ids uses""".split()
+_RESERVED = """call_tools close expert expert_plan expert_strategy gold holds probe release reset score score_reply
+script start step task_ids uses""".split()
 """The methods by which waystate drives an environment."""
 
 
@@ -224,7 +224,7 @@ class ToolEnvironment(Environment):
         return verdict_of(await outcome(self.score, action))
 
     def _recall(self, calls: Sequence[ToolCall], seen: Observation) -> None:
-        """For `rescore`: calls enter the transcript with the results that they had, and are not made."""
+        """Calls that were made elsewhere, or before a `rescore`, enter the transcript with their results."""
         self.__episode.steps += 1
         self.__episode.record(calls, seen)
 

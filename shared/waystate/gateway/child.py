@@ -1,0 +1,165 @@
+"""The process that becomes somebody's own agent. It is a `template.Role`.
+
+On its socket it is given two pipes, for the answer and for errors, and then an `Order`. If the agent cannot be
+started, it writes why. Otherwise it closes the socket.
+"""
+
+import asyncio
+import atexit
+import contextlib
+import importlib
+import importlib.util
+import inspect
+import os
+import pickle
+import shlex
+import signal
+import socket
+import sys
+import tempfile
+import traceback
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, NoReturn
+
+from pydantic_core import to_json
+
+from waystate import plugins
+from waystate.environments.hosting import preloading
+from waystate.errors import one_line
+from waystate.gateway.assignment import Assignment
+from waystate.spec import own_agents
+
+GRACE_SECONDS = 0
+"""Another gateway is about to start the same agent."""
+
+_FRAMEWORKS = frozenset(
+    "agents anthropic httpx2 langchain langchain_anthropic langchain_core langchain_mcp_adapters langchain_openai "
+    "langgraph mcp openai pydantic_ai smolagents".split()
+)
+"""Importing one takes seconds, and none reads a key or a URL until a client is made."""
+_IMPORTED_LATE = {
+    "openai": ("openai.resources.chat", "openai.resources.responses", "httpcore2"),
+    "anthropic": ("anthropic.resources.messages", "httpcore2"),
+    "mcp": ("mcp.client.streamable_http", "jsonschema"),
+}
+
+
+class Order(NamedTuple):
+    assignment: Assignment
+    variables: dict[str, str]
+
+
+def prepare(name: str, modules: Sequence[str]) -> None:
+    if (agent := own_agents.named(name)) and agent.kind != "command":
+        preloading.load((), _source(agent), _FRAMEWORKS)
+        for package in _IMPORTED_LATE.keys() & sys.modules.keys():
+            preloading.load(_IMPORTED_LATE[package], None)
+
+
+def live(name: str, line: int, mark: str, folder: Path) -> None:
+    agent = own_agents.named(name)
+    assert agent
+    with socket.socket(fileno=line) as gateway:
+        if not (pipes := socket.recv_fds(gateway, 1, 2)[1]):
+            return None
+        with gateway.makefile("rb") as orders:
+            order: Order = pickle.load(orders)
+        os.environ.update(order.variables)
+        answer, errors = pipes
+        os.dup2(errors, 2)
+        os.dup2(answer if agent.kind == "command" else errors, 1)
+        for pipe in pipes:
+            os.set_inheritable(pipe, False)
+        try:
+            if agent.kind == "command":
+                _become(agent.target, order.assignment)
+            function = _load(agent)
+        except BaseException as error:
+            gateway.sendall(_explained(error).encode())
+            return
+    try:
+        text = _call(function, order.assignment)
+    except BaseException as error:
+        traceback.print_exception(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
+        _leave(1)
+    with os.fdopen(answer, "wb") as file:
+        file.write(text.encode(errors="replace"))
+    _leave(0)
+
+
+def _become(command: str, text: str) -> None:
+    with tempfile.TemporaryFile() as file:
+        file.write(text.encode())
+        file.seek(0)
+        os.dup2(file.fileno(), 0)
+    # waystate's processes hand their Python's packages down, and the command may have another Python.
+    paths = [p for p in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if p and not _is_this_pythons(p)]
+    if paths:
+        os.environ["PYTHONPATH"] = os.pathsep.join(paths)
+    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored, signal.SIG_DFL)
+    words = shlex.split(command)
+    os.execvp(words[0], words)
+
+
+def _is_this_pythons(path: str) -> bool:
+    libraries = (Path(prefix, sys.platlibdir) for prefix in (sys.prefix, sys.base_prefix))
+    return path == str(Path(sys.executable).parent) or any(map(Path(path).is_relative_to, libraries))
+
+
+def _source(agent: own_agents.OwnAgent) -> Path | None:
+    if agent.kind == "file":
+        return Path(agent.target)
+    entry = plugins.installed("agents").get(agent.target)
+    # Not through the import system, which would run the packages around it.
+    found = entry and entry.dist and entry.dist.locate_file(f"{entry.module.replace('.', '/')}.py")
+    return Path(str(found)) if found else None
+
+
+def _load(agent: own_agents.OwnAgent) -> Callable[[Assignment], Any]:
+    if agent.kind == "installed":
+        function = plugins.installed("agents")[agent.target].load()
+    else:
+        sys.argv[:], path = [agent.target], Path(agent.target).absolute()
+        sys.path.insert(0, str(path.parent))
+        # Under its own name, unless that is taken, as by a framework that it imports.
+        name = f"waystate_file_{path.stem}" if path.stem in sys.modules else path.stem
+        found = importlib.util.spec_from_file_location(name, path)
+        assert found and found.loader
+        function = sys.modules[name] = importlib.util.module_from_spec(found)
+        found.loader.exec_module(function)
+        for part in agent.function.split("."):
+            function = getattr(function, part)
+    inspect.signature(function).bind("the episode")
+    return function  # type: ignore[no-any-return]
+
+
+def _call(function: Callable[[Assignment], Any], assignment: Assignment) -> str:
+    async def awaited() -> Any:
+        return await result
+
+    if inspect.isawaitable(result := function(assignment)):
+        result = asyncio.run(awaited())
+    return (
+        result
+        if isinstance(result, str)
+        else ""
+        if result is None
+        else to_json(result, fallback=str).decode()
+    )
+
+
+def _explained(error: BaseException) -> str:
+    frames = [each for each in traceback.extract_tb(error.__traceback__) if each.name == "<module>"]
+    place = f" ({Path(frames[0].filename).name}, line {frames[0].lineno})" if frames else ""
+    return f"{type(error).__name__}: {one_line(error)}{place}"
+
+
+def _leave(status: int) -> NoReturn:
+    """As a script ends, but without waiting for its threads."""
+    atexit._run_exitfuncs()
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(OSError, ValueError):
+            stream.flush()
+    os._exit(status)
