@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from waystate.model import prompts
 from waystate.v1.origin_pb2 import ChatMessage, ToolCall
 from waystate.v1.world_pb2 import Tool
 
@@ -172,11 +173,7 @@ class ChatRequest(_Part):
         """With the schema of the reply, which a grammar alone would not explain to the model."""
         chat = [message.as_proto() for message in self.messages]
         if given := self.response_format.json_schema:
-            rule = (
-                f"Write your answer as JSON with this schema: {json.dumps(given.shape)} {given.description}"
-            )
-            own = chat.pop(0).content if chat[0].role == "system" else ""
-            return [ChatMessage(role="system", content=f"{own}\n{rule}".strip()), *chat]
+            return prompts.with_schema(chat, given.shape, given.description)
         return chat
 
     def offered(self) -> list[Tool]:

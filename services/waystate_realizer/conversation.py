@@ -11,7 +11,7 @@ from waystate.operators import Consultation
 from waystate.v1.operators_pb2 import ReactRequest, RealizeRequest
 from waystate.v1.origin_pb2 import ChatMessage
 
-_SHORT_REPLY_TOKENS = 1024
+SHORT_REPLY_TOKENS = 1024
 """For a small model or one in training, which may go on repeating itself until its context is full."""
 
 
@@ -54,7 +54,7 @@ async def _ask(model: Consultation, request: RealizeRequest | ReactRequest, chat
     reply = await model.ask(
         [*messages, *chat[1:]],
         lambda reply: reply,
-        max_tokens=_SHORT_REPLY_TOKENS if is_short else None,
+        max_tokens=SHORT_REPLY_TOKENS if is_short else None,
         tools=request.tools,
         converses=True,
     )

@@ -14,12 +14,13 @@ from waystate.model.exchange import TRIVIAL, Exchange
 from waystate.model.keys import Keys
 from waystate.model.records import Reply
 from waystate.model.refusals import Refusal
+from waystate.model.relaying import Relaying
 from waystate.model.retrying import RETRIES
 from waystate.model.server import AdapterMissing, Server
 from waystate.spec.checking import checked
 from waystate.spec.sections import ModelSpec
 from waystate.tracing import chats
-from waystate.v1.origin_pb2 import ChatMessage, ModelCall
+from waystate.v1.origin_pb2 import ChatMessage, Controls, ModelCall
 from waystate.v1.world_pb2 import Tool
 
 _SECONDS = Histogram(
@@ -94,16 +95,18 @@ class ModelClient:
         tools: Sequence[Tool] = (),
         converses: bool = False,
         lasting: Sequence[int] = (),
+        controls: Controls | None = None,
     ) -> Reply:
         """`choices` binds the reply only on a server that can constrain it, so read the reply with care.
 
-        With no `max_tokens`, the reply has all the room that the server will give it.
+        With no `max_tokens`, the reply has all the room that the server will give it. With `controls`, the call is
+        that of somebody's own agent, and its reply stands, even if it is cut off.
         """
         server = self.server(settings)
         question = Question(messages, seed, max_tokens, choices, stop, logprobs, tools, converses, lasting)
         provider = server.provider(settings).name
         with chats.span(settings, server.url, provider, messages, tools, seed, max_tokens, stop) as span:
-            reply = await self._ask(settings, question)
+            reply = await self._ask(settings, question, controls)
             chats.answered(span, server.provider(settings).name, reply.call)
         _SECONDS.observe(reply.call.seconds)
         _TOKENS.labels("prompt").inc(reply.call.prompt_tokens)
@@ -176,10 +179,11 @@ class ModelClient:
         before_sleep=lambda _: RETRIES.inc(),
         reraise=True,
     )
-    async def _ask(self, settings: ModelSpec, question: Question) -> Reply:
+    async def _ask(self, settings: ModelSpec, question: Question, controls: Controls | None) -> Reply:
         server, name = await self._meet(settings)
         frozen = server.card_of(name).frozen if settings.frozen else None
-        reply = await Exchange(server, server.dialect(settings, frozen or name), question).reply()
+        put = server, server.dialect(settings, frozen or name), question
+        reply = await (Exchange(*put) if controls is None else Relaying(*put, controls)).reply()
         if frozen:
             reply.call.adjustments.append(f"the roles that were not trained used {frozen} (model.frozen)")
         return reply

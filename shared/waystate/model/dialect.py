@@ -62,7 +62,10 @@ class Dialect:
             headers["Anthropic-Version"] = "2023-06-01"  # The SDK's own version has no temperature.
         return headers
 
-    def request(self, question: Question, *, thinks: bool, streams: bool) -> Request:
+    def request(
+        self, question: Question, *, thinks: bool, streams: bool, given: Json | None = None
+    ) -> Request:
+        """The fields that are `given`, in the shapes of Chat Completions, replace those that it would choose."""
         can, settings = self.can, self.settings
         native = question.tools and settings.native_tools and self.card.native_tools
         tools = fitting.of(question.tools, needed=not can.any_tools) if native else None
@@ -84,8 +87,11 @@ class Dialect:
             fields["stream"] = True
         if can.cache_marks and question.converses:
             fields["cache_control"] = tool_use.CACHE_MARK
+        if given:
+            fields |= given
         extra = dict(settings.extra_body)
-        fields["reasoning_effort"] = extra.pop("reasoning_effort", None)  # Each API has its own name for it.
+        # Each API has its own name for it.
+        fields["reasoning_effort"] = extra.pop("reasoning_effort", fields.get("reasoning_effort"))
         body = APIS[self.api].body(fields, self.provider, can)
         for name, value in extra.items():
             both = isinstance(value, dict) and isinstance(body.get(name), dict)

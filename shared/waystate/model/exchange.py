@@ -18,6 +18,7 @@ from waystate.v1.world_pb2 import Tool
 
 _BRIEF, _OK = ChatMessage(role="system", content="Be brief."), ChatMessage(role="user", content="Say OK.")
 TRIVIAL = Question([_OK], 0, 16)
+ASKED_AGAIN = "a tool call that the server could not read was asked for again"
 _LEAST_TOKENS, _MOST_TOKENS = 2048, 262_144
 _GROWTH = 1.05
 
@@ -85,7 +86,7 @@ class Exchange:
         stopped = "stop" in request.body and not (call.reply or call.tool_calls)
         cut = stopped or (call.finish_reason == "length" and bool(self._question.max_tokens))
         if tries.malformed:
-            call.adjustments.append("a tool call that the server could not read was asked for again")
+            call.adjustments.append(ASKED_AGAIN)
         if not thinks or self._thinks:
             return reply, False
         self._let_think()
@@ -122,15 +123,20 @@ class Exchange:
 
     async def _complete(self, tries: Persistence) -> tuple[wire.Completion, Request]:
         request = self._request(self._question, streams=self._server.streams)
-        send = functools.partial(self._send, request)
         try:
-            return await tries.send(send), request
+            return await tries.send(functools.partial(self._send, request)), request
         except Refusal as refusal:
             if refusal.kind == Kind.INVALID and self._question.room:
                 raise _NoRoom from None
-            if refusal.kind not in (Kind.INVALID, Kind.BROKEN, Kind.SILENT):
-                raise
             cause = refusal
+        return await self._settle(tries, request, cause)
+
+    async def _settle(
+        self, tries: Persistence, request: Request, cause: Refusal
+    ) -> tuple[wire.Completion, Request]:
+        if cause.kind not in (Kind.INVALID, Kind.BROKEN, Kind.SILENT):
+            raise cause
+        send = functools.partial(self._send, request)
         try:
             return await tries.settle(cause, send, lambda: self._send(self._request(TRIVIAL))), request
         except CallFailure as failure:

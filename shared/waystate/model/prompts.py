@@ -6,7 +6,8 @@ A template with no blocks is sent as a single question.
 """
 
 import functools
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from importlib import resources
 from typing import Any
 
@@ -52,3 +53,10 @@ def render(
         return [*messages, block("question", "user", values)]
     except (jinja2.TemplateError, TypeError) as error:
         raise BadInput(f"a prompt template failed: {one_line(error)}; it has {', '.join(values)}") from None
+
+
+def with_schema(chat: Sequence[ChatMessage], schema: object, description: str) -> list[ChatMessage]:
+    """The sentence is no template, since a model that was trained on it is later told it by the model server."""
+    rule = f"Write your answer as JSON with this schema: {json.dumps(schema)} {description}"
+    own, rest = (chat[0].content, chat[1:]) if chat[0].role == "system" else ("", chat)
+    return [ChatMessage(role="system", content=f"{own}\n{rule}".strip()), *rest]

@@ -29,21 +29,34 @@ _REASONS = _THINKS | {"max_completion_tokens": True}
 # A chat template may refuse a later system message, or leave it out and say nothing.
 _TEMPLATED = {"system": "first"}
 _TRAINS = {"constraints": True, "token_ids": True, "adapters": True, "any_tools": True}
+_TRAINS |= {"effort": False}  # The chat template is asked not to think.
+_FREE_CALLS = {"one_call": False, "strict_tools": False}
 _AZURE = ("openai.azure.com", "services.ai.azure.com", "cognitiveservices.azure.com")
 _PROVIDERS = (
     Provider("openai", _REASONS, ("api.openai.com",), call_ids=".{1,40}"),
     Provider("azure", _REASONS, _AZURE, call_ids=".{1,40}"),
     Provider("anthropic", {}, ("api.anthropic.com",), call_ids="[A-Za-z0-9_-]+"),
-    Provider("gemini", {"seed": False}, ("generativelanguage.googleapis.com",)),
-    Provider("deepseek", _THINKS | {"seed": False}, ("api.deepseek.com",)),
+    Provider("gemini", _FREE_CALLS | {"seed": False}, ("generativelanguage.googleapis.com",)),
     Provider(
-        "mistral", {"logprobs": False, "system": "first"}, ("api.mistral.ai",), call_ids="[A-Za-z0-9]{9}"
+        "deepseek",
+        _THINKS | _FREE_CALLS | {"seed": False, "tool_choice": "none", "json_schema": False},
+        ("api.deepseek.com",),
+    ),
+    Provider(
+        "mistral",
+        {"logprobs": False, "system": "first", "prefill": False, "max_temperature": 1.5},
+        ("api.mistral.ai",),
+        call_ids="[A-Za-z0-9]{9}",
     ),
     Provider("groq", {"logprobs": False}, ("api.groq.com",)),
     Provider("openrouter", {}, ("openrouter.ai",)),
-    Provider("ollama", _TEMPLATED, owner="library"),
-    Provider("lmstudio", _TEMPLATED, owner="organization_owner"),
-    Provider("llamacpp", _TEMPLATED, owner="llamacpp"),
+    Provider("ollama", _TEMPLATED | _FREE_CALLS | {"tool_choice": "auto"}, owner="library"),
+    Provider(
+        "lmstudio",
+        _TEMPLATED | _FREE_CALLS | {"tool_choice": "required", "json_object": False},
+        owner="organization_owner",
+    ),
+    Provider("llamacpp", _TEMPLATED | {"tool_choice": "required"}, owner="llamacpp"),
     Provider("sglang", _TEMPLATED, owner="sglang"),
     Provider("vllm", _TEMPLATED | _TRAINS, owner="vllm"),
     Provider("waystate", _TRAINS | {"streams": False, "images": False}, owner="waystate"),
@@ -55,18 +68,24 @@ PROVIDERS = {provider.name: provider for provider in _PROVIDERS}
 _HOSTED_MODELS: dict[str, Row] = {
     r"gpt-([5-9]|\d\d(?!-turbo))|o\d|codex": _REASONS,
     r"gpt-5\.[1-4](?!.*(pro|codex|chat))": {"sampling": True},  # These reason only when asked to.
-    r"(chat)?gpt-(4|3\.?5)": {"thinks": False, "sampling": True, "logprobs": True},
+    r"(chat)?gpt-(4|3\.?5)": {"thinks": False, "sampling": True, "logprobs": True, "effort": False},
     # Sonnet may take a later system message, and ignore it.
-    r"claude": _THINKS | {"seed": False, "system": "first"},
-    r"claude-(3|\w+-4([-.][0-6]|$))": {"thinks": False, "sampling": True},
+    r"claude": _THINKS | {"seed": False, "system": "first", "prefill": False, "max_temperature": 1},
+    r"claude-(3|\w+-4([-.][0-6]|$))": {"thinks": False, "sampling": True, "effort": False},
+    r"claude-(3|\w+-4([-.][0-5]|$))": {"prefill": True},
+    r"claude-(opus-4[-.]5|\w+-4[-.]6)": {"effort": True},
+    r"claude-((opus|sonnet)-5[-.][5-9]|(fable|mythos)-5[-.][1-9])": {"tool_choice": "none"},
     r"claude-(opus-4[-.]8|(opus|fable|mythos)-[5-9])": {"system": "anywhere"},
-    r"gemini": {"thinks": True, "seed": False, "logprobs": False, "system": "first"},
+    r"gemini": {"thinks": True, "seed": False, "logprobs": False, "system": "first", "prefill": False},
     r"gemini-(?![12]\.)": {"greedy": False},  # Google warns that these loop at a low temperature.
     r"grok": {"stop": False},
     r"deepseek": {"system": "first"},
     r"deepseek-(?!flash)": {"images": False},
 }
-_OPEN_MODELS: dict[str, Row] = {r"granite|smollm2|qwen(2\.5|3)-": {"system": "anywhere"}}
+_OPEN_MODELS: dict[str, Row] = {
+    r"granite|smollm2|qwen(2\.5|3)-": {"system": "anywhere"},
+    r"gpt-oss": {"effort": True},
+}
 _NO_THINKING = (None, "none", {"type": "disabled"}, {"effort": "none"})
 _ONLY_IN_CHAT = ("seed", "stop", "logprobs", "constraints", "token_ids")
 

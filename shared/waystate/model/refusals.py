@@ -77,6 +77,11 @@ class Refusal(Exception):
         self.kind, self.what, self.status, self.wait = kind, what, status, wait
 
 
+def is_cut_off(refused: Refusal) -> bool:
+    """In Chat Completions, OpenAI reports a limit that was used up on thinking as a fault of the request's."""
+    return refused.kind == Kind.INVALID and "model output limit was reached" in refused.what
+
+
 def of_ending(reason: str) -> Refusal | None:
     """For a reply whose finish reason says that it is not the model's whole answer."""
     if _WITHHELD.search(reason):

@@ -60,7 +60,7 @@ def sent(message: ChatMessage) -> dict[str, Any]:
         fields["tool_calls"] = [
             {"id": call.id, "type": "function", "function": _function(call)} for call in calls
         ]
-    if answered := message.tool_call_id:
+    if (answered := message.tool_call_id) or fields["role"] == "tool":
         fields["tool_call_id"] = answered
     return fields
 
@@ -68,7 +68,7 @@ def sent(message: ChatMessage) -> dict[str, Any]:
 def written_out(messages: Sequence[ChatMessage], tools: Sequence[Tool]) -> list[ChatMessage]:
     """The same conversation in the roles system, user and assistant, with nothing but text."""
     listed = "\n".join(json.dumps(tool["function"], ensure_ascii=False) for tool in declared(tools))
-    plain = [ChatMessage(role="system", content=_HOW_TO_CALL.format(tools=listed))]
+    plain = [ChatMessage(role="system", content=_HOW_TO_CALL.format(tools=listed))] if tools else []
     for message in without_asides(messages):
         role, text = message.role, reply_as_text(message.content, message.tool_calls)
         if role == "tool":

@@ -9,8 +9,8 @@ from waystate.model import prompts, shortening, tool_use
 from waystate.model.client import ModelClient
 from waystate.model.records import Reply
 from waystate.spec import Spec, stored_spec
-from waystate.spec.sections import OperatorSpec
-from waystate.v1.origin_pb2 import ChatMessage, Origin
+from waystate.spec.sections import ModelSpec, OperatorSpec
+from waystate.v1.origin_pb2 import ChatMessage, Controls, Origin
 from waystate.v1.world_pb2 import Tool
 
 T = TypeVar("T")
@@ -45,12 +45,21 @@ class Consultation:
     def __init__(self, owner: Operator, request: Request, operator: str) -> None:
         self.spec = stored_spec(request.call.spec)
         self.model = self.spec.model_of(operator)
+        self.seed, self.policy = request.call.seed, request.call.policy
         self.origin = Origin()
         self._owner = owner
         self._operator = operator
         self._replies: list[Reply] = []
         self._request = request
         self._settings: OperatorSpec = getattr(self.spec, operator)
+
+    @property
+    def answering(self) -> ModelSpec:
+        """`model` or, in training, the policy's weights."""
+        if not self.policy.model:
+            return self.model
+        trained = self.model.temperature > 0
+        return self.model.model_copy(update={"name": self.policy.model, "record_tokens": trained})
 
     def prompt(
         self, name: str, examples: Iterable[Mapping[str, Any]] = (), **values: Any
@@ -117,21 +126,19 @@ class Consultation:
         tools: Sequence[Tool] = (),
         converses: bool = False,
         lasting: Sequence[int] = (),
+        controls: Controls | None = None,
     ) -> T | None:
         """What `read` makes of the model's reply; None if it can make nothing of three replies.
 
         Calls that differ in `draw` are sampled independently. So that a provider can cache it, say that the
         next prompt goes on from this one (`converses`), or at which offsets it repeats the last message (`lasting`).
         """
-        settings, policy = self.model, self._request.call.policy
-        if policy.model:
-            trained = settings.temperature > 0
-            settings = settings.model_copy(update={"name": policy.model, "record_tokens": trained})
+        settings = self.answering
         for attempt in range(_READINGS):
             reply = await self._owner.models.chat(
                 settings,
                 messages,
-                seed=(self._request.call.seed + _READINGS * draw + attempt) % 2**31,
+                seed=(self.seed + _READINGS * draw + attempt) % 2**31,
                 max_tokens=max_tokens,
                 choices=choices,
                 stop=stop,
@@ -139,9 +146,10 @@ class Consultation:
                 tools=tools,
                 converses=converses,
                 lasting=lasting,
+                controls=controls,
             )
             if reply.call.HasField("tokens"):
-                reply.call.tokens.policy_version = policy.version
+                reply.call.tokens.policy_version = self.policy.version
             result = read(reply)  # It may mark the call.
             self.origin.calls.add().CopyFrom(reply.call)
             self._replies.append(reply)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 Api = Literal["chat", "responses", "messages"]
 ProviderName = Literal[
@@ -54,3 +54,17 @@ class Abilities(BaseModel):
     """It returns them, by vLLM's `return_token_ids`."""
     adapters: bool = False
     """It loads LoRA adapters by vLLM's routes, and lists every model that it has."""
+
+    # Only somebody's own agent asks for the rest.
+    tool_choice: Literal["named", "required", "none", "auto"] = "named"
+    """The most that a request may demand. Each value includes those after it."""
+    one_call: bool = True
+    """It can be told to make at most one call."""
+    strict_tools: bool = True
+    json_object: bool = True
+    json_schema: bool = True
+    effort: bool = True
+    """It can be told how hard to think."""
+    prefill: bool = True
+    """A conversation may end with a turn of the assistant's."""
+    max_temperature: float = Field(default=2, ge=0)

@@ -34,11 +34,31 @@ def body(request: Json, provider: Provider, can: Abilities) -> Json:
         system[-1]["cache_control"] = tool_use.CACHE_MARK
     tools = [
         {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]}
+        | ({"strict": True} if "strict" in f else {})
         for f in (tool["function"] for tool in request.get("tools", ()))
     ]
-    start, effort = {"system": system or None, "tools": tools or None}, request.pop("reasoning_effort", None)
+    start, controls = {"system": system or None, "tools": tools or None}, _controls(request)
     _place_asides(chat, anywhere=can.system == "anywhere")
-    return request | start | {"messages": _turns(chat, start), "output_config": effort and {"effort": effort}}
+    return request | start | {"messages": _turns(chat, start)} | controls
+
+
+def _controls(request: Json) -> Json:
+    """Takes them out of the request."""
+    output = {"effort": effort} if (effort := request.pop("reasoning_effort", None)) else {}
+    if wanted := request.pop("response_format", {}).get("json_schema"):
+        described = {"description": wanted["description"]} if wanted.get("description") else {}
+        output["format"] = {"type": "json_schema", "schema": described | wanted.get("schema", {})}
+    if isinstance(choice := request.pop("tool_choice", None), dict):
+        choice = {"type": "tool", "name": choice["function"]["name"]}
+    elif choice:
+        choice = {"type": "any" if choice == "required" else choice}
+    if not request.pop("parallel_tool_calls", True):
+        choice = (choice or {"type": "auto"}) | {"disable_parallel_tool_use": True}
+    return {
+        "output_config": output or None,
+        "tool_choice": choice,
+        "stop_sequences": request.pop("stop", None),
+    }
 
 
 def _place_asides(chat: list[Json], *, anywhere: bool) -> None:
@@ -58,7 +78,9 @@ def _turns(chat: list[Json], start: Json) -> list[Json]:
         if attached := message.get("attached"):
             before.update(b"".join(map(to_json, turns[hashed:])))
             hashed, calls = len(turns), (block for block in blocks if block["type"] == "tool_use")
-            if attached["before"] == before.hexdigest():  # Each null in it holds the place of a call.
+            # Each null in it holds the place of a call, and somebody's own agent may have dropped one.
+            is_whole = attached["content"].count(None) == len(message.get("tool_calls", ()))
+            if is_whole and attached["before"] == before.hexdigest():
                 blocks = [block or next(calls) for block in attached["content"]]
             else:
                 message["stale"] = True

@@ -8,7 +8,7 @@ from waystate.spec.abilities import Abilities
 
 ROUTE = "responses"
 
-_LEAST_TOKENS = 16
+LEAST_TOKENS = 16
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _ENDINGS = {"completed": "stop", "max_output_tokens": "length", "content_filter": "content_filter"}
 
@@ -18,13 +18,20 @@ def body(request: Json, provider: Provider, can: Abilities) -> Json:
     fields = {
         "input": [item for message in request.pop("messages") for item in _items(message)],
         # Strict, which is the default here, would make every parameter a required one.
-        "tools": [{"type": "function", **t["function"], "strict": False} for t in request.get("tools", ())]
+        "tools": [
+            {"type": "function", **t["function"], "strict": "strict" in t["function"]}
+            for t in request.get("tools", ())
+        ]
         or None,
-        "max_output_tokens": limit and max(limit, _LEAST_TOKENS),
+        "max_output_tokens": limit and max(limit, LEAST_TOKENS),
         "reasoning": effort and {"effort": effort},
         "include": ["reasoning.encrypted_content"] if can.thinks else None,
         "store": False,
     }
+    if isinstance(choice := request.get("tool_choice"), dict):
+        fields["tool_choice"] = {"type": "function", **choice["function"]}
+    if wanted := request.pop("response_format", None):
+        fields["text"] = {"format": {"type": wanted["type"], **wanted.get("json_schema", {})}}
     return request | fields
 
 
@@ -69,6 +76,10 @@ def _items(message: Json) -> Iterator[Json]:
     calls = (
         {"type": "function_call", "call_id": c["id"], **c["function"]} for c in message.get("tool_calls", ())
     )
+    if "attached" in message:  # Somebody's own agent may have dropped a call.
+        made = sum(item["type"] == "function_call" for item in message["attached"])
+        if made != len(message.get("tool_calls", ())):
+            message["stale"] = message.pop("attached")
     if message["role"] == "tool":
         yield {"type": "function_call_output", "call_id": message["tool_call_id"], "output": content}
     elif "attached" in message:
