@@ -64,7 +64,7 @@ def _tell(asked: Asked, text: str) -> None:
 
 
 def _choose_sampling(model: Consultation, controls: Controls) -> list[str]:
-    given = {name: getattr(controls, name) for name in _RANGES if controls.HasField(name)}  # type: ignore[arg-type]
+    given = {name: getattr(controls, name) for name in _RANGES if controls.HasField(name)}
     seed = controls.seed if controls.HasField("seed") else model.seed
     if model.policy.model or model.spec.agent_options.sampling == "run":
         differs = seed != model.seed or any(getattr(model.model, name) != given[name] for name in given)

@@ -84,6 +84,9 @@ async def test_any_shape_of_conversation_is_taken(start, kind):
     ]:
         answered, call = await relay(server, chat)
         assert (answered.reply.content, answered.finish_reason) == ("One. Two.", "stop")
+        if SYSTEM in chat[1:]:
+            roles = [message["role"] for message in server.conversations[-1]["messages"]]
+            assert noted(call, "system message") != ("system" in roles[1:])
         assert list(call.messages) == chat and answered.prompt_tokens == call.prompt_tokens > 0
     assert not server.refused
 

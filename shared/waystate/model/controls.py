@@ -58,6 +58,10 @@ class Fitted:
             elif name not in extra and name not in ("stream", "stream_options"):
                 body.setdefault(name, value)
         notes = [*request.notes, *self._notes]
+        if self._dialect.api == "messages" and self._dialect.can.system == "anywhere":
+            later = sum(message.role == "system" for message in self.question.messages[1:])
+            if later > sum(turn["role"] == "system" for turn in body["messages"]):
+                notes.append("a system message stood where none may, so it was marked and sent as the user's")
         if lost := [k for k, v in self._others.items() if not (self._passes and _holds(body.get(k), v))]:
             notes.append(f"these fields of the agent's were not sent: {', '.join(sorted(lost))[:200]}")
         asked = {field.name for field, _ in self._controls.ListFields()} | self._fields.keys()
@@ -84,7 +88,10 @@ class Fitted:
         elif dialect.provider.name not in ("waystate", "ollama") and not self._tries("limit"):
             limit = None  # Those two take any limit.
         self.question = replace(self.question, max_tokens=limit)
-        self._note(limit != asked, "a limit on the reply was more than the model takes, so its own applied")
+        self._note(
+            limit != asked,
+            "a limit on the reply was more than the model takes, so it was lowered or left out",
+        )
         is_raised = dialect.api == "responses" and asked < responses.LEAST_TOKENS
         self._note(is_raised, "a limit on the reply was raised to the least that the provider takes")
 
