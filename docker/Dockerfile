@@ -16,7 +16,7 @@ FROM build AS build-slim
 RUN /opt/venv/bin/pip install .
 
 FROM build AS build-runner
-ARG RUNNER_EXTRAS=twx,scienceworld,mcp,openenv
+ARG RUNNER_EXTRAS=twx,scienceworld,openenv
 RUN /opt/venv/bin/pip install ".[${RUNNER_EXTRAS}]"
 
 FROM build AS build-torch

@@ -11,7 +11,12 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any, TextIO, TypeVar
 
-from waystate import plugins
+import httpx2
+from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
+from mcp.client import InputRequiredRoundsExceededError, Transport
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.exceptions import ConnectionClosedError
+
 from waystate.calls import storable
 from waystate.environments.hosting import variables
 from waystate.environments.hosting.strays import MARK
@@ -21,13 +26,6 @@ from waystate.environments.tools.results import Result, failure
 from waystate.errors import EnvironmentCrash, EnvironmentFailure, one_line
 from waystate.model.keys import Keys
 from waystate.v1.world_pb2 import Tool
-
-with plugins.needs_extra("mcp"):
-    import httpx2
-    from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
-    from mcp.client import InputRequiredRoundsExceededError, Transport
-    from mcp.client.streamable_http import streamable_http_client
-    from mcp.shared.exceptions import ConnectionClosedError
 
 T = TypeVar("T")
 
