@@ -1,4 +1,4 @@
-"""The HTTP routes: /v1/models, /v1/chat/completions, /health and those for LoRA, in vLLM's shapes."""
+"""The HTTP routes: the three model APIs, and /v1/models, /health and those for LoRA in vLLM's shapes."""
 
 import asyncio
 import secrets
@@ -14,17 +14,22 @@ from jinja2 import TemplateError
 from pydantic import BaseModel, Field, ValidationError
 
 from waystate.errors import one_line
+from waystate.gateway.apis import BY_PATH
+from waystate.gateway.apis.chat import Chat
+from waystate.gateway.apis.memory import Memory
+from waystate.gateway.apis.translation import Refusal, Translation
 from waystate.model import architecture, tool_use
 from waystate.model.chat_template import ChatTemplate
 from waystate.system import telemetry
 from waystate.v1.origin_pb2 import ChatMessage, ToolCall
+from waystate_model import translating
 from waystate_model.adapters import Adapter
 from waystate_model.calling import Either, Grammars, Guide
 from waystate_model.chat_request import ChatRequest
 from waystate_model.engine import PASSES, Engine
 from waystate_model.engines import Engines
 from waystate_model.generation import Generation, Sampling
-from waystate_model.streaming import stream
+from waystate_model.streaming import stream, stream_translated
 from waystate_model.thinking import Thought, think
 
 _MAX_BODY_BYTES = 4 * 2**20
@@ -64,12 +69,14 @@ class Api:
         self._template = ChatTemplate(tokenizer)
         self._grammars = Grammars(tokenizer, self._template.calls, self._end_of_turn)
         self._in_flight = 0
+        self._memory = Memory()
 
     def application(self) -> web.Application:
         app = web.Application(client_max_size=_MAX_BODY_BYTES)
         app.router.add_get("/health", self._models)
         app.router.add_get("/v1/models", self._models)
-        app.router.add_post("/v1/chat/completions", self._traced_chat)
+        for path in BY_PATH:
+            app.router.add_post(path, self._traced_chat)
         app.router.add_post("/v1/load_lora_adapter", self._load_adapter)
         app.router.add_post("/v1/unload_lora_adapter", self._unload_adapter)
         return app
@@ -115,27 +122,41 @@ class Api:
         return web.Response(text="unloaded")
 
     async def _traced_chat(self, http: web.Request) -> web.StreamResponse:
-        if self._in_flight >= _MAX_IN_FLIGHT:
-            return _refusal(429, f"{_MAX_IN_FLIGHT} requests are already waiting")
+        """Chat Completions is read directly, since this server has more of it than a translation holds."""
+        kind = BY_PATH[http.path]
         self._in_flight += 1
         try:
+            if self._in_flight > _MAX_IN_FLIGHT:
+                raise Refusal(f"{_MAX_IN_FLIGHT} requests are already waiting", status=429)
             with telemetry.served("model.chat", http.headers):
-                return await self._chat(http, ChatRequest.model_validate_json(await http.read()))
+                if kind is Chat:
+                    return await self._chat(http, ChatRequest.model_validate_json(await http.read()))
+                translation = kind(await http.read(), self._memory)
+                return await self._chat(http, translating.chat_request(translation.asked), translation)
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))
             said = (
                 "this server would ignore that field" if first["type"] == "extra_forbidden" else first["msg"]
             )
-            return _refusal(400, f"{place}: {said}".removeprefix(": Value error, "), place or None)
+            refusal = Refusal(f"{place}: {said}".removeprefix(": Value error, "), place or None)
         except TemplateError as error:
-            return _refusal(400, f"the model's chat template refused the messages: {error}", "messages")
+            refusal = Refusal(f"the model's chat template refused the messages: {error}", "messages")
+        except Refusal as error:
+            refusal = error
         finally:
             self._in_flight -= 1
+        if kind is Chat:
+            return _refusal(refusal.status, str(refusal), refusal.param)
+        return web.json_response(kind.error(refusal), status=refusal.status)
 
-    async def _chat(self, http: web.Request, request: ChatRequest) -> web.StreamResponse:
+    async def _chat(
+        self, http: web.Request, request: ChatRequest, translation: Translation | None = None
+    ) -> web.StreamResponse:
         if request.model not in self._served:
-            return _refusal(404, f"This server has {', '.join(self._served)}, not {request.model}.", "model")
+            raise Refusal(
+                f"This server has {', '.join(self._served)}, not {request.model}.", "model", status=404
+            )
         messages = request.conversation()
         prompt = self._template.prompt(
             messages, request.offered(), **{str(k): v for k, v in request.chat_template_kwargs.items()}
@@ -143,11 +164,11 @@ class Api:
         room = self._engines.context - len(prompt)
         if room < 1:
             message = f"The maximum context length is {self._engines.context}; the prompt has {len(prompt)}."
-            return _refusal(400, message, "input_tokens")
+            raise translation.overflow(message) if translation else Refusal(message, "input_tokens")
         try:
             guides = [self._guide(request) for _ in range(request.n)]
         except ValueError as error:
-            return _refusal(400, f"A schema in `tools` or `response_format` cannot be enforced: {error}")
+            raise Refusal(f"A schema in `tools` or `response_format` cannot be enforced: {error}") from None
         is_trained = (adapter := self._served[request.model]) or request.return_token_ids
         engine = await self._engines.for_training() if is_trained else self._engines.usual
         seed = secrets.randbits(62) if request.seed is None else request.seed
@@ -174,19 +195,20 @@ class Api:
             )
             for n, guide in enumerate(guides)
         ]
-        if not request.stream:
-            return web.json_response(
-                head | {"object": "chat.completion"} | await self._answer(request, prompt, draws)
-            )
+
+        def so_far() -> dict[int, str]:
+            return {n: _before(request.stop, self._text(g.tokens)) for n, g in begun.items()}
+
+        if not (translation.is_stream if translation else request.stream):
+            answer = await self._answer(request, prompt, draws)
+            if translation:
+                return web.json_response(translation.whole(translating.answered(request.model, answer)))
+            return web.json_response(head | {"object": "chat.completion"} | answer)
         whole = asyncio.create_task(self._answer(request, prompt, draws))
         try:
-            return await stream(
-                http,
-                request,
-                head,
-                whole,
-                lambda: {n: _before(request.stop, self._text(g.tokens)) for n, g in begun.items()},
-            )
+            if translation:
+                return await stream_translated(http, request, translation, whole, so_far)
+            return await stream(http, request, head, whole, so_far)
         finally:
             whole.cancel()
 

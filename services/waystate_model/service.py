@@ -64,7 +64,8 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
 def _asking(guard: Guard) -> Middleware:
     @web.middleware
     async def check(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if refusal := guard.refusal(request.headers.get(hdrs.AUTHORIZATION, "")):
+        as_anthropic_sends_it = f"Bearer {request.headers.get('x-api-key', '')}"
+        if refusal := guard.refusal(request.headers.get(hdrs.AUTHORIZATION, as_anthropic_sends_it)):
             return web.json_response({"error": {"message": refusal}}, status=401)
         return await handler(request)
 

@@ -1,13 +1,17 @@
 """A completion as server-sent events. Text goes out as it is drawn, once nothing that follows can take it back."""
 
 import asyncio
+import itertools
 import json
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from aiohttp import web
 
+from waystate.gateway.apis.translation import Refusal, Translation
+from waystate.v1.origin_pb2 import Answered, ChatMessage
+from waystate_model import translating
 from waystate_model.chat_request import ChatRequest
 
 _POLL_SECONDS = 0.05
@@ -15,6 +19,8 @@ _POLLS_PER_SIGN_OF_LIFE = 100
 _UNSETTLED = 4
 """Characters at the end of a text that the next token may change, by ending a character or closing up a space."""
 _MAY_BEGIN_A_CALL = re.compile(r"\A\s|[<\[{`]")
+_HEADERS = {"Content-Type": "text/event-stream", "Cache-Control": "no-cache"}
+_FAILED = "The model failed."
 
 Json = dict[str, Any]
 
@@ -27,8 +33,8 @@ async def stream(
     so_far: Callable[[], dict[int, str]],
 ) -> web.StreamResponse:
     """`so_far` gives the text of each choice that has begun."""
-    response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "Cache-Control": "no-cache"})
-    sent, polls = [0] * request.n, 0
+    response = web.StreamResponse(headers=_HEADERS)
+    sent = [0] * request.n
 
     async def send(*choices: Json, **more: Any) -> None:
         chunk = head | {"object": "chat.completion.chunk", "choices": choices} | more
@@ -37,17 +43,13 @@ async def stream(
     await response.prepare(http)
     for index in range(request.n):
         await send({"index": index, "delta": {"role": "assistant"}, "finish_reason": None})
-    while not (await asyncio.wait([whole], timeout=_POLL_SECONDS))[0]:
+    async for _ in _polls(response, whole):
         for index, text in so_far().items():
             if new := _settled(text, request)[sent[index] :]:
                 await send({"index": index, "delta": {"content": new}, "finish_reason": None})
                 sent[index] += len(new)
-        if not (polls := polls + 1) % _POLLS_PER_SIGN_OF_LIFE:
-            await response.write(b": working\n\n")
     if failure := whole.exception():  # Or the client would see only a lost connection.
-        await response.write(
-            f"data: {json.dumps({'error': {'message': 'The model failed.', 'code': 500}})}\n\n".encode()
-        )
+        await response.write(f"data: {json.dumps({'error': {'message': _FAILED, 'code': 500}})}\n\n".encode())
         raise failure
     answer = whole.result()
     for choice in answer["choices"]:
@@ -60,6 +62,33 @@ async def stream(
         await send(usage=answer["usage"])
     await response.write_eof(b"data: [DONE]\n\n")
     return response
+
+
+async def stream_translated(
+    http: web.Request,
+    request: ChatRequest,
+    translation: Translation,
+    whole: "asyncio.Task[Json]",
+    so_far: Callable[[], dict[int, str]],
+) -> web.StreamResponse:
+    await (response := web.StreamResponse(headers=_HEADERS)).prepare(http)
+    async for _ in _polls(response, whole):
+        reply = ChatMessage(content=_settled(so_far().get(0, ""), request))
+        await response.write(translation.events_so_far(Answered(model=request.model, reply=reply)))
+    if failure := whole.exception():
+        await response.write(translation.error_event(Refusal(_FAILED, status=500)))
+        raise failure
+    await response.write_eof(translation.events(translating.answered(request.model, whole.result())))
+    return response
+
+
+async def _polls(response: web.StreamResponse, whole: "asyncio.Task[Json]") -> AsyncIterator[None]:
+    for polls in itertools.count(1):
+        if (await asyncio.wait([whole], timeout=_POLL_SECONDS))[0]:
+            return
+        yield
+        if not polls % _POLLS_PER_SIGN_OF_LIFE:
+            await response.write(b": working\n\n")
 
 
 def _settled(text: str, request: ChatRequest) -> str:

@@ -1,9 +1,11 @@
-"""The model service under OpenAI's own client. The weights are random, so only a grammar can make a reply right."""
+"""The model service under the official clients. The weights are random, so only a grammar can make a reply right."""
 
 import asyncio
 import contextlib
+import dataclasses
 import json
 
+import anthropic
 import jsonschema
 import openai
 import pydantic
@@ -239,3 +241,108 @@ async def test_a_stream_that_is_left_stops_its_reply(engines, monkeypatch):
         async with await chat.create(**GO, stream=True) as stream:
             await anext(stream)
         assert await asyncio.wait_for(ended.wait(), 30)
+
+
+@contextlib.asynccontextmanager
+async def clients(engines):
+    async with (
+        TestServer(Api({"tiny": None}, engines, tokenizer_with("tagged")).application()) as server,
+        openai.AsyncOpenAI(base_url=str(server.make_url("/v1")), api_key="none", max_retries=0) as first,
+        anthropic.AsyncAnthropic(base_url=str(server.make_url("")), api_key="none", max_retries=0) as second,
+    ):
+        yield first, second
+
+
+async def test_the_three_apis_give_one_conversation_the_same_prompt_and_sampling(engines, monkeypatch):
+    seen = []
+
+    async def note(generation):
+        seen.append(
+            (generation.prompt, dataclasses.replace(generation.sampling, seed=0), type(generation.guide))
+        )
+        generation.finish_reason = "stop"
+
+    monkeypatch.setattr(engines.usual, "complete", note)
+    schema = {"type": "object", "properties": {"n": {"type": "integer"}}}
+    about, shape = {"name": "add", "description": "Adds é."}, {"name": "sum", "schema": schema}
+    call, shared = {"name": "add", "arguments": '{"n":1}'}, {"model": "tiny", "top_p": 0.5}
+    async with clients(engines) as (first, second):
+        await first.chat.completions.create(
+            messages=[
+                {"role": "system", "content": "Be brief."},
+                *GO["messages"],
+                {"role": "assistant", "content": "Well.", "tool_calls": [{"id": "c", "function": call}]},
+                {"role": "tool", "tool_call_id": "c", "content": "2"},
+            ],
+            tools=[{"type": "function", "function": about | {"parameters": schema}}],
+            response_format={"type": "json_schema", "json_schema": shape},
+            max_tokens=7,
+            **shared,
+        )
+        await first.responses.create(
+            instructions="Be brief.",
+            input=[
+                *GO["messages"],
+                {"role": "assistant", "content": "Well."},
+                {"type": "function_call", "call_id": "c", **call},
+                {"type": "function_call_output", "call_id": "c", "output": "2"},
+            ],
+            tools=[{"type": "function", "parameters": schema, **about}],
+            text={"format": {"type": "json_schema", **shape}},
+            max_output_tokens=7,
+            **shared,
+        )
+        used = {"type": "tool_use", "id": "c", "name": "add", "input": {"n": 1}}
+        await second.messages.create(
+            model="tiny",
+            system="Be brief.",
+            messages=[
+                *GO["messages"],
+                {"role": "assistant", "content": [{"type": "text", "text": "Well."}, used]},
+                {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": "2"}]},
+            ],
+            tools=[about | {"input_schema": schema}],
+            output_config={"format": {"type": "json_schema", "schema": schema}},
+            thinking={"type": "disabled"},
+            max_tokens=7,
+            extra_body=shared,
+        )
+    assert seen == [seen[0]] * 3
+
+
+async def test_responses_and_messages_stream_text_as_it_is_drawn_and_then_calls(engines, monkeypatch):
+    said, call = "I will add these two numbers for you.", '{"name": "add", "arguments": {"n": 1}}'
+    writing(engines, monkeypatch, f"{said}\n<tool_call>\n{call}\n</tool_call>")
+    async with clients(engines) as (first, second):
+        tools = [{"type": "function", "name": "add"}]
+        async with first.responses.stream(model="tiny", input="Go.", tools=tools) as events:
+            pieces = [event.delta async for event in events if event.type == "response.output_text.delta"]
+            response = await events.get_final_response()
+        assert len(pieces) > 1 and "".join(pieces) == response.output_text == said
+        assert json.loads(response.output[1].arguments) == {"n": 1}
+        tools = [{"name": "add", "input_schema": {"type": "object"}}]
+        async with second.messages.stream(**GO, max_tokens=99, tools=tools) as events:
+            pieces = [text async for text in events.text_stream]
+            message = await events.get_final_message()
+        assert len(pieces) > 1 and "".join(pieces) == said
+        assert (message.content[1].input, message.stop_reason) == ({"n": 1}, "tool_use")
+        assert message.usage.input_tokens > 0
+        writing(engines, monkeypatch, "Yes.")
+        alone = await first.responses.create(model="tiny", input="And?")
+        after = await first.responses.create(model="tiny", input="And?", previous_response_id=response.id)
+        assert after.usage.input_tokens > alone.usage.input_tokens
+
+
+async def test_responses_and_messages_refuse_by_name_in_their_own_form(engines):
+    async with clients(engines) as (first, second):
+        for fields, name in [
+            ({"reasoning": {"effort": "low"}}, "effort"),
+            ({"text": {"verbosity": "low"}}, "text.verbosity"),
+            ({"tools": [{"type": "web_search"}]}, "web_search"),
+            ({"input": "Go. " * 2000}, "context_length_exceeded"),
+        ]:
+            with pytest.raises(openai.BadRequestError, match=name):
+                await first.responses.create(**{"model": "tiny", "input": "Go."} | fields)
+        with pytest.raises(anthropic.BadRequestError, match="top_k") as raised:
+            await second.messages.create(**GO, max_tokens=9, extra_body={"top_k": 3})
+        assert raised.value.body["error"]["type"] == "invalid_request_error"
