@@ -18,7 +18,9 @@ COMMAND = f"command:{sys.executable} {testing_agents.__file__}"
 
 
 def rows(tmp_path, *tasks):
-    (path := tmp_path / "rows.jsonl").write_text("".join(json.dumps(task) + "\n" for task in tasks))
+    (path := tmp_path / "rows.jsonl").write_text(
+        "".join(json.dumps({"id": n} | task) + "\n" for n, task in enumerate(tasks))
+    )
     return {"env": "tasks", "data": str(path)}
 
 
