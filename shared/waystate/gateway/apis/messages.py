@@ -206,7 +206,7 @@ class Messages(Translation):
         }
 
     def _opening(self, answered: Answered) -> Iterator[Json]:
-        begun = self.whole(answered) | {"content": [], "stop_reason": None}
+        begun: Json = self.whole(answered) | {"content": [], "stop_reason": None}
         begun["usage"]["output_tokens"] = 0
         yield {"type": "message_start", "message": begun}
 

@@ -143,7 +143,7 @@ class Responses(Translation):
             raise Lacking("`message.output_text.logprobs` in `include`", "include")
         self.is_stream, self._store, self._numbers = body.stream, body.store, itertools.count()
         self._id, self._details = secrets.token_hex(16), set[str]()
-        self._head = {name: fields.get(name) for name in _ECHOED} | {
+        self._head: Json = {name: fields.get(name) for name in _ECHOED} | {
             "id": f"resp_{self._id}",
             "object": "response",
             "created_at": int(time.time()),

@@ -130,9 +130,7 @@ class Body(Open):
 def _refusal(error: pydantic_core.ErrorDetails, fields: Any) -> Refusal:
     steps = []
     for step in error["loc"]:  # It also has the tags of unions, which are not in the request.
-        if (isinstance(fields, list) and isinstance(step, int)) or (
-            isinstance(fields, dict) and step in fields
-        ):
+        if _has(fields, step):
             fields = fields[step]
         elif error["type"] != "missing" or step != error["loc"][-1]:
             continue
@@ -144,6 +142,10 @@ def _refusal(error: pydantic_core.ErrorDetails, fields: Any) -> Refusal:
         return Lacking(f"`{error['ctx']['tag']}` in `{place}`", place)
     said = "Input should be an object" if error["type"] == "model_type" else error["msg"]
     return Refusal(f"{place or 'The request'}: {said}.", place or None)
+
+
+def _has(value: object, step: int | str) -> bool:
+    return isinstance(step, int) if isinstance(value, list) else isinstance(value, dict) and step in value
 
 
 def text_as(kind: str) -> BeforeValidator:
