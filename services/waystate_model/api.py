@@ -153,6 +153,8 @@ class Api:
     async def _chat(
         self, http: web.Request, request: ChatRequest, translation: Translation | None = None
     ) -> web.StreamResponse:
+        if request.model not in self._served:  # The Agents SDK puts OPENAI_DEFAULT_MODEL in lower case.
+            request.model = next((n for n in self._served if n.lower() == request.model), request.model)
         if request.model not in self._served:
             raise Refusal(
                 f"This server has {', '.join(self._served)}, not {request.model}.", "model", status=404

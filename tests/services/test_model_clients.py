@@ -245,8 +245,9 @@ async def test_a_stream_that_is_left_stops_its_reply(engines, monkeypatch):
 
 @contextlib.asynccontextmanager
 async def clients(engines):
+    """The model's name has a capital, which they leave out as the Agents SDK does."""
     async with (
-        TestServer(Api({"tiny": None}, engines, tokenizer_with("tagged")).application()) as server,
+        TestServer(Api({"Tiny": None}, engines, tokenizer_with("tagged")).application()) as server,
         openai.AsyncOpenAI(base_url=str(server.make_url("/v1")), api_key="none", max_retries=0) as first,
         anthropic.AsyncAnthropic(base_url=str(server.make_url("")), api_key="none", max_retries=0) as second,
     ):

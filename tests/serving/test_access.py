@@ -36,4 +36,6 @@ async def test_the_model_server_that_a_run_starts_answers_only_its_owner(tiny_mo
         contextlib.aclosing(ModelClient(url)) as client,
     ):
         assert fetch(f"{url}/models")[0] == fetch(f"{url}/load_lora_adapter", "POST")[0] == 401
+        secret = tokens.find(url.split("/")[2]).secret
+        assert [fetch(f"{url}/models", **{"x-api-key": key})[0] for key in (secret, "x")] == [200, 401]
         assert await client.served(ModelSpec()) == [tiny_model[0]]
