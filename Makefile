@@ -47,10 +47,11 @@ e2e: install
 	@deploy/scripts/get-program.sh helm
 	$(BIN)/pytest -m cluster --exitfirst --verbose tests/cluster
 
-# On one server, and then on a cluster of three while a model is trained.
+# On one server, then with a user's own agent, and then on a cluster of three while a model is trained.
 chaos: install
 	@for program in nats-server nats-server-newest; do deploy/scripts/get-program.sh $$program; done
 	@$(BIN)/python tests/chaos/trial.py
+	@$(BIN)/python tests/chaos/own_agent.py
 	@WAYSTATE_TEST_NATS=nats-server-newest $(BIN)/python tests/chaos/trial.py 10000 --nodes 3 --horizon 2 --updates 5
 
 bench-runtime: install

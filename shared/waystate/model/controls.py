@@ -52,10 +52,11 @@ class Fitted:
         extra = self._dialect.settings.extra_body
         request = self._dialect.request(self.question, thinks=False, streams=streams, given=self._fields)
         body = request.body
+        # A name such as messages[].name is that of a field inside the messages, for which there is no place.
         for name, value in self._others.items() if self._passes else ():
             if isinstance(value, dict) and isinstance(body.get(name), dict):
                 body[name] = value | body[name]
-            elif name not in extra and name not in ("stream", "stream_options"):
+            elif name not in extra and name not in ("stream", "stream_options") and "[]" not in name:
                 body.setdefault(name, value)
         notes = [*request.notes, *self._notes]
         if self._dialect.api == "messages" and self._dialect.can.system == "anywhere":
