@@ -249,7 +249,9 @@ async def test_other_fields_go_only_to_a_server_of_the_same_api_and_yield_to_our
     asked = {"others": json.dumps(others), "api": "chat"}
     _, call = await relay(model, spec={"model": {"extra_body": {"user": None, "min_p": 0.2}}}, **asked)
     assert [model.bodies[0].get(name) for name in others] == [3, None, 0.2, False, None, None]
-    assert call.adjustments == ["these fields of the agent's were not sent: min_p, return_token_ids, user"]
+    assert call.adjustments == [
+        "these fields of the agent's were not sent: messages[].name, min_p, return_token_ids, user"
+    ]
     await relay(model, **asked | {"api": "responses"})
     await relay(model, spec={"model": {"record_tokens": True}}, **asked)
     _, call = await relay(model, spec={"model": {"provider": "waystate"}}, **asked)

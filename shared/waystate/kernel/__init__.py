@@ -13,6 +13,7 @@ may ask for something first.
 """
 
 from waystate.kernel.commands import Command, Method, Methods, next_command
-from waystate.kernel.state import Core, apply, episode_id
+from waystate.kernel.recording import apply
+from waystate.kernel.state import Core, episode_id
 
 __all__ = ["Command", "Core", "Method", "Methods", "apply", "episode_id", "next_command"]
