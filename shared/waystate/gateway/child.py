@@ -10,9 +10,9 @@ import contextlib
 import importlib
 import importlib.util
 import inspect
+import itertools
 import os
 import pickle
-import shlex
 import signal
 import socket
 import sys
@@ -20,6 +20,7 @@ import tempfile
 import traceback
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
 from pydantic_core import to_json
@@ -52,7 +53,8 @@ class Order(NamedTuple):
 
 def prepare(name: str, modules: Sequence[str]) -> None:
     if (agent := own_agents.named(name)) and agent.kind != "command":
-        preloading.load((), _source(agent), _FRAMEWORKS)
+        hidden = _neighbours(Path(agent.target).resolve()) if agent.kind == "file" else set()
+        preloading.load((), _source(agent), _FRAMEWORKS - hidden)
         for package in _IMPORTED_LATE.keys() & sys.modules.keys():
             preloading.load(_IMPORTED_LATE[package], None)
 
@@ -80,6 +82,10 @@ def live(name: str, line: int, mark: str, folder: Path) -> None:
             return
     try:
         text = _call(function, order.assignment)
+    except SystemExit as error:
+        if not isinstance(status := error.code or 0, int):
+            print(status, file=sys.stderr)
+        _leave(status if isinstance(status, int) else 1)
     except BaseException as error:
         traceback.print_exception(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
         _leave(1)
@@ -93,13 +99,13 @@ def _become(command: str, text: str) -> None:
         file.write(text.encode())
         file.seek(0)
         os.dup2(file.fileno(), 0)
-    # waystate's processes hand their Python's packages down, and the command may have another Python.
+    # `waystate up` hands its Python's packages down to a gateway, and the command may have another Python.
     paths = [p for p in os.environ.pop("PYTHONPATH", "").split(os.pathsep) if p and not _is_this_pythons(p)]
     if paths:
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)
     for ignored in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored, signal.SIG_DFL)
-    words = shlex.split(command)
+    words = own_agents.words(command)
     os.execvp(words[0], words)
 
 
@@ -117,22 +123,49 @@ def _source(agent: own_agents.OwnAgent) -> Path | None:
     return Path(str(found)) if found else None
 
 
+def _neighbours(file: Path) -> set[str]:
+    """The frameworks whose names are taken by a module beside the file."""
+    return {
+        name
+        for name in _FRAMEWORKS - {file.stem}
+        if any((file.parent / each).is_file() for each in (f"{name}.py", f"{name}/__init__.py"))
+    }
+
+
 def _load(agent: own_agents.OwnAgent) -> Callable[[Assignment], Any]:
     if agent.kind == "installed":
         function = plugins.installed("agents")[agent.target].load()
     else:
-        sys.argv[:], path = [agent.target], Path(agent.target).absolute()
-        sys.path.insert(0, str(path.parent))
-        # Under its own name, unless that is taken, as by a framework that it imports.
-        name = f"waystate_file_{path.stem}" if path.stem in sys.modules else path.stem
-        found = importlib.util.spec_from_file_location(name, path)
-        assert found and found.loader
-        function = sys.modules[name] = importlib.util.module_from_spec(found)
-        found.loader.exec_module(function)
+        sys.argv[:], path = [agent.target], Path(agent.target).resolve()
+        function = _in_package(path) or _as_script(path)
         for part in agent.function.split("."):
             function = getattr(function, part)
     inspect.signature(function).bind("the episode")
     return function  # type: ignore[no-any-return]
+
+
+def _in_package(path: Path) -> ModuleType | None:
+    """None if it is in none, or if that would hide an installed one, as a folder `agents` may."""
+    packages = list(itertools.takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents))
+    names = [each.name for each in reversed(packages)]
+    if not packages or "." in "".join([*names, path.stem]):
+        return None
+    found = importlib.util.find_spec(names[0])
+    if found and found.origin and Path(found.origin).resolve().parent != packages[-1]:
+        return None
+    sys.path[:0] = [str(packages[-1].parent), str(path.parent)]
+    return importlib.import_module(".".join([*names, path.stem]))
+
+
+def _as_script(path: Path) -> ModuleType:
+    sys.path.insert(0, str(path.parent))
+    # Under its own name, unless that is taken, as by a framework that it imports.
+    name = f"waystate_file_{path.stem}" if path.stem in sys.modules else path.stem
+    found = importlib.util.spec_from_file_location(name, path)
+    assert found and found.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(found)
+    found.loader.exec_module(module)
+    return module
 
 
 def _call(function: Callable[[Assignment], Any], assignment: Assignment) -> str:

@@ -20,7 +20,7 @@ from waystate.gateway.child import Order
 from waystate.gateway.front import Access, Front
 from waystate.gateway.process import AgentProcess
 from waystate.spec import confinement, stored_spec
-from waystate.spec.own_agents import OwnAgent
+from waystate.spec.own_agents import OwnAgent, words
 from waystate.system import resources
 from waystate.v1 import gateway_pb2 as gateway
 from waystate.v1.origin_pb2 import Answered, Asked, ToolCall
@@ -43,7 +43,7 @@ def check(agent: OwnAgent, allowed: Sequence[str] | None = None) -> None:
         confinement.command(shlex.quote(str(agent)), allowed, "gateway")
         if not Path(agent.target).is_file():
             raise BadInput(f"there is no file {one_line(agent.target, 200)}; check --agent")
-    elif not shutil.which(program := shlex.split(confinement.command(agent.target, allowed, "gateway"))[0]):
+    elif not shutil.which(program := words(confinement.command(agent.target, allowed, "gateway"))[0]):
         raise BadInput(f"there is no program {one_line(program, 200)!r} to start as the agent; check --agent")
 
 
@@ -149,6 +149,8 @@ def _order(request: gateway.RunAgentRequest, access: Access) -> Order:
         **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"), access.origin),
         **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), access.key),
         "WAYSTATE_MCP_URL": access.mcp_url,
+        # Not this process's whole path, on which an environment's folder would hide the agent's own modules.
+        "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
     }
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     if direct != "*":

@@ -1,5 +1,6 @@
 """How a spec names somebody's own agent, and the settings that apply only to such an agent."""
 
+import os
 import re
 import shlex
 from typing import Annotated, Literal, NamedTuple
@@ -31,6 +32,11 @@ def named(agent: str) -> OwnAgent | None:
     if found := _FUNCTION.fullmatch(agent.strip()):
         return OwnAgent("file", found[1], found[2] or "")
     return None
+
+
+def words(command: str) -> list[str]:
+    """It is given in quotes, so no shell has put the home folder in place of `~`."""
+    return list(map(os.path.expanduser, shlex.split(command)))
 
 
 def check(agent: OwnAgent) -> None:
