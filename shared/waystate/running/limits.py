@@ -34,7 +34,12 @@ class EpisodeLimits:
 
     @property
     def seconds_left(self) -> float:
-        return self._end - time.monotonic()
+        return self._end - (self._paused_at or time.monotonic())
+
+    def put_back(self, seconds_left: float) -> None:
+        """The time since there were that many was not the agent's."""
+        if seconds_left > (now := self.seconds_left):
+            self._end += seconds_left - now
 
     def paused(self, reason: str) -> None:
         if reason:

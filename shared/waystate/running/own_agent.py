@@ -62,6 +62,8 @@ class _Turn:
         """Those that do something for the first time. Each is seen through, whatever becomes of the agent."""
         self._held: list[Question | ToolCall] = []
         self._began_at = self._heard_at = 0.0
+        self._seconds_left = stepper.seconds_left
+        """When the agent was last known to be at work."""
         self._context = contextvars.Context()
         self._errors = self._pause = ""
 
@@ -130,6 +132,7 @@ class _Turn:
         replay = await asyncio.shield(self._replay) if self._replay else None
         response: Any = None
         if replay and start == self._start and not self._over.done():
+            self._keep_time(is_the_agents=not replay.left)
             match request:
                 case gateway.PulseRequest():
                     self._errors = request.errors or self._errors
@@ -185,7 +188,14 @@ class _Turn:
         if not replay.left:
             self._replayed.set()
         self._began_at = time.monotonic()
+        self._keep_time(is_the_agents=False)
         return replay
+
+    def _keep_time(self, *, is_the_agents: bool) -> None:
+        """It is not charged for the wait for a gateway, nor for being brought back to where it was."""
+        if self._stepper.limits and not is_the_agents:
+            self._stepper.limits.put_back(self._seconds_left)
+        self._seconds_left = self._stepper.seconds_left
 
     async def _serve(self, request: gateway.AskModelRequest | gateway.CallToolRequest, replay: Replay) -> Any:
         waited = time.monotonic() - self._heard_at if self._heard_at else 0
@@ -225,13 +235,13 @@ class _Turn:
         """Only on a sign of life from the gateway, so that its silence is never taken for the agent's."""
         if self._live:
             return
-        silent, limits = time.monotonic() - (self._heard_at or self._began_at), self._stepper.limits
+        silent = time.monotonic() - (self._heard_at or self._began_at)
         if replay.left and silent > (replay.patience if self._held else self._options.timeout):
             self._end(self._mismatch(replay))
         elif not replay.left and silent > self._options.timeout:
             did = f"made no call for the {self._options.timeout:g} s of agent_options.timeout"
             self._end(Over(stop(events.STOP_REASON_AGENT_TIMEOUT, self._told(did))))
-        elif limits and limits.seconds_left <= 0:
+        elif self._stepper.seconds_left <= 0:
             did = f"took more than the {self._log.state.spec.limits.episode_seconds:g} s of limits.episode_seconds"
             self._end(Over(stop(events.STOP_REASON_TIME_LIMIT, self._told(did))))
 

@@ -1,7 +1,6 @@
 """The calls that somebody's own agent makes for the first time. Each is in the journal before the agent hears of it."""
 
 import asyncio
-import math
 from collections.abc import Sequence
 
 from waystate import copies
@@ -12,6 +11,7 @@ from waystate.environments.hosting.showing import NOT_TRAINED
 from waystate.environments.tools import results
 from waystate.errors import BadInput
 from waystate.kernel import commands
+from waystate.running.limits import out_of_time
 from waystate.running.stepping import Stepper
 from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.operators_pb2 import RelayResponse
@@ -60,7 +60,7 @@ class OwnSteps:
             request = requests.relay(state, question.asked, f"{question.key}/{draw}", frozen=not is_trained)
             copies.extend(request.call.images, (image for image in shown if image.sha256 not in state.images))
             self._known.attach(request.asked)
-            relayed = await stepper.call(request, stepper.limits.seconds_left if stepper.limits else math.inf)
+            relayed = await stepper.call(request, stepper.seconds_left)
             assert isinstance(relayed, RelayResponse)
             response = relayed
         reward = 0.0
@@ -87,6 +87,8 @@ class OwnSteps:
                 raise Over(commands.stop(events.STOP_REASON_HORIZON, f"it took {most:,} actions"))
             if not (action := offering.action_for(state, self._identified(call))):
                 return events.Acted(calls=[call], observation=_NO_ACTION)
+            if self._stepper.seconds_left <= 0:
+                raise out_of_time(state.spec.limits)
             action.waited = waited
             acted = await self.act(action)
         if acted.observation.done:

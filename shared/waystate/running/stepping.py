@@ -40,6 +40,10 @@ class Stepper:
         self._is_damaged = is_damaged
         self._next_command, self._is_traced = policy_of(log.state), telemetry.is_tracing()
 
+    @property
+    def seconds_left(self) -> float:
+        return self.limits.seconds_left if self.limits else math.inf
+
     async def advance(self, ending: events.Event | None = None) -> events.Event | None:
         """As far as the stop, which is left to the caller to note, or until it is the turn of somebody's own agent."""
         log = self.log
@@ -105,16 +109,19 @@ class Stepper:
 
     async def _ask(self, command: commands.Ask, left: float) -> events.Event:
         state: State = self.log.state
-        request = requests.BY_CALL[command.call](state)
+        request, had = requests.BY_CALL[command.call](state), self.seconds_left
+        watches = state.spec.sdp.mode == "watch" and command.call in ("propose", "validate", "replan")
         if state.spec.probe.policy == "oracle" and isinstance(request, DecideRequest):
             request.wrong.extend(await self.session.wrong_fields(state))
         try:
             event = event_for(state, await self.call(request, left))
         except (CallFailure, ContextOverflow, ReplyLimit) as error:
-            if state.spec.sdp.mode != "watch" or command.call not in ("propose", "validate", "replan"):
+            if not watches:
                 raise
             # Whoever only watches may not end the episode. It has given no plan, or no verdict.
             event = event_for(state, method_of(request).response(origin=Origin.FromString(error.spent)))
+        if state.is_own and watches and self.limits:
+            self.limits.put_back(had)
         if state.is_own and event.HasField("validated"):
             event.validated.late = self.log.state.actions - state.actions
         return event
