@@ -184,6 +184,11 @@ def test_a_text_environment_is_played_through_one_tool_within_its_horizon(play, 
     assert play("loop", env="objects:S1", horizon=len(plan) - 1).episodes[0].stop_reason == "horizon"
 
 
+def test_calls_that_are_no_action_do_not_keep_an_agent_alive(play):
+    run = play("babbles", env="objects:S1", agent_options={"timeout": 1}, limits={"run_seconds": 20})
+    assert run.episodes[0].stop_reason == "agent_timeout"
+
+
 def watching(body):
     text = json.dumps(body["messages"])
     if "Be exact." in text:

@@ -5,7 +5,7 @@ import testing_agents
 from testing_tally import counting, write_tasks
 
 import waystate
-from fakes.model import completion
+from fakes.model import calling, completion
 from harness.support import alive, cli, journal_of, of_kind, until
 from waystate.errors import BadInput
 
@@ -26,6 +26,16 @@ def test_a_fork_equals_its_parent_and_pays_for_no_kept_call(play, model, agent, 
         fork = waystate.fork(parent.episodes[0].id, at=step)
         assert story(journal_of(fork)) == story(journal_of(parent))
         assert (len(model.bodies), fork.episodes[0].prompt_tokens) == (steps - step, 10 * (steps - step))
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"action": " look\n"}, {"action": "look", "why": "to see"}, {"command": "look"}], ids=str
+)
+def test_a_fork_repeats_an_action_that_the_model_wrote_loosely(play, model, arguments):
+    model.answer = lambda body: calling(("act", arguments))
+    parent = play("loop", env="objects:S1", horizon=2, **EXACT)
+    assert story(journal_of(fork := waystate.fork(parent.episodes[0].id, at=2))) == story(journal_of(parent))
+    assert fork.episodes[0].stop_reason == "horizon", fork.episodes[0].detail
 
 
 def test_a_fork_needs_the_promise_which_it_can_be_given_itself(play):

@@ -97,6 +97,11 @@ def embeds(goal):
     post(f"{os.environ['OPENAI_BASE_URL']}/embeddings", {"model": "m", "input": goal})
 
 
+def babbles(goal):
+    while True:
+        use("no_such_tool", {})
+
+
 def compacts(goal):
     try:
         chat([{"role": "user", "content": goal + " filler" * 2000}])

@@ -19,6 +19,7 @@ ACT = Tool(
         {"type": "object", "properties": {"action": {"type": "string"}}, "required": ["action"]}
     ),
 )
+NO_ACTION = CallToolResponse(text='Error: the only tool is act, and it takes the text "action".', failed=True)
 
 
 def assignment(state: State, first: Observation) -> RunAgentRequest:
@@ -40,13 +41,19 @@ def assignment(state: State, first: Observation) -> RunAgentRequest:
     return request
 
 
-def action_for(state: State, call: ToolCall) -> Realized | None:
-    """None for a call that is no action of a text environment."""
+def as_stored(state: State, call: ToolCall) -> ToolCall | None:
+    """As `call_for` will give it. None for a call that is no action of a text environment."""
     if state.converses:
-        return Realized(kind="ACTION_KIND_CALLS", calls=[call])
+        return call
     arguments = arguments_of(call)
     text = arguments.get("action") if call.name == ACT.name and isinstance(arguments, dict) else None
-    return answers.from_text(state, text.strip()) if isinstance(text, str) and text.strip() else None
+    return call_for(Acted(action=text.strip())) if isinstance(text, str) and text.strip() else None
+
+
+def action_for(state: State, call: ToolCall) -> Realized:
+    if state.converses:
+        return Realized(kind="ACTION_KIND_CALLS", calls=[call])
+    return answers.from_text(state, arguments_of(call)["action"])
 
 
 def call_for(acted: Acted) -> ToolCall:

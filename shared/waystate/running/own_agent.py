@@ -198,16 +198,17 @@ class _Turn:
         self._seconds_left = self._stepper.seconds_left
 
     async def _serve(self, request: gateway.AskModelRequest | gateway.CallToolRequest, replay: Replay) -> Any:
+        asked: Question | ToolCall | None
+        found: Answered | events.Acted | None
+        if isinstance(request, gateway.AskModelRequest):
+            found = replay.answer(asked := Question(request.asked, self._options.ignore))
+        elif asked := offering.as_stored(self._log.state, request.tool_call):
+            found = replay.result(asked)
+        else:  # It is not journalled and meets no limit, so it is no sign of life either.
+            return offering.NO_ACTION
         waited = time.monotonic() - self._heard_at if self._heard_at else 0
         self._heard_at, task = time.monotonic(), asyncio.current_task()
         assert task
-        asked: Question | ToolCall
-        if isinstance(request, gateway.AskModelRequest):
-            found: Answered | events.Acted | None = replay.answer(
-                asked := Question(request.asked, self._options.ignore)
-            )
-        else:
-            found = replay.result(asked := request.tool_call)
         if not replay.left:
             self._replayed.set()
         if found is None:

@@ -18,10 +18,6 @@ from waystate.v1.operators_pb2 import RelayResponse
 from waystate.v1.origin_pb2 import Answered, ToolCall
 from waystate.v1.world_pb2 import Image
 
-_NO_ACTION = results.observation_of(
-    [results.failure('the only tool is act, and it takes the text "action".')]
-)
-
 
 class Over(Exception):
     """The episode has come to an end that is nobody's failure."""
@@ -85,10 +81,9 @@ class OwnSteps:
             # Our own agent can take as many, so no agent wins by doing more between two model calls.
             if state.actions >= (most := state.horizon * (results.MAX_CALLS if state.converses else 1)):
                 raise Over(commands.stop(events.STOP_REASON_HORIZON, f"it took {most:,} actions"))
-            if not (action := offering.action_for(state, self._identified(call))):
-                return events.Acted(calls=[call], observation=_NO_ACTION)
             if self._stepper.seconds_left <= 0:
                 raise out_of_time(state.spec.limits)
+            action = offering.action_for(state, self._identified(call))
             action.waited = waited
             acted = await self.act(action)
         if acted.observation.done:
