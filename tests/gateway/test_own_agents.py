@@ -91,6 +91,10 @@ def test_what_the_gateway_lacks_is_not_the_agents_loss(play):
         play("embeds", 1)
 
 
+def test_a_crash_is_a_loss_though_the_agent_had_done_without_something_before(play):
+    assert play("does_without", 1).episodes[0].stop_reason == "agent_failure"
+
+
 def test_a_prompt_that_is_too_long_is_the_agents_to_handle(play, model):
     model.answer = obeying(counting, context_tokens=1000)
     run = play("compacts", 1)

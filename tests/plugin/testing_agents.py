@@ -1,5 +1,6 @@
 """Own agents that need only the standard library. Run as a script, it is `loop`."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -95,6 +96,12 @@ def guesses(goal):
 
 def embeds(goal):
     post(f"{os.environ['OPENAI_BASE_URL']}/embeddings", {"model": "m", "input": goal})
+
+
+def does_without(goal):
+    with contextlib.suppress(urllib.error.HTTPError):
+        embeds(goal)
+    crashes(goal)
 
 
 def babbles(goal):

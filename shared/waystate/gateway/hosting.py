@@ -52,7 +52,7 @@ class _Line:
 
     def __init__(self, line: gateway.Line, answer: Callable[[Any], Awaitable[Any]]) -> None:
         self.failure = asyncio.Future[Exception]()
-        self.unsupported = ""
+        self._lacked, self._has_gone_on = "", False
         self._line = gateway.Line(runner=line.runner, episode=line.episode, start=secrets.token_hex(8))
         self._answer, self._numbers, self._errors = answer, itertools.count(), ""
 
@@ -61,6 +61,7 @@ class _Line:
         await self._answer(gateway.PulseRequest(line=self._line, errors=news))
 
     async def ask(self, asked: Asked) -> Answered:
+        self._has_gone_on = True
         (request := gateway.AskModelRequest()).asked.CopyFrom(asked)
         if shown := {image.sha256: image for message in asked.messages for image in message.images}:
             copies.extend(request.call.images, shown.values())
@@ -77,7 +78,11 @@ class _Line:
         return response
 
     def lacks(self, what: str) -> None:
-        self.unsupported = what
+        self._lacked, self._has_gone_on = what, False
+
+    def unsupported(self, errors: str) -> str:
+        """What the agent may have failed for want of. If it went on without that, its errors must name it."""
+        return self._lacked if not self._has_gone_on or self._lacked in errors else ""
 
     async def _send(self, request: Any) -> Any:
         request.line.CopyFrom(self._line)
@@ -137,7 +142,7 @@ async def _watched(process: AgentProcess, order: Order, line: _Line) -> gateway.
         raise line.failure.result()
     answer, failure = running.result()
     return gateway.RunAgentResponse(
-        answer=answer, failure=failure, errors=process.errors, unsupported=line.unsupported
+        answer=answer, failure=failure, errors=process.errors, unsupported=line.unsupported(process.errors)
     )
 
 
