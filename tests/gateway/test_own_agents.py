@@ -193,6 +193,21 @@ def test_calls_that_are_no_action_do_not_keep_an_agent_alive(play):
     assert run.episodes[0].stop_reason == "agent_timeout"
 
 
+def test_it_is_told_what_an_environment_says_to_an_answer_that_does_not_end_the_task(play, model, tmp_path):
+    (env := tmp_path / "env.py").write_text(
+        "import waystate\n"
+        "from waystate.v1.world_pb2 import Observation, Task\n"
+        "class Env(waystate.Environment):\n"
+        "    def reset(self, seed):\n"
+        "        return Task(goal='Guess.', conversation=True), Observation()\n"
+        "    def step(self, action):\n"
+        "        return Observation(text='Higher.', done=action == '2', success=action == '2')\n"
+    )
+    model.answer = lambda body: completion(str(len(model.bodies)))
+    assert play("loop", env=str(env)).episodes[0].success
+    assert model.bodies[1]["messages"][-1]["content"] == "User: Guess.\nAgent: 1\nUser: Higher."
+
+
 def watching(body):
     text = json.dumps(body["messages"])
     if "Be exact." in text:

@@ -33,7 +33,8 @@ def assignment(state: State, first: Observation) -> RunAgentRequest:
             for message in state.conversation
             if message.role == "user" or (message.role == "assistant" and not message.tool_calls)
         )
-        del request.earlier[-1]
+        if request.earlier[-1].role == "user":
+            request.goal = request.earlier.pop().content
         request.images.extend(state.conversation[0].images)
         request.call.images.extend(state.images[name] for name in {each.sha256 for each in request.images})
     opening = first.text if state.converses else _with_actions(first)
