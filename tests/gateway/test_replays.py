@@ -38,6 +38,15 @@ def test_a_fork_repeats_an_action_that_the_model_wrote_loosely(play, model, argu
     assert fork.episodes[0].stop_reason == "horizon", fork.episodes[0].detail
 
 
+def test_calls_that_are_alike_may_get_their_results_in_another_order(play, model, monkeypatch):
+    calls = calling(*(("add", {"n": n}) for n in (1, 5, 1)))
+    model.answer = lambda body: calls if len(body["messages"]) < 6 else completion("14")
+    name = play("in_any_order", 14, **EXACT).episodes[0].id
+    monkeypatch.setenv("BACKWARDS", "1")
+    (fork,) = waystate.fork(name, at=2).episodes
+    assert (fork.answer, fork.prompt_tokens) == ("14", 10), fork.detail
+
+
 def test_a_fork_needs_the_promise_which_it_can_be_given_itself(play):
     name = play("loop", 2).episodes[0].id
     with pytest.raises(BadInput, match=r"agent_options\.replay=exact"):

@@ -65,6 +65,18 @@ def own_tools(goal, system="Be exact."):
     return loop(goal, system, [{"type": "function", "function": {"name": "add"}}], add)
 
 
+def in_any_order(goal):
+    """Makes the calls of one reply backwards if BACKWARDS is set, as a race between threads may."""
+    messages, order = [{"role": "user", "content": goal}], -1 if "BACKWARDS" in os.environ else 1
+    while calls := (reply := chat(messages, tools=offered())).get("tool_calls"):
+        made = {c["id"]: use("add", json.loads(c["function"]["arguments"])) for c in calls[::order]}
+        messages += [
+            reply,
+            *({"role": "tool", "tool_call_id": c["id"], "content": made[c["id"]]} for c in calls),
+        ]
+    return reply["content"]
+
+
 def stamped(goal):
     return loop(goal, f"Be exact. This is request {uuid.uuid4().hex}. Take care.")
 

@@ -16,7 +16,7 @@ import regex
 from waystate import copies
 from waystate.errors import BadInput, one_line
 from waystate.spec import Spec
-from waystate.v1.origin_pb2 import Answered, Asked, Attachment, ChatMessage
+from waystate.v1.origin_pb2 import Answered, Asked, Attachment, ChatMessage, ToolCall
 from waystate.v1.trajectory_pb2 import Called, Event
 from waystate.v1.world_pb2 import Tool
 
@@ -95,19 +95,36 @@ class Question:
 
     def parts(self) -> Iterator[tuple[str, str]]:
         """Each with the name of its place."""
-        for number, message in enumerate(self.messages, 1):
-            text = f"{message.role}: {message.content}"
-            for call in message.tool_calls:
-                text += f" {call.name}({call.arguments})"
-            for image in message.images:
-                text += f" [image {image.sha256}]"
-            yield f"message {number}", masked(text, self._ignored)
+        for number, text in enumerate(self._texts(), 1):
+            yield f"message {number}", text
         for tool in self.asked.tools:
             text = f"tool {tool.name}: {tool.description} {tool.parameters}"
             yield "the list of tools", masked(text, self._ignored)
         controls = self.asked.controls
         if text := f"{controls.tool_choice} {controls.tool} {controls.response_format}".strip():
             yield "the form of reply", masked(text, self._ignored)
+
+    def _texts(self) -> Iterator[str]:
+        """MCP carries no id, so calls that are alike and made at once get their results in any order."""
+        calls: Sequence[ToolCall] = ()
+        for are_results, group in itertools.groupby(self.messages, lambda message: message.role == "tool"):
+            if are_results:
+                first: dict[tuple[str, str], int] = {}
+                ranks = {call.id: first.setdefault((call.name, call.arguments), len(first)) for call in calls}
+                ranked = sorted((ranks.get(each.tool_call_id, 0), self._text(each)) for each in group)
+                yield from (text for _, text in ranked)
+            else:
+                for message in group:
+                    calls = message.tool_calls
+                    yield self._text(message)
+
+    def _text(self, message: ChatMessage) -> str:
+        text = f"{message.role}: {message.content}"
+        for call in message.tool_calls:
+            text += f" {call.name}({call.arguments})"
+        for image in message.images:
+            text += f" [image {image.sha256}]"
+        return masked(text, self._ignored)
 
 
 class Threads:
