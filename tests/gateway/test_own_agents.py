@@ -176,6 +176,14 @@ def test_a_scorer_finds_the_agents_own_tools_in_the_transcript(play, tmp_path):
     assert [called.reward for called in of_kind(journal_of(run), "called")] == [3.5, 5]
 
 
+def test_a_call_is_counted_though_its_reward_cannot_be_had(play, tmp_path):
+    (env := tmp_path / "env.py").write_text(
+        "from testing_tally import Tally\nclass Env(Tally):\n    def score_reply(self, messages): 1 / 0\n"
+    )
+    (episode,) = play("loop", 1, env=str(env)).episodes
+    assert (episode.stop_reason, episode.prompt_tokens) == ("environment_failure", 10)
+
+
 def test_a_text_environment_is_played_through_one_tool_within_its_horizon(play, model):
     plan = of_kind(journal_of(waystate.run(env="objects:S1", agent="scripted")), "acted")
 

@@ -9,7 +9,7 @@ from waystate.agent.threads import Question, Threads
 from waystate.calls import arguments_of, identified
 from waystate.environments.hosting.showing import NOT_TRAINED
 from waystate.environments.tools import results
-from waystate.errors import BadInput
+from waystate.errors import BadInput, WaystateError
 from waystate.kernel import commands
 from waystate.running.limits import out_of_time
 from waystate.running.stepping import Stepper
@@ -61,7 +61,11 @@ class OwnSteps:
             response = relayed
         reward = 0.0
         if state.features.scores_replies and is_trained and not response.answered.overflow:
-            reward = await stepper.session.reward(question.messages, response.answered.reply)
+            try:
+                reward = await stepper.session.reward(question.messages, response.answered.reply)
+            except WaystateError as error:
+                error.spent = response.origin.SerializeToString()
+                raise
         called = (event := self._known.add(question, response.answered, draw, frozen=not is_trained)).called
         called.waited, called.reward = waited, reward
         copies.extend(called.images, (image for image in shown if image.sha256 not in self._log.state.images))
