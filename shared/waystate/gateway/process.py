@@ -70,7 +70,7 @@ class AgentProcess:
 
     @property
     def errors(self) -> str:
-        return "…" * self._errors.is_cut + one_line(self._errors.text, _ERROR_BYTES)
+        return "…" * self._errors.is_cut + self._errors.text.strip()
 
     async def run(self, order: child.Order) -> tuple[str, str]:
         """The answer, or else how it failed."""
