@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from waystate import images
 from waystate.agent import answers
 from waystate.agent.state import State
-from waystate.calls import arguments_of, call_of
+from waystate.calls import arguments_of, call_of, calls_in
 from waystate.v1.gateway_pb2 import CallToolResponse, RunAgentRequest
 from waystate.v1.origin_pb2 import Answered, Asked, ChatMessage, ToolCall
 from waystate.v1.trajectory_pb2 import Acted, Realized
@@ -65,7 +65,10 @@ def result_of(state: State, acted: Acted) -> CallToolResponse:
 def as_reply(state: State, action: str, asked: Asked) -> Answered:
     """An expert's or a fork's action, as the model would have had to write it for this agent."""
     typed = answers.from_text(state, action)
-    calls = list(typed.calls) if state.converses else [call_for(Acted(action=action))]
+    calls = list(typed.calls) if state.converses else calls_in(action)
+    offered = {tool.name for tool in asked.tools}
+    if not state.converses and not (calls and all(call.name in offered for call in calls)):
+        calls = [call_for(Acted(action=action))]
     for call in calls:
         call.id, call.name = "", _known_as(call.name, asked.tools)
     reply = ChatMessage(role="assistant", content="" if calls else action, tool_calls=calls)
