@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from aiohttp import web
 
 from waystate import journal
-from waystate.agent import fold
+from waystate.agent import moments
 from waystate.analysis.blaming import verdicts
+from waystate.analysis.replies import Replies
 from waystate.display.html.timeline import Timeline, page_of
 from waystate.journal.attempts import attempts
 from waystate.journal.overview import overview
@@ -55,7 +56,8 @@ async def calls(request: web.Request) -> web.Response:
     records = await stores_of(request).records(name, number(request, "attempt") or None)
     if position >= len(events := journal.outline_of(records)):
         raise web.HTTPNotFound(reason="The episode has no such event")
-    step = fold(events[:position]).step_of(events[position])
+    replies = Replies()
+    step = [replies.see(before, event) for before, event, _ in moments(events[: position + 1])][-1]
     event = next(itertools.islice(journal.each_event(records), position, None))
     return page(
         request,

@@ -1,8 +1,9 @@
 """How often `blame` names a planted mistake, and how often the first failed predicate does.
 
-    python tests/benchmarks/blame.py [EPISODES] [SLIPS]... [--tiny]
+    python tests/benchmarks/blame.py [EPISODES] [SLIPS]... [--own] [--tiny]
 
-tests/samples/planted.py says how the episodes are made.
+tests/samples/planted.py says how the episodes are made. With --own they are an own agent's, from
+tests/plugin/testing_parcels.py.
 """
 
 import argparse
@@ -18,6 +19,8 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1]))
 import waystate
+from fakes.model import FakeModel
+from plugin import testing_parcels
 from samples.planted import WALKER, planted, search
 
 
@@ -26,9 +29,24 @@ def measure(count, slips):
         (waystate.blame(lost, **WALKER).episodes[0], step)
         for lost, step in itertools.islice(planted(slips), count)
     ]
+    return {"slips": slips} | figures_of(found)
+
+
+def measure_own(count, folder):
+    agent = f"{Path(__file__).parents[1] / 'plugin' / 'testing_agents.py'}:loop"
+    found = []
+    with FakeModel() as model:
+        for lost, step in testing_parcels.planted(model, folder, agent, count):
+            found.append((waystate.blame(lost).episodes[0], step))
+            model.bodies.clear()
+            print(f"{len(found)}: planted at {step}, and named {found[-1][0].step}", file=sys.stderr)
+        model.shutdown()
+    return {"agent": "own", "not scored": sum(each.left_out for each, _ in found)} | figures_of(found)
+
+
+def figures_of(found):
     return {
-        "slips": slips,
-        "episodes": count,
+        "episodes": len(found),
         "planted at": [min(steps := [step for _, step in found]), max(steps)],
         "named it": sum(each.step == step for each, step in found),
         "named another": sum(each.step not in (step, None) for each, step in found),
@@ -60,9 +78,14 @@ if __name__ == "__main__":
     parser.add_argument("episodes", nargs="?", type=int, default=100)
     parser.add_argument("slips", nargs="*", type=float)
     parser.add_argument("--tiny", action="store_true")
+    parser.add_argument("--own", action="store_true")
     asked = parser.parse_args()
-    if not asked.slips:
+    count = 1 if asked.tiny else asked.episodes
+    if not (asked.slips or asked.own):
         print(json.dumps(simulate(2 if asked.tiny else 500)), flush=True)
     with tempfile.TemporaryDirectory() as os.environ["WAYSTATE_HOME"]:
-        for share in asked.slips or ((0.0,) if asked.tiny else (0.0, 0.15, 0.3)):
-            print(json.dumps(measure(1 if asked.tiny else asked.episodes, share)), flush=True)
+        if asked.own:
+            print(json.dumps(measure_own(count, Path(os.environ["WAYSTATE_HOME"]))))
+        else:
+            for share in asked.slips or ((0.0,) if asked.tiny else (0.0, 0.15, 0.3)):
+                print(json.dumps(measure(count, share)), flush=True)

@@ -34,6 +34,7 @@ CASES = [
     Case("alfworld_driver.py GAMES valid_unseen 1", "games steps won ms"),
     Case("bfcl.py BFCL_WHEEL BFCL_RUN", "episodes won differing"),
     Case("blame.py --tiny", "slips episodes"),
+    Case("blame.py --own --tiny", "agent episodes"),
     Case("canary.py --tiny", "weight repeats canary_tasks"),
     Case("console.py jsonl --tiny", "files jetstream", "chromium"),
     Case("experts.py --tiny", "episodes won longest", "java"),

@@ -44,11 +44,11 @@ def calls_of(journal: Iterable[Event]) -> list[Call]:
     calls: list[Call] = []
     for event in journal:
         if event.HasField("called"):
-            calls.append(_whole(event.called, calls))
+            calls.append(whole(event.called, calls))
     return calls
 
 
-def _whole(called: Called, earlier: Sequence[Call]) -> Call:
+def whole(called: Called, earlier: Sequence[Call]) -> Call:
     messages, tools = tuple(called.asked.messages), tuple(called.asked.tools)
     if called.follows:
         before = earlier[called.follows - 1]
@@ -163,7 +163,7 @@ class Threads:
                 call.id = hashlib.sha256(f"{question.key}/{draw}/{index}".encode()).hexdigest()[:9]
             taken.add(call.id)
         (kept := Called()).CopyFrom(called)  # The event will be given the whole prompt too.
-        self._add(_whole(kept, self.calls), question)
+        self._add(whole(kept, self.calls), question)
         return event
 
     def _add(self, call: Call, question: Question) -> None:

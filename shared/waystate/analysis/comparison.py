@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from pydantic import BaseModel
@@ -17,7 +18,7 @@ from waystate.journal.run_summary import Run
 from waystate.journal.stores import Stores
 from waystate.journal.summary import Episode
 from waystate.rpc import DEFAULT_VARIANT, OPERATORS
-from waystate.spec import Spec
+from waystate.spec import Spec, agent_names
 from waystate.spec.checking import flat
 from waystate.spec.sections import names_file
 
@@ -229,6 +230,16 @@ def _brief(value: object) -> str:
     return f"{beginning}#{hashlib.sha256(text.encode()).hexdigest()[:6]}"
 
 
+def _agent_names(agents: set[str]) -> dict[str, str]:
+    """Two long commands or paths may have one brief name, so a digest tells them apart."""
+    names = {agent: agent_names.brief(agent) for agent in agents}
+    shared = {name for name, count in Counter(names.values()).items() if count > 1}
+    return {
+        agent: name + f"#{hashlib.sha256(agent.encode()).hexdigest()[:6]}" * (name in shared)
+        for agent, name in names.items()
+    }
+
+
 def _labels(group: Sequence[Played]) -> list[str]:
     """The agent or the probe policy by its bare name, then whatever else differs and is not the preset's."""
     specs = [each.spec for each in group]
@@ -240,12 +251,13 @@ def _labels(group: Sequence[Played]) -> list[str]:
         is_spelling = len({each.places[key] for each in group}) == 1
         if is_spelling or (key == "env" and not names_file(specs[0].env)):
             varied.remove(key)
-    labels = []
+    labels, names = [], _agent_names({spec.agent for spec in specs})
     for spec, values in zip(specs, flats, strict=True):
         preset = flat(
             (spec if spec is UNKNOWN else Spec(agent=spec.agent, extends=spec.extends)).model_dump()
         )
-        name = spec.probe.policy if "probe.policy" in varied and "agent" not in varied else spec.agent
+        preset["agent_options.sampling"] = "agent"
+        name = spec.probe.policy if "probe.policy" in varied and "agent" not in varied else names[spec.agent]
         changed = [
             f"{key.removeprefix('probe.')}={_brief(values[key])}"
             for key in varied

@@ -43,13 +43,14 @@ class CreditCounter:
         self._certified: list[Credit] = []
         self._unbooked = 0
 
-    def see(self, before: State, event: Event, after: State) -> None:
+    def see(self, before: State, event: Event, after: State, step: int) -> None:
+        """`step` is the one that the event is part of."""
         self._unbooked += sum(call.prompt_tokens + call.completion_tokens for call in event.origin.calls)
         if not event.HasField("validated"):
             self._follow(after)
         if credit := self._open:
             credit.tokens, self._unbooked = credit.tokens + self._unbooked, 0
-            self._book(credit, before, event, after)
+            self._book(credit, before, event, after, step)
         for index in event.revoked.states:
             self._certified[index].revoked = True
         self._follow(after)
@@ -67,7 +68,7 @@ class CreditCounter:
             self._open = Credit(predicate=head, first_step=state.steps, last_step=state.steps)
             self.credits.append(self._open)
 
-    def _book(self, credit: Credit, before: State, event: Event, after: State) -> None:
+    def _book(self, credit: Credit, before: State, event: Event, after: State, step: int) -> None:
         if after.steps > before.steps:
             if not (credit.actions or credit.probes):
                 credit.first_step = after.steps
@@ -81,13 +82,12 @@ class CreditCounter:
                 credit.probes += 1
             case "validated" if event.validated.k:
                 credit.ending, self._open = "direct" if before.planning.judges_action else "already", None
+                credit.first_step, credit.last_step = min(credit.first_step, step), step
                 ending: Literal["cascade", "already"] = (
                     "cascade" if before.planning.judges_action else "already"
                 )
                 further = [
-                    Credit(
-                        predicate=state.predicate, ending=ending, first_step=state.step, last_step=state.step
-                    )
+                    Credit(predicate=state.predicate, ending=ending, first_step=step, last_step=step)
                     for state in after.planning.certified[len(before.planning.certified) + 1 :]
                 ]
                 self.credits += further
@@ -95,4 +95,4 @@ class CreditCounter:
             case "validated" if before.attempt_at_stake:
                 credit.failed_attempts += 1
                 if not after.planning.failed_attempts:
-                    credit.exhausted.append(after.steps)
+                    credit.exhausted.append(step)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from waystate.agent import State, moments
 from waystate.analysis.audit import Audit, Confusion, claims
 from waystate.analysis.credit import Credit, CreditCounter
+from waystate.analysis.replies import Replies
 from waystate.calls import written
 from waystate.journal.summarizing import summarize
 from waystate.journal.summary import Episode, Outcome
@@ -66,11 +67,11 @@ class Findings(BaseModel):
 
 def examine(events: Sequence[Event]) -> tuple[Findings, State]:
     """Also gives the state at the end."""
-    state, counter, audit = State(), CreditCounter(), Audit()
+    state, counter, audit, replies = State(), CreditCounter(), Audit(), Replies()
     cascades: dict[int, int] = {}
     false: dict[str, int] = {}
     for before, event, state in moments(events):
-        counter.see(before, event, state)
+        counter.see(before, event, state, step := replies.see(before, event))
         if event.HasField("validated"):
             if before.planning.judges_action:
                 cascades[event.validated.k] = cascades.get(event.validated.k, 0) + 1
@@ -79,9 +80,9 @@ def examine(events: Sequence[Event]) -> tuple[Findings, State]:
                     counts = audit.predicates.setdefault(claim.predicate, Confusion())
                     counts.count(said=claim.certified, so=claim.true)
                     if claim.certified and not claim.true:
-                        false.setdefault(claim.predicate, state.steps)
+                        false.setdefault(claim.predicate, step)
         if state.planning.false_claims:
-            false.setdefault(state.goal, state.steps)
+            false.setdefault(state.goal, step)
     summary = summarize(state, events, 0)
     if state.planning.plan is not None and summary.success is not None:
         audit.goal.false_yes = state.planning.false_claims

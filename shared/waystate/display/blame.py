@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 
-from waystate.analysis.blaming.verdicts import Blame, Blames
+from waystate.analysis.blaming.verdicts import MISMATCH, Blame, Blames
 from waystate.display.actions import spelled
 from waystate.display.sheets import Sheet, percent
 from waystate.errors import one_line
@@ -18,6 +18,9 @@ def notes(found: Blames) -> Iterator[str]:
     yield f"{forks:,} forks were played" + (
         f", and {left_out:,} of them were not scored." if left_out else "."
     )
+    if mismatched := [each for each in found.episodes if each.mismatches]:
+        count, first = sum(each.mismatches for each in mismatched), mismatched[0]
+        yield f"{count:,} of them ended in {MISMATCH}. In a fork of {first.episode}: {first.mismatch}"
     if found.changes:
         changes = (f"{key}={one_line(json.dumps(value), 80)}" for key, value in found.changes.items())
         yield f"Unlike their parents, they had {', '.join(changes)}."

@@ -62,7 +62,7 @@ def live(name: str, line: int, mark: str, folder: Path) -> None:
     assert agent
     with socket.socket(fileno=line) as gateway:
         if not (pipes := socket.recv_fds(gateway, 1, 2)[1]):
-            return None
+            return
         with gateway.makefile("rb") as orders:
             order: Order = pickle.load(orders)
         os.environ.update(order.variables)

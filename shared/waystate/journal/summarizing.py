@@ -35,6 +35,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
     observed = [*by_kind["reset"], *by_kind["acted"]]
     task, measured = state.task or Task(), _last_measured(observed) if scored else Observation()
     planning = state.planning
+    put = [event.acted for event in by_kind["acted"] if not event.acted.elsewhere]  # To the environment.
     is_ours = not state.is_own or state.spec.strategy.enabled  # Whether our prompts bear on the actions.
     return Episode(
         id=state.id,
@@ -62,7 +63,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         cached_tokens=sum(call.cached_tokens for call in calls),
         completion_tokens=sum(call.completion_tokens for call in calls),
         seconds=round(seconds, 3),
-        valid_action_rate=ratio(sum(not attempt.invalid for attempt in planning.trajectory), state.actions),
+        valid_action_rate=ratio(sum(not acted.observation.invalid for acted in put), len(put)),
         probe_budget_used=ratio(state.probes, probing.budget(state)),
         useful_probe_rate=ratio(state.probing.useful, state.probes),
         variants={name: used for name, used in variants_of(origins).items() if used != [DEFAULT_VARIANT]},

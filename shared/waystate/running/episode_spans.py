@@ -14,6 +14,7 @@ from waystate.agent import State
 from waystate.errors import one_line
 from waystate.journal.summarizing import stop_reason_name
 from waystate.kernel import commands
+from waystate.spec import agent_names
 from waystate.system import content, telemetry
 from waystate.tracing import messages
 from waystate.v1 import trajectory_pb2 as events
@@ -57,13 +58,19 @@ async def in_environment(
                     telemetry.fail(tool, "tool_error", result)
         if event.HasField("acted"):
             texts = {} if calls else _texts(event.acted.action, seen.text)
-            span.set_attributes({"waystate.step": state.steps + 1, "waystate.invalid": seen.invalid, **texts})
+            span.set_attributes(
+                {"waystate.step": state.step_of(event), "waystate.invalid": seen.invalid, **texts}
+            )
         return event
 
 
 def verdicts(state: State, event: events.Event) -> None:
-    """`state` is the one before the event."""
+    """`state` is the one before the event. An own agent's tools show only in their results, so they take no time."""
     match event.WhichOneof("kind"):
+        case "acted" if event.acted.elsewhere:
+            for call, result in zip(event.acted.calls, event.acted.observation.results, strict=False):
+                with _tool_span(state, call, time.time_ns()) as tool:
+                    tool.set_attributes(telemetry.known({"gen_ai.tool.call.result": content.shown(result)}))
         case "validated":
             said, plan = event.validated, state.planning.plan or ()
             for predicate, evidence in zip(plan, said.evidence, strict=False):
@@ -84,16 +91,17 @@ def verdicts(state: State, event: events.Event) -> None:
 @contextlib.contextmanager
 def _attempt(state: Callable[[], State], number: int) -> Iterator[None]:
     now = state()
+    agent = agent_names.harmless(now.spec.agent)
     attributes = {
         "gen_ai.operation.name": "invoke_agent",
-        "gen_ai.agent.name": now.spec.agent,
+        "gen_ai.agent.name": agent,
         "gen_ai.conversation.id": now.id,
         "waystate.run": now.started.run_id,
         "waystate.attempt": number,
         # The rest of `env` can be a command or a URL, which may hold a key.
         "waystate.env": now.spec.env_name,
     }
-    with telemetry.root_span(f"invoke_agent {now.spec.agent}", attributes) as span:
+    with telemetry.root_span(f"invoke_agent {agent}", attributes) as span:
         try:
             yield
         finally:
@@ -150,7 +158,7 @@ def _starts(began: int, count: int) -> list[int]:
 
 
 def _tool_span(state: State, call: ToolCall, start: int) -> contextlib.AbstractContextManager[Span]:
-    tool = next((tool for tool in state.tools if tool.name == call.name), None)
+    tool = next((tool for tool in (*state.tools, *state.own_tools) if tool.name == call.name), None)
     # A name that no tool has is the model's own text.
     name = tool.name if tool else one_line(content.shown(call.name) or "unknown", 80)
     attributes = {

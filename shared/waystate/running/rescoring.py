@@ -155,6 +155,9 @@ async def _again(event: Event, state: State, host: Host, *, is_last: bool) -> Ev
         await _recall(host, [event.probed.call], seen, state)
     elif event.HasField("probed"):
         await host.call("probe", event.probed.field)
+    elif event.acted.elsewhere:
+        await session.recall(event.acted, state)
+        now.acted.observation.score = state.observation.score
     elif event.acted.calls and _recalls(state.spec):
         was_seen = event.acted.observation
         await _recall(
@@ -166,7 +169,7 @@ async def _again(event: Event, state: State, host: Host, *, is_last: bool) -> Ev
         saw, sees = event.acted.observation, acted.acted.observation
         may_differ = saw.done or features(state.spec.env_name).replay != events.REPLAY_EXACT
         if (sees.done, sees.goal) != (saw.done, saw.goal) or not (may_differ or results.agree(saw, sees)):
-            raise ReplayMismatch(f"{state.spec.env} now answers step {state.steps + 1} in another way")
+            raise ReplayMismatch(f"{state.spec.env} now answers step {state.step_of(event)} in another way")
         if is_last:
             return acted
         # The rest of the journal rests on what the agent saw then.
@@ -186,6 +189,10 @@ def _recalls(spec: Spec) -> bool:
 
 def _ending(state: State, stored: Sequence[Event]) -> Iterator[Event]:
     """What follows the last action. An operator's part in that is taken from the journal, and never asked for."""
+    for event in stored:
+        if event.HasField("called"):  # Another thread's, which was under way when the task ended.
+            yield event
+            state = apply(state, event)
     left = {event.WhichOneof("kind"): event for event in reversed(stored)}
     while command := next_command(state):
         if isinstance(command, commands.Note):

@@ -1,5 +1,6 @@
 """One service's methods, from bytes to bytes. gRPC and NATS both serve this class, and so behave alike."""
 
+import contextlib
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
@@ -21,6 +22,8 @@ _BUSY = Gauge("waystate_operator_busy", "Calls in hand.", ["operator", "variant"
 _RECENT_CALLS = 200
 _Complete = Callable[[Mapping[str, str], Any], Awaitable[None]]
 """Given its headers, puts into a request what has travelled beside it."""
+_UNTRACED = ("gateway", "episode")
+"""These only pass on what an own agent asks, with a pulse each second. The runner traces what comes of it."""
 
 
 class Servicer:
@@ -57,7 +60,8 @@ class Servicer:
         self.busy += 1
         began = time.monotonic()
         try:
-            with telemetry.served(f"{method.service}/{method.name}", headers):
+            name, is_traced = f"{method.service}/{method.name}", self.operator not in _UNTRACED
+            with telemetry.served(name, headers) if is_traced else contextlib.nullcontext():
                 request = _parsed(method, data)
                 if complete:
                     await complete(headers, request)

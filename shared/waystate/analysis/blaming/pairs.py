@@ -1,16 +1,20 @@
 """Preference pairs: one prompt, the reply that a winning fork gave to it, and the reply that is blamed."""
 
-from collections.abc import AsyncIterator, Iterable
+import itertools
+from collections.abc import AsyncIterator, Iterable, Sequence
 
 from pydantic import BaseModel
 
 from waystate import journal
 from waystate.agent import moments
+from waystate.agent.threads import Question
 from waystate.analysis.blaming import verdicts
 from waystate.analysis.chats import Message, prompt_of, reply_of, tools_of
 from waystate.errors import BadInput
 from waystate.journal.stores import Stores
-from waystate.v1.origin_pb2 import ModelCall
+from waystate.running.forking import Parent
+from waystate.spec import stored_spec
+from waystate.v1.origin_pb2 import Asked, ModelCall
 from waystate.v1.trajectory_pb2 import Record
 
 
@@ -44,18 +48,27 @@ async def of(stores: Stores, name: str) -> AsyncIterator[list[Pair]]:
         raise BadInput(f"pairs come from forks; run `waystate blame {name}` first")
     seen = set[str]()
     for run in reversed(runs):
-        async for _, found in verdicts.each(stores, run, "" if index is None else name):
+        async for parent, found in verdicts.each(stores, run, "" if index is None else name):
             if found.step and found.episode not in seen:
                 seen.add(found.episode)
-                yield [pair async for pair in _pairs(stores, found, found.step)]
+                yield [pair async for pair in _pairs(stores, parent, found, found.step)]
 
 
-async def _pairs(stores: Stores, found: verdicts.Blame, step: int) -> AsyncIterator[Pair]:
-    worse = _calls(await stores.records(found.episode), step)
+async def _pairs(stores: Stores, parent: Parent, found: verdicts.Blame, step: int) -> AsyncIterator[Pair]:
+    worse = _choosing(parent, await stores.records(found.episode), step)
     for other in found.better:
-        if not (calls := _calls(await stores.records(other.episode), step)):
+        if not (calls := _choosing(parent, records := await stores.records(other.episode), step)):
             continue
-        if worse and worse[0].messages == calls[0].messages:
+        if parent.end.is_own:
+            blamed = verdicts.own_call(parent, parent.events, step)
+            if (
+                not blamed
+                or blamed.event.answered.overflow
+                or (worse and _differ(worse[0], calls[0], records))
+            ):
+                continue
+            rejected = reply_of(ModelCall(reply=blamed.reply.content, tool_calls=blamed.reply.tool_calls))
+        elif worse and worse[0].messages == calls[0].messages:
             rejected = _reply(worse)
         elif not worse and found.action and _reply(calls).content == other.action:
             rejected = Message(
@@ -76,6 +89,22 @@ async def _pairs(stores: Stores, found: verdicts.Blame, step: int) -> AsyncItera
             chosen_won=other.won / other.forks,
             rejected_won=next(point.chance.mean for point in found.curve if point.step == step),
         )
+
+
+def _choosing(parent: Parent, records: Sequence[Record], step: int) -> list[ModelCall]:
+    """The calls that chose what was done at that step of the parent, or in its place in a fork."""
+    if not parent.end.is_own:
+        return _calls(records, step)
+    if not (call := verdicts.own_call(parent, journal.outline_of(records), step)):
+        return []
+    called = (event for event in journal.each_event(records) if event.HasField("called"))
+    return next(itertools.islice(called, call.step - 1, None)).origin.calls[-1:]
+
+
+def _differ(one: ModelCall, other: ModelCall, fork: Sequence[Record]) -> bool:
+    """The agent asked the same, but the model may have been given another strategy with it."""
+    ignored = stored_spec(next(journal.each_event(fork)).started.spec).agent_options.ignore
+    return len({Question(Asked(messages=call.messages), ignored).key for call in (one, other)}) > 1
 
 
 def _calls(records: Iterable[Record], step: int) -> list[ModelCall]:

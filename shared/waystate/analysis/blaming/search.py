@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
 from waystate import journal
+from waystate.agent import forks
 from waystate.analysis.blaming import verdicts
 from waystate.bus import discovery
 from waystate.bus.connection import Bus
@@ -61,6 +62,12 @@ async def blame(
     first = await Parent.read(stores, lost[0])
     changes = merged({"name": f"blame of {name}"}, _sampled(first, changes))
     spec, bus = first.changed(changes), await bus_for(stores, name, server)
+    if bool(spec.own_agent) != first.end.is_own:
+        raise BadInput(
+            "your own agent and waystate's cannot go on from each other's steps; leave `agent` as it is"
+        )
+    if spec.own_agent and spec.agent_options.replay != "exact":
+        raise BadInput(f"blame plays forks, and {name} cannot be forked yet: {forks.NOT_STARTED_AGAIN}")
     if not bus:
         own_servers.require(spec, changes)
     with first_error():
@@ -78,14 +85,25 @@ async def blame(
 
 def _sampled(parent: Parent, changes: Mapping[str, Any]) -> Mapping[str, Any]:
     """A greedy model would only repeat the parent."""
-    model = parent.changed(changes).models.get("realizer")
+    model = (spec := parent.changed(changes)).models.get("realizer")
     if (
         not model
-        or model.temperature
+        or _varies(parent, spec, model.temperature)
         or flat(changes).keys() & {"model.temperature", "realizer.model.temperature"}
     ):
         return changes
     return merged(changes, {"realizer": {"model": {"temperature": 1}}})
+
+
+def _varies(parent: Parent, spec: Spec, temperature: float | None) -> bool:
+    """An own agent may have a temperature of its own, or a seed that makes its forks all alike."""
+    if spec.agent_options.sampling != "agent":
+        return bool(temperature)
+    asked = (event.called.asked.controls for event in parent.events if event.HasField("called"))
+    return all(
+        (each.temperature if each.HasField("temperature") else temperature) and not each.HasField("seed")
+        for each in asked
+    )
 
 
 class _Search:
@@ -114,9 +132,9 @@ class _Search:
         trials, played = verdicts.no_trials(parent, spec), 0
         while trials.won.size and played < self._budget and not trials.culprit():
             steps = trials.next_round(played)[: self._budget - played]
-            async with asyncio.TaskGroup() as forks:
+            async with asyncio.TaskGroup() as group:
                 playing = [
-                    forks.create_task(self._play(parent, spec, step, draw))
+                    group.create_task(self._play(parent, spec, step, draw))
                     for draw, step in enumerate(steps, _FIRST_DRAW + played)
                 ]
             played += len(steps)
@@ -124,6 +142,11 @@ class _Search:
                 return
             for fork in scored:
                 trials.count(fork.forked_at or 0, bool(fork.success))
+            # Forks at step 0 replay nothing, so they alone could use up the budget.
+            if {fork.stop_reason for task in playing if (fork := task.result()).forked_at} == {
+                verdicts.MISMATCH
+            }:
+                return
 
     async def _play(self, parent: Parent, spec: Spec, step: int, draw: int) -> Episode:
         run_id = self._progress.run_id

@@ -8,22 +8,24 @@ from typing import Any
 from pydantic import BaseModel
 
 from waystate import journal
-from waystate.agent import State, forks, moments
+from waystate.agent import State, forks, moments, threads
+from waystate.analysis import replies
 from waystate.analysis.blaming.falls import Trials
 from waystate.analysis.findings import Failure, examine
 from waystate.analysis.forms import Forms
 from waystate.calls import calls_in, written
-from waystate.errors import Missing, one_line
+from waystate.errors import Missing, ReplayMismatch, one_line
 from waystate.journal.averages import Estimate
 from waystate.journal.intervals import wilson_interval
 from waystate.journal.stores import Stores
 from waystate.journal.summary import Episode
 from waystate.running.forking import Parent
-from waystate.spec import Spec
+from waystate.spec import Spec, stored_spec
 from waystate.spec.checking import differing
 from waystate.v1.trajectory_pb2 import Event
 
 NO_STEP = "(no step is singled out)"
+MISMATCH = ReplayMismatch.stop_reason
 
 _INCIDENTAL = ("name", "tags", "seed", "episodes", "tasks", "repeats")
 _EXAMPLES = 5
@@ -53,7 +55,7 @@ class Blame(BaseModel):
     """At which the chance of success fell. None if the evidence singles out no step."""
     fall: Estimate | None = None
     action: str = ""
-    """What the episode did at that step."""
+    """What the episode did at that step, as `fork --action` takes it. For an own agent, it is its model's reply."""
     better: list[Alternative] = []
     """What forks did there instead, and won by. The best is first."""
     suspects: tuple[int, int] | None = None
@@ -62,6 +64,10 @@ class Blame(BaseModel):
     forks: int
     left_out: int
     """Forks that were not scored."""
+    mismatches: int = 0
+    """Those among them that ended in `replay_mismatch`."""
+    mismatch: str = ""
+    """What differed in the first."""
     failure: Failure | None
     """The first failed predicate, which needs no forks."""
 
@@ -124,11 +130,22 @@ def no_trials(parent: Parent, spec: Spec) -> Trials:
     return Trials.none(steps + (not forks.is_decided(parent.state_at(steps, spec))))
 
 
-def taken(events: Sequence[Event], step: int) -> str:
+def taken(parent: Parent, events: Sequence[Event], step: int) -> str:
+    """At that step of the parent, or in its place in a fork, whichever `events` belong to."""
+    if parent.end.is_own:
+        call = own_call(parent, events, step)
+        return replies.written(parent.end, call) if call else ""
     for before, event, after in moments(events):
         if after.steps == step > before.steps:
             return written(event.acted) if event.HasField("acted") else f"probe {event.probed.field}"
     return ""
+
+
+def own_call(parent: Parent, events: Sequence[Event], step: int) -> threads.Call | None:
+    if step > parent.end.steps:
+        return None
+    ignored = stored_spec(events[0].started.spec).agent_options.ignore
+    return replies.counterpart(threads.calls_of(parent.events)[step - 1], events, ignored)
 
 
 async def _blame(stores: Stores, parent: Parent, spec: Spec, played: Sequence[Episode]) -> Blame:
@@ -136,6 +153,7 @@ async def _blame(stores: Stores, parent: Parent, spec: Spec, played: Sequence[Ep
     for fork in scored:
         trials.count(fork.forked_at or 0, bool(fork.success))
     counts = [*zip(trials.won + trials.lost, trials.won, strict=True), (0, 0)]
+    mismatched = [fork for fork in played if fork.stop_reason == MISMATCH]
     found = Blame(
         episode=parent.end.id,
         step=(step := trials.culprit()),
@@ -147,11 +165,15 @@ async def _blame(stores: Stores, parent: Parent, spec: Spec, played: Sequence[Ep
         ],
         forks=len(played),
         left_out=len(played) - len(scored),
+        mismatches=len(mismatched),
+        mismatch=mismatched[0].detail if mismatched else "",
         failure=examine(parent.events)[0].failure,
     )
     if step:
-        found.fall, found.action = _estimate(trials.fall(step)), taken(parent.events, step)
-        others = await _alternatives(stores, [fork for fork in scored if fork.forked_at == step - 1], step)
+        found.fall, found.action = _estimate(trials.fall(step)), taken(parent, parent.events, step)
+        others = await _alternatives(
+            stores, parent, [fork for fork in scored if fork.forked_at == step - 1], step
+        )
         after = trials.chance(step)[0]
         found.better = [
             each for each in others if each.action != found.action and each.won > after * each.forks
@@ -160,11 +182,13 @@ async def _blame(stores: Stores, parent: Parent, spec: Spec, played: Sequence[Ep
     return found
 
 
-async def _alternatives(stores: Stores, played: Sequence[Episode], step: int) -> list[Alternative]:
+async def _alternatives(
+    stores: Stores, parent: Parent, played: Sequence[Episode], step: int
+) -> list[Alternative]:
     found: dict[str, Alternative] = {}
     for fork in played:
         with contextlib.suppress(Missing, journal.Damaged):
-            if action := taken(journal.outline_of(await stores.records(fork.id)), step):
+            if action := taken(parent, journal.outline_of(await stores.records(fork.id)), step):
                 other = found.setdefault(action, Alternative(action=action))
                 other.forks, other.won = other.forks + 1, other.won + bool(fork.success)
                 other.episode = other.episode or (fork.id if fork.success else "")
@@ -178,6 +202,8 @@ def _finding(found: Blame, trials: Trials, played: Sequence[Episode]) -> str:
             f"The chance of success fell at step {found.step}, from {before:.0%} to {after:.0%} "
             f"(95% interval of the fall: {100 * (fall.low or 0):.0f} to {100 * (fall.high or 0):.0f} points)."
         )
+    if found.mismatches:
+        return f"No step is singled out: {found.mismatches} of {found.forks} forks ended in {MISMATCH}."
     if found.left_out == found.forks:
         return f"No fork was scored: {one_line(played[0].detail or played[0].stop_reason)}."
     if not found.suspects:

@@ -8,9 +8,11 @@ from pydantic import BaseModel
 from waystate import journal
 from waystate.agent import fold, moments
 from waystate.analysis.chats import Message, prompt_of, reply_of, tools_of
+from waystate.analysis.replies import Replies
 from waystate.calls import written
 from waystate.journal.stores import Stored
 from waystate.journal.summary import Episode
+from waystate.v1.trajectory_pb2 import Acted
 
 
 class _OfEpisode(BaseModel):
@@ -35,6 +37,7 @@ class Step(_OfEpisode):
     k: int = 0
     flagged: bool = False
     thought: str = ""
+    thread: int = 0
 
 
 class Transition(_OfEpisode):
@@ -62,25 +65,33 @@ class Chat(_OfEpisode):
     """The prompt, and then the reply as the assistant's."""
     tools: str
     """Their schemas, as a JSON list."""
+    thread: int
 
 
 def steps(stored: Stored) -> Iterator[Step]:
     rows: list[Step] = []
     actions: list[Step] = []
+    replies, idle = Replies(), dict[int, Step]()
     for before, event, after in moments(stored.outline):
-        common: dict[str, Any] = _common(stored, after.steps) | {
-            "target": before.planning.plan[0] if before.planning.plan else ""
+        reply = replies.steps.get(step := replies.see(before, event))
+        common: dict[str, Any] = _common(stored, step if reply else after.steps) | {
+            "target": before.planning.plan[0] if before.planning.plan else "",
+            "thread": reply.thread if reply else 0,
         }
         match event.WhichOneof("kind"):
             case "reset":
                 rows.append(Step(**common, observation=event.reset.observation.text))
+            case "called":  # Its row stays only if no action comes of it.
+                answered = event.called.answered
+                idle[step] = Step(**common, observation=answered.overflow, thought=answered.reply.content)
             case "acted":
-                seen = event.acted.observation
+                seen, thought = event.acted.observation, before.intended.thought if before.intended else ""
+                idle.pop(step, None)
                 outcome: dict[str, Any] = {
                     "observation": seen.text,
                     "reward": seen.reward,
                     "invalid": seen.invalid,
-                    "thought": before.intended.thought if before.intended else "",
+                    "thought": reply.thought if reply else thought,
                 }
                 actions.append(Step(**common, action=written(event.acted), **outcome))
                 rows.append(actions[-1])
@@ -93,24 +104,25 @@ def steps(stored: Stored) -> Iterator[Step]:
                     )
                 )
             case "validated":
-                rows[-1].k += event.validated.k
+                rows[-1 - event.validated.late].k += event.validated.k
             case "judged":
                 for number in event.judged.flagged:
                     actions[number - 1].flagged = True
-    return iter(rows)
+    return iter(sorted([*rows, *idle.values()], key=lambda row: row.step))
 
 
 def transitions(stored: Stored) -> Iterator[Transition]:
     revoked = fold(events := stored.outline).planning.revoked
-    actions: list[str] = []
-    reward = 0.0
+    taken, replies = list[Acted](), Replies()
     for before, event, after in moments(events):
+        step = replies.see(before, event)
         if event.HasField("acted"):
-            actions.append(written(event.acted))
-            reward += event.acted.observation.reward
-        if event.validated.k and actions:
+            taken.append(event.acted)
+        judged = max(len(taken) - event.validated.late, 0)
+        if event.validated.k and judged:
+            actions = list(map(written, taken[:judged]))
             yield Transition(
-                **_common(stored, after.steps),
+                **_common(stored, step),
                 goal=after.goal,
                 state=before.planning.current.predicate,
                 action=actions[-1],
@@ -118,25 +130,28 @@ def transitions(stored: Stored) -> Iterator[Transition]:
                 evidence=after.planning.current.evidence,
                 k=event.validated.k,
                 earlier_actions=actions[:-1],
-                reward=reward,
+                reward=sum(acted.observation.reward for acted in taken[:judged]),
                 revoked=len(after.planning.certified) - 1 in revoked,
             )
         if event.validated.k or (
             event.HasField("revoked") and after.planning.current != before.planning.current
         ):
-            actions, reward = [], 0.0
+            del taken[:judged]
 
 
 def chats(stored: Stored) -> Iterator[Chat]:
+    replies = Replies()
     for before, event, _ in moments(journal.each_event(stored.records)):
+        reply = replies.steps.get(step := replies.see(before, event))
         for call in () if event.HasField("stopped") else event.origin.calls:  # Those have no text.
             yield Chat(
-                **_common(stored, before.step_of(event)),
+                **_common(stored, step),
                 operator=event.origin.operator,
                 model=call.model,
                 k=event.validated.k,
                 messages=[*prompt_of(call), reply_of(call)],
                 tools=tools_of(call),
+                thread=reply.thread if reply else 0,
             )
 
 

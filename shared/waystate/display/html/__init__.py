@@ -16,6 +16,7 @@ from waystate.display import training as training_view
 from waystate.display.html import charts, timeline
 from waystate.display.sheets import counts, extremes, money, percent, rate
 from waystate.journal.intervals import wilson_interval
+from waystate.spec import agent_names
 from waystate.system.terminal import printable
 from waystate.v1.operators_pb2 import ReplanCause
 
@@ -32,6 +33,7 @@ def templates(*packages: str) -> jinja2.Environment:
     )
     found.filters |= {"percent": percent, "thousands": "{:,}".format, "when": _when, "cause": _cause}
     found.filters |= {"money": money, "spelled": actions.spelled, "with_calls": actions.with_calls}
+    found.filters["agent"] = agent_names.brief
     found.globals |= {
         "analysis_view": analysis_view,
         "answers": answers,

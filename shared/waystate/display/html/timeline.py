@@ -7,9 +7,10 @@ from typing import NamedTuple
 from waystate import journal
 from waystate.agent import State, moments
 from waystate.analysis.findings import examine
+from waystate.analysis.replies import Replies, Reply, spelled_call
 from waystate.calls import call_text
 from waystate.journal.attempts import attempts
-from waystate.v1.trajectory_pb2 import Event, Realized, Record
+from waystate.v1.trajectory_pb2 import ACTION_KIND_ANSWER, Event, Realized, Record
 from waystate.v1.world_pb2 import Belief
 
 PAGE = 100
@@ -27,6 +28,10 @@ class Moment(NamedTuple):
     def kind(self) -> str:
         return self.event.WhichOneof("kind") or ""
 
+    @property
+    def calls(self) -> list[str]:
+        return list(map(call_text, self.event.acted.calls))
+
 
 @dataclass
 class Step:
@@ -34,6 +39,29 @@ class Step:
     moments: list[Moment] = field(default_factory=list)
     flagged: bool = False
     """By the judge."""
+    reply: Reply | None = None
+    """With an own agent, the model call that the step is."""
+    opening: str | None = None
+    """What began its thread, if the episode has several and the page's steps of this one begin here."""
+
+    @property
+    def actions(self) -> list[Moment]:
+        return [moment for moment in self.moments if moment.kind == "acted"]
+
+    @property
+    def answers(self) -> bool:
+        """Whether an own agent gave its model's reply as its answer."""
+        said = self.reply.call.reply.content.strip() if self.reply else None
+        taken = (moment.event.acted for moment in self.actions)
+        return any(acted.kind == ACTION_KIND_ANSWER and acted.action.strip() == said for acted in taken)
+
+    @property
+    def waiting(self) -> list[str]:
+        return [spelled_call(self.end, call) for call in self.reply.waiting] if self.reply else []
+
+    @property
+    def gained(self) -> bool:
+        return any(moment.event.validated.k for moment in self.moments)
 
     @property
     def taken(self) -> Moment | None:
@@ -47,6 +75,8 @@ class Step:
 
     @property
     def calls(self) -> list[str]:
+        if self.reply:
+            return [spelled_call(self.end, call) for call in self.reply.call.reply.tool_calls]
         return list(map(call_text, self.intended.calls))
 
     @property
@@ -56,7 +86,8 @@ class Step:
     @property
     def changes(self) -> list[tuple[str, Belief]]:
         """Each belief whose value changed, after the value that it had."""
-        was = {name: belief.value for name, belief in self.moments[0].before.memory.table.items()}
+        first = self.actions[0] if self.reply and self.actions else self.moments[0]
+        was = {name: belief.value for name, belief in first.before.memory.table.items()}
         now = self.end.memory.table.items()
         return [(was.get(name, ""), belief) for name, belief in now if belief.value != was.get(name, "")]
 
@@ -94,15 +125,22 @@ class Timeline:
         return range(end - PAGE, end + 1)
 
     def steps(self, window: range) -> list[Step]:
+        """An own agent's are given thread by thread."""
         flagged = {number for event in self.events for number in event.judged.flagged}
         steps: dict[int, Step] = {}
+        replies = Replies()
         for moment in map(Moment._make, moments(self.events)):
-            number = moment.before.step_of(moment.event)
-            if (
-                moment.before.intended and moment.before.steps + 1 in steps
-            ):  # The end, with an action untaken.
+            number = replies.see(moment.before, moment.event)
+            # The end, with an action untaken.
+            if moment.before.intended and not self.state.is_own and moment.before.steps + 1 in steps:
                 number = moment.before.steps + 1
             if min(number, self.state.steps) in window:
-                (current := steps.setdefault(number, Step(number))).moments.append(moment)
+                (
+                    current := steps.setdefault(number, Step(number, reply=replies.steps.get(number)))
+                ).moments.append(moment)
                 current.flagged |= moment.kind == "acted" and moment.after.actions in flagged
-        return list(steps.values())
+        found = sorted(steps.values(), key=lambda step: step.reply.thread if step.reply else 0)
+        openings = dict(replies.openings) if len(replies.openings) > 1 else {}
+        for step in found:
+            step.opening = openings.pop(step.reply.thread, None) if step.reply else None
+        return found

@@ -1,6 +1,7 @@
 """An episode as a story: a line for each thing that happened, and the plan being ticked off."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from rich.console import Group, RenderableType
 from rich.padding import Padding
@@ -8,35 +9,141 @@ from rich.text import Text
 
 from waystate import images, journal
 from waystate.agent import State, moments
+from waystate.analysis.replies import Replies, Reply, spelled_call
 from waystate.calls import call_text
 from waystate.display.actions import with_calls
 from waystate.display.terminal import run
 from waystate.errors import one_line
 from waystate.journal.summary import Episode
+from waystate.spec import agent_names
 from waystate.system.terminal import printable
 from waystate.v1.operators_pb2 import ReplanCause
-from waystate.v1.trajectory_pb2 import Acted, Event, Realized, Record
+from waystate.v1.origin_pb2 import ToolCall
+from waystate.v1.trajectory_pb2 import ACTION_KIND_ANSWER, Acted, Event, Realized, Record
 
 _OBSERVATION_CHARS = 300
 
 
 def whole(records: Sequence[Record], summary: Episode, *, calls: bool = False) -> Iterator[RenderableType]:
     """Piece by piece, since all the prompts of a long episode may not fit in memory."""
-    state = State()
-    for before, event, state in moments((journal.each_event if calls else journal.outline_of)(records)):  # noqa: B007
-        if lines := [*(_calls(event) if calls else ()), *narrate(before, event)]:
+    state, story, held = State(), Story(calls=calls), list[Passage]()
+    for before, event, state in moments((journal.each_event if calls else journal.outline_of)(records)):
+        held += story.passages(before, event)
+        if calls or not state.is_own:
+            yield from story.told(held)
+            held.clear()
+    yield from story.told(story.by_thread([*held, *story.withheld()]))
+    yield Group(story.checklist(state), run.outcome(summary))
+
+
+class Passage(NamedTuple):
+    step: int | None
+    """None for what follows the last."""
+    lines: list[RenderableType]
+
+
+class Story:
+    """It is shown an episode's events in order. Those of an own agent are told under the thread that they belong to."""
+
+    def __init__(self, *, calls: bool = False) -> None:
+        self._shows_calls = calls
+        self._replies = Replies()
+        self._named: dict[int, ToolCall] = {}
+        """By step, the call that was told last, while its result is awaited."""
+        self._unsaid: Reply | None = None
+        """A reply with no call. The next event shows whether it is the agent's answer."""
+        self._thread = 0
+        self._introduced: set[int] = set()
+
+    def passages(self, state: State, event: Event) -> Iterator[Passage]:
+        """For `event`, which comes after `state`."""
+        step, lines = self._replies.see(state, event), list(_calls(event)) if self._shows_calls else []
+        reply, action = (
+            self._replies.steps.get(step),
+            event.acted if event.HasField("acted") else event.realized,
+        )
+        is_answer = action.kind == ACTION_KIND_ANSWER and action.action.strip() == self._unsaid_text
+        if not is_answer:
+            yield from self.withheld()
+        if reply and event.HasField("acted"):
+            lines += self._results(state, event.acted, reply, f"{step:>3} " if self._unsaid else "    ")
+            self._unsaid = None
+        else:
+            lines += _narrated(state, event)
+        if reply and event.HasField("called"):
+            lines += self._reply(state, reply)
+        if event.HasField("judged") and state.is_own and event.judged.flagged:
+            steps = sorted({self._replies.action_steps[number - 1] for number in event.judged.flagged})
+            lines.append(_line(f"the judge flags actions of steps {', '.join(map(str, steps))}", "yellow", 4))
+        if event.HasField("stopped"):
+            yield from self._unanswered(state)
+        yield Passage(None if event.HasField("judged") else step, lines)
+
+    def withheld(self) -> Iterator[Passage]:
+        if reply := self._unsaid:
+            said, self._unsaid = one_line(reply.call.reply.content, _OBSERVATION_CHARS), None
+            yield Passage(reply.call.step, [_line(f"{reply.call.step:>3} reply: {said or '(empty)'}", "")])
+
+    def by_thread(self, passages: Iterable[Passage]) -> list[Passage]:
+        def place(passage: Passage) -> tuple[bool, int, int]:
+            reply = self._replies.steps.get(passage.step or 0)
+            return passage.step is None, reply.thread if reply else 0, passage.step or 0
+
+        return sorted(passages, key=place)
+
+    def told(self, passages: Iterable[Passage]) -> Iterator[RenderableType]:
+        """Once there are several threads, a heading says which one goes on."""
+        for step, lines in (passage for passage in passages if passage.lines):
+            reply, openings = self._replies.steps.get(step or 0), self._replies.openings
+            if reply and len(openings) > 1 and (reply.thread != self._thread or not self._introduced):
+                opening = "" if reply.thread in self._introduced else f": {openings[reply.thread]}"
+                self._thread = reply.thread
+                self._introduced.add(reply.thread)
+                yield _line(f"── thread {reply.thread}{opening}", "bold blue")
             yield Group(*lines)
-    yield Group(checklist(state), run.outcome(summary))
+
+    def checklist(self, state: State) -> RenderableType:
+        return _checklist(state, self._replies.certified_steps)
+
+    @property
+    def _unsaid_text(self) -> str | None:
+        return self._unsaid.call.reply.content.strip() if self._unsaid else None
+
+    def _reply(self, state: State, reply: Reply) -> Iterator[RenderableType]:
+        step, answered = reply.call.step, reply.call.event.answered
+        if answered.overflow:
+            yield _line(f"{step:>3} no reply: {one_line(answered.overflow, _OBSERVATION_CHARS)}", "yellow")
+        elif reply.waiting:
+            self._named[step] = reply.waiting[0]
+            yield _line(f"{step:>3} {one_line(spelled_call(state, reply.waiting[0]), 200)}", "")
+            if reply.thought:
+                yield _line(f"thought: {one_line(reply.thought, _OBSERVATION_CHARS)}", "italic", 4)
+        else:
+            self._unsaid = reply
+        if answered.finish_reason == "length":
+            yield _line(f"the reply of step {step} was cut off at its limit of tokens", "yellow", 4)
+
+    def _results(self, state: State, acted: Acted, reply: Reply, step: str) -> Iterator[RenderableType]:
+        """A call is not told twice, unless the agent made it in another way than its model wrote it."""
+        named = self._named.pop(reply.call.step, None)
+        made = call_text(acted.calls[0]) if acted.calls else acted.action
+        is_told = named and spelled_call(state, named).endswith(made) and acted.kind != ACTION_KIND_ANSWER
+        yield from _acted(state, acted, step, is_told=bool(is_told))
+
+    def _unanswered(self, state: State) -> Iterator[Passage]:
+        for step, reply in self._replies.steps.items():
+            texts = (one_line(spelled_call(state, call), 200) for call in reply.waiting)
+            yield Passage(step, [_line(f"no result was seen of {text}", "dim", 4) for text in texts])
 
 
-def checklist(state: State) -> RenderableType:
+def _checklist(state: State, steps: Sequence[int]) -> RenderableType:
     if state.planning.plan is None:
         return Group()
     lines = [Text("\ncertified trajectory", "bold")]
     for index, certified in enumerate(state.planning.certified):
         mark, style = ("✗", "strike red") if index in state.planning.revoked else ("✓", "green")
         evidence = f", by “{certified.evidence}”" if certified.evidence else ""
-        note = f"  step {certified.step}{evidence}{', revoked' if index in state.planning.revoked else ''}"
+        note = f"  step {steps[index]}{evidence}{', revoked' if index in state.planning.revoked else ''}"
         lines.append(
             Text.assemble((f"  {mark} {printable(certified.predicate)}", style), (printable(note), "dim"))
         )
@@ -46,10 +153,10 @@ def checklist(state: State) -> RenderableType:
     return Group(*lines)
 
 
-def narrate(state: State, event: Event) -> Iterator[RenderableType]:
+def _narrated(state: State, event: Event) -> Iterator[RenderableType]:
     """The lines for `event`, which comes after `state`."""
-    step, origin, fork = f"{state.steps + 1:>3} ", event.origin, state.started.fork
-    if fork.parent and state.steps == fork.step and event.WhichOneof("kind") in ("acted", "probed"):
+    step, origin, fork = f"{state.step_of(event):>3} ", event.origin, state.started.fork
+    if fork.parent and state.steps == fork.step and state.counts(event):
         yield _line(f"── the fork goes its own way{', with the action given' * bool(fork.action)}", "blue")
     if origin.HasField("fallback"):
         lost = origin.fallback
@@ -58,9 +165,8 @@ def narrate(state: State, event: Event) -> Iterator[RenderableType]:
         )
     match event.WhichOneof("kind"):
         case "reset":
-            yield _line(
-                f"{state.id}  {event.reset.task.name}  seed {state.started.seed}  {state.spec.agent}", "dim"
-            )
+            agent = agent_names.brief(state.spec.agent)
+            yield _line(f"{state.id}  {event.reset.task.name}  seed {state.started.seed}  {agent}", "dim")
             if parent := state.started.fork.parent:
                 yield _line(f"a fork of {parent}, which keeps {state.started.fork.step} of its steps", "dim")
             yield _line(images.mentioned(f"goal: {event.reset.task.goal}", event.reset.task.images), "bold")
@@ -69,7 +175,7 @@ def narrate(state: State, event: Event) -> Iterator[RenderableType]:
                 yield _line(one_line(f"tools: {', '.join(tool.name for tool in tools)}"), "dim", 4)
             if state.strategy.text:
                 yield _line(f"strategy: {state.strategy.text}", "cyan", 4)
-        case "judged" if event.judged.flagged:
+        case "judged" if event.judged.flagged and not state.is_own:
             yield _line(f"the judge flags actions {', '.join(map(str, event.judged.flagged))}", "yellow", 4)
         case "strategized":
             yield _line(f"strategy: {event.strategized.strategy}", "cyan", 4)
@@ -104,7 +210,8 @@ def narrate(state: State, event: Event) -> Iterator[RenderableType]:
             yield _line(f"replan ({cause.replace('_', ' ')}): {plan}", "cyan", 4)
 
 
-def _acted(state: State, acted: Acted, step: str) -> Iterator[RenderableType]:
+def _acted(state: State, acted: Acted, step: str, *, is_told: bool = False) -> Iterator[RenderableType]:
+    """If it `is_told`, the first call is on the line above."""
     seen, intended = acted.observation, state.intended or Realized()
     calls = list(map(call_text, acted.calls))
     if len(calls) > 1 and len(calls) == len(seen.results):
@@ -112,13 +219,16 @@ def _acted(state: State, acted: Acted, step: str) -> Iterator[RenderableType]:
     else:
         parts = [("; ".join(calls) or "answer: " * state.converses + acted.action, seen.text)]
     for position, (action, result) in enumerate(parts):
-        yield _line(
-            f"{'    ' if position else step}{one_line(action, 200)}", "yellow" if seen.invalid else ""
-        )
+        if position or not is_told:
+            yield _line(
+                f"{'    ' if position else step}{one_line(action, 200)}", "yellow" if seen.invalid else ""
+            )
         if intended.thought and not position:
             yield _line(f"thought: {one_line(intended.thought, _OBSERVATION_CHARS)}", "italic", 4)
         if result:
-            yield _line(one_line(result, _OBSERVATION_CHARS), "dim", 4)
+            yield _line(
+                one_line(result, _OBSERVATION_CHARS), "yellow" if is_told and seen.invalid else "dim", 4
+            )
     if seen.images:
         yield _line(f"with {len(seen.images)} image{'s' * bool(seen.images[1:])}", "dim", 4)
     if seen.tools:

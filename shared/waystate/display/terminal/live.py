@@ -44,7 +44,7 @@ class Display(Progress):
         super().__init__()
         self.state = State()
         self.live = Live(Group(), console=console, transient=True, redirect_stdout=False)
-        self._console = console
+        self._console, self._story = console, story.Story()
         self._total = 0
         self._wins = self._failed = 0
         self._quiet_until: dict[str, float] = {}
@@ -77,10 +77,10 @@ class Display(Progress):
 
     def saw(self, events: Sequence[Event]) -> None:
         for event in events:
-            for line in story.narrate(self.state, event):
+            for line in self._story.told(self._story.passages(self.state, event)):
                 self._console.print(line)
             self.state = apply(self.state, event)
-        self.live.update(Group(story.checklist(self.state), Spinner("dots")), refresh=True)
+        self.live.update(Group(self._story.checklist(self.state), Spinner("dots")), refresh=True)
 
     def finished(self, episode: Episode) -> None:
         self._wins += bool(episode.success) and episode.index not in self.settled

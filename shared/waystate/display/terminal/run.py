@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from rich.console import Group, RenderableType
+from rich.padding import Padding
 from rich.text import Text
 
 from waystate.display import answers
@@ -15,6 +16,7 @@ from waystate.journal.intervals import left_out_range, wilson_interval
 from waystate.journal.overview import Overview
 from waystate.journal.run_summary import Run
 from waystate.journal.summary import Episode
+from waystate.spec import agent_names
 from waystate.system.terminal import printable
 
 _LISTED = 100
@@ -72,7 +74,7 @@ def listing(runs: Sequence[Overview]) -> RenderableType:
         "run": [line.run for line in runs],
         "name": [line.name or "" for line in runs],
         "task": [line.task for line in runs],
-        "agent": [line.agent for line in runs],
+        "agent": [agent_names.brief(line.agent) for line in runs],
         "model": [line.model or "" for line in runs],
         "state": [line.state for line in runs],
         "asked": [str(line.asked) for line in runs],
@@ -143,12 +145,14 @@ def totals(run: Run, whole: Overview | None = None) -> RenderableType:
 
 
 def outcome(episode: Episode) -> RenderableType:
-    detail = f": {printable(episode.detail)}" if episode.detail else ""
+    said = printable(episode.detail.replace("\r\n", "\n"))
+    detail, below = (f": {said}" * bool(said), []) if "\n" not in said else ("", [Text(said)])
     measured = ", ".join(
         f"{name} {answers.metric(episode, value)}" for name, value in episode.metrics.items()
     )
     return Group(
         Text.assemble("\n", _result(episode), f" ({episode.stop_reason}{detail})"),
+        *(Padding(text, (0, 0, 0, 4), expand=False) for text in below),
         *(
             Text(printable(f"{label}: {one_line(text, 1000)}"))
             for label, text in answers.verdict(episode).items()
