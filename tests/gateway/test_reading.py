@@ -63,6 +63,13 @@ def test_threads_are_told_one_by_one(play):
         assert lines[:4] == ["add(n=1)", "The total is 1.", "add(n=1)", "The total is 2."]
 
 
+def test_a_page_has_each_thread_under_its_opening(play, tmp_path):
+    assert cli("report", play("fan_out", 2, horizon=10).run, "--html", tmp_path / "page.html").returncode == 0
+    threads = (tmp_path / "page.html").read_text().split('<li class="thread"')[1:]
+    assert [thread.count('<li class="step') for thread in threads] == [3, 3, 3, 1]
+    assert all(thread.count("The total is 1.") == 1 for thread in threads) and "You lead." in threads[3]
+
+
 def test_a_result_goes_to_the_reply_that_asked_for_it():
     begun = [
         Event(started={"spec": '{"agent": "command:agent"}'}),

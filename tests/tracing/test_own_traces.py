@@ -58,6 +58,7 @@ def test_calls_tools_and_verdicts_make_one_trace_and_nothing_else_does(
     until(lambda: collector.named("invoke_agent installed:fan-out"))
     until(lambda: len(collector.named("chat")) == len(model.bodies))
     names = Counter(span.name for span in collector.spans)
-    assert len({span.trace for span in collector.spans}) == 1
+    # The survey of the tasks comes before any episode.
+    assert len({span.trace for span in collector.spans if not span.name.endswith("/Survey")}) == 1
     assert (names["realizer.Relay"], names["execute_tool add"]) == (8, 4) and collector.named("verdict")
     assert not [name for name in names if "Gateway" in name or "Episode" in name]
