@@ -7,7 +7,7 @@ import sys
 import pytest
 import testing_agents
 from testing_parcels import planted
-from testing_tally import counting
+from testing_tally import counting, write_tasks
 
 import waystate
 from fakes.model import calling, obeying
@@ -61,6 +61,13 @@ def test_threads_are_told_one_by_one(play):
     for thread in threads:
         lines = [line[4:] for line in thread.splitlines()[1:] if line[:4].strip() or "total is" in line]
         assert lines[:4] == ["add(n=1)", "The total is 1.", "add(n=1)", "The total is 2."]
+
+
+def test_a_live_run_names_the_thread_that_goes_on(model, tmp_path):
+    model.answer, data = counting, write_tasks(tmp_path / "tasks.jsonl", 1)
+    result = cli("run", "--env=tally", "--data", data, "--agent=installed:fan-out", "--base-url", model.url)
+    assert (result.returncode, "won" in result.stdout) == (0, True)
+    assert "── thread 3: You lead." in result.stderr and "  8 answer: The total is 1." in result.stderr
 
 
 def test_a_page_has_each_thread_under_its_opening(play, tmp_path):

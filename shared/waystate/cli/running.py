@@ -165,7 +165,6 @@ def leave_on_hangup(way_back: Callable[[], str]) -> None:
 def conclude(display: "Display", stdout: TextIO, as_json: bool, cut_short: str | None) -> None:
     from rich.console import Console
 
-    from waystate.display.terminal import episode as episode_view
     from waystate.display.terminal import run as run_view
     from waystate.running import launch
 
@@ -173,7 +172,7 @@ def conclude(display: "Display", stdout: TextIO, as_json: bool, cut_short: str |
     if as_json:
         typer.echo(result.model_dump_json(), stdout)
     if result.asked == 1 and result.episodes and display.state.task:
-        console.print(episode_view.checklist(display.state), run_view.outcome(result.episodes[0]))
+        console.print(display.story.checklist(display.state), run_view.outcome(result.episodes[0]))
     elif result.scored:
         if len(result.episodes) <= _LISTED:
             console.print(run_view.table(result))

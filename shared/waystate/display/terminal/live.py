@@ -10,7 +10,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from waystate.agent import State, apply
-from waystate.display.terminal import episode as story
+from waystate.display.terminal.episode import Story
 from waystate.journal.summary import Episode
 from waystate.running.progress import Progress
 from waystate.system.terminal import printable
@@ -42,9 +42,9 @@ class Display(Progress):
 
     def __init__(self, console: Console) -> None:
         super().__init__()
-        self.state = State()
+        self.state, self.story = State(), Story()
         self.live = Live(Group(), console=console, transient=True, redirect_stdout=False)
-        self._console, self._story = console, story.Story()
+        self._console = console
         self._total = 0
         self._wins = self._failed = 0
         self._quiet_until: dict[str, float] = {}
@@ -77,10 +77,10 @@ class Display(Progress):
 
     def saw(self, events: Sequence[Event]) -> None:
         for event in events:
-            for line in self._story.told(self._story.passages(self.state, event)):
+            for line in self.story.told(self.story.passages(self.state, event)):
                 self._console.print(line)
             self.state = apply(self.state, event)
-        self.live.update(Group(self._story.checklist(self.state), Spinner("dots")), refresh=True)
+        self.live.update(Group(self.story.checklist(self.state), Spinner("dots")), refresh=True)
 
     def finished(self, episode: Episode) -> None:
         self._wins += bool(episode.success) and episode.index not in self.settled
