@@ -1,4 +1,4 @@
-# Three images, each a --target: slim (operators), runner (simulators) and torch (model, learner, strategist).
+# Three images, each a --target: slim (operators, gateway), runner (simulators) and torch (model, learner, strategist).
 # The base may be any Debian or Ubuntu image with Python 3.11 or newer, and its venv module.
 ARG BASE_IMAGE=docker.io/library/python:3.11-slim-bookworm
 
@@ -25,19 +25,19 @@ ARG TORCH=torch
 RUN /opt/venv/bin/pip install ${TORCH} && /opt/venv/bin/pip install ".[train]"
 
 FROM ${BASE_IMAGE} AS runtime
-RUN useradd --uid 10001 --no-log-init --create-home waystate
+RUN useradd --uid 10001 --no-log-init --create-home waystate \
+    && apt-get update && apt-get install -y --no-install-recommends tini && rm -rf /var/lib/apt/lists/*
 ENV PATH=/opt/venv/bin:/packages/bin:$PATH PYTHONUNBUFFERED=1 HF_HUB_DISABLE_TELEMETRY=1
 WORKDIR /home/waystate
-ENTRYPOINT ["waystate"]
+# Something must reap what a killed simulator or agent had started.
+ENTRYPOINT ["tini", "--", "waystate"]
 
 FROM runtime AS runner
 RUN apt-get update && mkdir -p /usr/share/man/man1 \
-    && apt-get install -y --no-install-recommends default-jre-headless tini \
+    && apt-get install -y --no-install-recommends default-jre-headless \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build-runner /opt/venv /opt/venv
 USER 10001
-# Something must reap the JVMs of simulators that were killed.
-ENTRYPOINT ["tini", "--", "waystate"]
 
 FROM runtime AS torch
 # Without the system's OpenMP, Numba would start threads of its own beside torch's.

@@ -9,6 +9,9 @@ defaults:
 runner:
   args: [--concurrency=8]
   resources: {requests: {cpu: 50m, memory: 256Mi}}
+gateway:
+  args: [--concurrency=2]
+  resources: {requests: {cpu: 50m, memory: 512Mi}}
 training:
   enabled: true
   learner:

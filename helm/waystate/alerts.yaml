@@ -45,10 +45,11 @@ groups:
           summary: NATS holds over 80% of what it may store, and no episode starts beyond 90%.
           action: Run `waystate prune --days N`, set retention.days, or grow the volume and raise nats.storage.limit.
 
+      # A gateway and its episode end each other's calls in the ordinary course of things, as at a horizon.
       - alert: WaystateOperatorErrors
         expr: |
           sum by (namespace, operator, variant) (
-            rate(waystate_operator_calls_total{namespace=~".*", status!~"OK|CANCELLED|RESOURCE_EXHAUSTED"}[5m]))
+            rate(waystate_operator_calls_total{namespace=~".*", operator!~"gateway|episode", status!~"OK|CANCELLED|RESOURCE_EXHAUSTED"}[5m]))
           / sum by (namespace, operator, variant) (rate(waystate_operator_calls_total{namespace=~".*"}[5m])) > 0.05
         for: 5m
         labels: {severity: warning}
@@ -59,12 +60,35 @@ groups:
       - alert: WaystateOperatorOverloaded
         expr: |
           sum by (namespace, operator, variant) (
-            rate(waystate_operator_calls_total{namespace=~".*", status="RESOURCE_EXHAUSTED"}[5m])) > 0
+            rate(waystate_operator_calls_total{namespace=~".*", operator!="gateway", status="RESOURCE_EXHAUSTED"}[5m])) > 0
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.operator }} ({{ $labels.variant }}) is turning calls away."
           action: Add replicas with `waystate scale`, or model servers if model calls have become slow.
+
+      # One refusal only sends the agent to another gateway. While all are full, it is refused several times a second.
+      - alert: WaystateGatewaysFull
+        expr: |
+          sum by (namespace) (
+            rate(waystate_operator_calls_total{namespace=~".*", operator="gateway", status="RESOURCE_EXHAUSTED"}[5m]))
+          / sum by (namespace) (rate(waystate_operator_calls_total{namespace=~".*", operator="gateway"}[5m])) > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Agents are waiting for room on a gateway, and their episodes hold runners' slots meanwhile.
+          action: Run `waystate scale gateway N`, or lower the runs' concurrency.
+
+      - alert: WaystateOwnAgentsFailing
+        expr: |
+          sum by (namespace) (rate(
+            waystate_episodes_total{namespace=~".*", stop_reason=~"agent_failure|agent_timeout|no_model_call"}[15m]))
+          / sum by (namespace) (rate(waystate_episodes_total{namespace=~".*", agent="custom"}[15m])) > 0.1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: In over 10% of their episodes, your own agents crash, hang or make no call to the run's model.
+          action: Read their error output in `waystate show RUN`; check the gateway's memory, and networkPolicy.agentEgress for what their tools need.
 
       - alert: WaystateVariantFallingBack
         expr: sum by (namespace, operator, variant) (rate(waystate_operator_fallbacks_total{namespace=~".*"}[5m])) > 0
@@ -77,7 +101,7 @@ groups:
       - alert: WaystateEpisodesUnscored
         expr: |
           sum by (namespace) (
-            rate(waystate_episodes_total{namespace=~".*", success="unscored", stop_reason!="cancelled"}[15m]))
+            rate(waystate_episodes_total{namespace=~".*", success="unscored", stop_reason!~"cancelled|no_model_call"}[15m]))
           / sum by (namespace) (rate(waystate_episodes_total{namespace=~".*"}[15m])) > 0.02
         for: 5m
         labels: {severity: critical}

@@ -55,10 +55,19 @@ runner:
   resources: {requests: {cpu: 250m, memory: 1Gi}}
   # autoscaling: {min: 1, max: 20, keda: true}  By the episodes that wait or run. It needs KEDA 2.14 or newer.
 
-# The MCP servers, OpenEnv servers and graders that a spec may name. Anyone who can submit a run can use them.
+# Runs your own agents. It gets no key of a model and no /data, and so takes neither `packages` nor `secrets` from `defaults`.
+gateway:
+  args: [--concurrency=8]  # Agents in each pod. Each is a process of 100 to 300 MB, and a full pod leaves the next to another.
+  packages: []  # Those with agents, such as /data/mine.whl. One from an index needs networkPolicy.agentEgress.
+  env: {}       # With `secrets`, the variables for the agents' own tools.
+  drain: 300    # An agent that is still running after this is interrupted, unless it may be replayed.
+  resources: {requests: {cpu: 250m, memory: 2Gi}}
+
+# The MCP servers, OpenEnv servers, graders and agents that a spec may name. Anyone who can submit a run can use them.
 allowed:
   urls: []      # Such as http://tickets:8000.
   commands: []  # With all their arguments, such as mcp-server-git --repository /data/site.
+  agents: []    # Besides the installed ones, in the gateway's image: such as node /app/agent.js, or /app/agent.py:main.
 
 model:
   kind: cpu  # cpu: our model service. vllm: vLLM on a GPU. external: the server at `url`.
@@ -135,6 +144,9 @@ networkPolicy:
   scrapers: [{namespaceSelector: {}}]  # Those that may reach the metrics ports.
   # Those that may reach NATS's monitoring port, if the runner is scaled by KEDA.
   autoscalers: [{namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: keda}}}]
+  # Egress rules for what an agent's own tools may reach, such as {to: [{podSelector: {matchLabels: {app: tickets}}}]}.
+  # Without any, the gateway reaches only NATS, DNS, and the Service that monitoring.otlpEndpoint names.
+  agentEgress: []
 
 # Subjects of RoleBindings, for `--server k8s://NAMESPACE/RELEASE`. The services themselves have no API access.
 rbac:

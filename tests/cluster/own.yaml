@@ -1,4 +1,4 @@
-# What a team adds. The ConfigMap `own` has a wheel, an MCP server and a file of tasks.
+# What a team adds. The ConfigMap `own` has two wheels, an MCP server and files of tasks.
 volumes:
   data: {configMap: {name: own}}
 operators:
@@ -6,6 +6,10 @@ operators:
   realizer: {default: *own}
   validator: {default: *own}
 runner: *own
+gateway:
+  packages: [--no-index, /data/clerk-1-py3-none-any.whl]
+  env: {CLERK_HOLD: /tmp/hold}
 allowed:
+  agents: [python -m clerk]
   commands: [python /data/mcp_server.py /tmp/payments]
 retention: {days: 0.0001, schedule: "0 0 29 2 *"}  # The test starts the job itself.

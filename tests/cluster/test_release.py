@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import re
 from collections import Counter, defaultdict
 
 import pytest
@@ -15,6 +16,8 @@ from harness.support import SMALL_MODEL, cli_json, fetch, until
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
 
 AGENT = ["--env=objects:S1", "--agent=sdp-probe", "--set=horizon=4", "--set=sdp.replans=1"]
+TALLY = ["--env=tally", "--data=counts.jsonl"]
+GATEWAY = f"deployment/{RELEASE}-gateway"
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +62,22 @@ def in_mid_run(release, before=None):
     episodes = finished()
     release.do("cancel", run)
     whole({"episodes": [episode for episode in episodes if episode["seed"] < 2 * beyond]}, 2 * beyond)
+
+
+def python(release, pod, script):
+    return release.kubectl("exec", pod, "--", "python", "-c", script)
+
+
+def reaches(release, pod, service, port):
+    script = f"import socket; s = socket.socket(); s.settimeout(5); print(s.connect_ex(('{RELEASE}-{service}', {port})))"
+    return int(python(release, pod, script)) == 0
+
+
+def relayed(release):
+    """How many calls of own agents the realizers have put to the model."""
+    script = "import urllib.request; print(urllib.request.urlopen('http://127.0.0.1:9100/metrics').read().decode())"
+    metrics = "".join(python(release, pod, script) for pod in release.pods("realizer"))
+    return sum(map(float, re.findall(r'operator_calls_total{method="Relay".*} (.+)', metrics)))
 
 
 def replicas(release, service):
@@ -182,6 +201,51 @@ def test_only_an_allowed_mcp_server_is_started(release):
         "may not start"
         in release.waystate("run", "--env=mcp:python /data/mcp_server.py /tmp/b", *flags).stderr
     )
+
+
+@pytest.mark.parametrize("agent", ["installed:clerk", "command:python -m clerk"])
+def test_a_teams_agent_is_scored_and_its_calls_are_journalled(release, agent):
+    before = relayed(release)
+    (episode,) = whole(release.json("run", *TALLY, f"--agent={agent}"), 1)
+    assert (episode["success"], episode["steps"], relayed(release) - before) == (True, 3, 3)
+    shown = release.do("show", episode["id"])
+    assert all(f"The total is {total}." in shown for total in (1, 2, 3))
+
+
+def test_agents_and_mcp_servers_are_allowed_apart(release):
+    server = "python /data/mcp_server.py /tmp/payments"
+    assert "gateway may not start" in release.waystate("run", *TALLY, f"--agent=command:{server}").stderr
+    flags = ["--data=tasks.jsonl", "--agent=react", "--set=env_options.scorer=contains"]
+    assert "runner may not start" in release.waystate("run", "--env=mcp:python -m clerk", *flags).stderr
+
+
+def test_an_agent_that_may_be_replayed_outlives_its_gateway_and_pays_for_no_call_twice(release):
+    def ended(run):
+        return until(lambda: release.json("show", run)["episodes"], 300, 1)[0]
+
+    before = relayed(release)
+    release.kubectl("exec", GATEWAY, "--", "mkdir", "/tmp/hold")
+    flags = [*TALLY, "--agent=installed:clerk", "--detach"]
+    runs = [release.do("run", *flags, f"--set=agent_options.replay={how}") for how in ("exact", "never")]
+    until(lambda: len(release.kubectl("exec", GATEWAY, "--", "ls", "/tmp/hold").split()) == 2, 300, 1)
+    release.kubectl("delete", "pod", *release.pods("gateway"), "--grace-period=1")
+    replayed, lost = (ended(run.strip()) for run in runs)
+    assert (replayed["success"], replayed["steps"]) == (True, 3)
+    assert (lost["success"], lost["steps"], lost["stop_reason"]) == (None, 2, "interrupted")
+    assert relayed(release) - before == 3 + 2
+
+
+def test_an_agent_finds_no_answers_and_no_token_of_kubernetes(release):
+    script = "import os; print(*filter(os.path.exists, ['/tmp', '/data', '/var/run/secrets/kubernetes.io']))"
+    assert python(release, GATEWAY, script).split() == ["/tmp"]
+
+
+def test_an_agent_cannot_go_round_the_gateway_to_the_model(release):
+    assert reaches(release, f"deployment/{RELEASE}-realizer", "model", 8000)
+    assert reaches(release, GATEWAY, "nats", 4222)
+    if reaches(release, "collector", "model", 8000):
+        pytest.skip("this cluster does not enforce NetworkPolicies")
+    assert not reaches(release, GATEWAY, "model", 8000)
 
 
 def test_a_variant_that_never_starts_is_removed_again(release):

@@ -28,20 +28,37 @@ def output(*command, stdin=None):
     return done.stdout
 
 
-def ladder_wheel(folder):
-    """A user's own package, with an environment and three operators."""
-    roles = "".join(f"{role}.climber = ladder:Climber\n" for role in ("proposer", "realizer", "validator"))
+def wheel(folder, name, modules, entry_points):
+    """A user's own package. `modules` has the file of each."""
     about = {
-        "METADATA": "Metadata-Version: 2.1\nName: ladder\nVersion: 1\nRequires-Dist: waystate\n",
+        "METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\nRequires-Dist: waystate\n",
         "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        "entry_points.txt": f"[waystate.environments]\nladder = ladder:Ladder\n[waystate.operators]\n{roles}",
+        "entry_points.txt": "\n".join(entry_points),
         "RECORD": "",
     }
-    with zipfile.ZipFile(path := folder / "ladder-1-py3-none-any.whl", "w") as wheel:
-        wheel.write(ROOT / "tests/plugin/testing_ladder.py", "ladder.py")
-        for name, text in about.items():
-            wheel.writestr(f"ladder-1.dist-info/{name}", text)
+    with zipfile.ZipFile(path := folder / f"{name}-1-py3-none-any.whl", "w") as packed:
+        for module, file in modules.items():
+            packed.write(ROOT / "tests" / file, f"{module}.py")
+        for part, text in about.items():
+            packed.writestr(f"{name}-1.dist-info/{part}", text)
     return path
+
+
+def own_files(folder):
+    """What a team puts in the data volume."""
+    worlds = {"ladder": "plugin/testing_ladder.py", "tally": "plugin/testing_tally.py"}
+    points = ["[waystate.environments]", "ladder = ladder:Ladder", "tally = tally:Tally"]
+    points += ["[waystate.operators]"]
+    points += [f"{role}.climber = ladder:Climber" for role in ("proposer", "realizer", "validator")]
+    (tasks := folder / "tasks.jsonl").write_text('{"id": 1, "goal": "Pay Ann.", "answer": "Paid"}\n')
+    (counts := folder / "counts.jsonl").write_text('{"id": 1, "goal": "Count to 3.", "count": 3}\n')
+    return (
+        wheel(folder, "ladder", worlds, points),
+        wheel(folder, "clerk", {"clerk": "cluster/clerk.py"}, ["[waystate.agents]", "clerk = clerk:main"]),
+        ROOT / "tests/fakes/mcp_server.py",
+        tasks,
+        counts,
+    )
 
 
 class Installation:
@@ -80,8 +97,7 @@ class Installation:
         prometheus = os.environ.get("WAYSTATE_E2E_PROMETHEUS", "docker.io/prom/prometheus:v2.53.0")
         observers = observers.replace("PROMETHEUS_IMAGE", prometheus).replace("NAMESPACE", self.namespace)
         self.kubectl("apply", "--filename=-", stdin=observers)
-        (tasks := self.folder / "tasks.jsonl").write_text('{"id": 1, "goal": "Pay Ann.", "answer": "Paid"}\n')
-        files = (ladder_wheel(self.folder), ROOT / "tests/fakes/mcp_server.py", tasks)
+        files = own_files(self.folder)
         self.kubectl("create", "configmap", "own", *(f"--from-file={file}" for file in files))
         self.helm("install", *self.values(bool(EARLIER)), "--wait", "--timeout=14m")
 

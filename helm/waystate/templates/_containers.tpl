@@ -1,5 +1,10 @@
 {{/* Each takes a workload, as _workload.tpl describes it. */}}
 
+{{/* Empty unless a container gets /data. It has the tasks' answers, so in an agent's pod only pip does. */}}
+{{- define "waystate.readsData" -}}
+{{- if and .root.Values.volumes.data (or (ne .service "gateway") .installs) }}yes{{ end }}
+{{- end }}
+
 {{/* The variables and mounts of any container that runs our code or a model. */}}
 {{- define "waystate.surroundings" -}}
 {{- $values := .root.Values -}}
@@ -26,7 +31,7 @@ envFrom:
   {{- end }}
   {{- /* The shared key is kept from an operator that has its own server, which would be sent it. */}}
   {{- $own := .settings.model | default dict }}
-  {{- $shares := not (or $own.url (has .service (list "runner" "console" "coordinator" "test" "retention"))) }}
+  {{- $shares := not (or $own.url (has .service (list "runner" "gateway" "console" "coordinator" "test" "retention"))) }}
   {{- range prepend (.settings.secrets | default list) ($own.existingSecret | default (and $shares $values.model.existingSecret)) | compact }}
   - secretRef: {name: {{ quote . }}}
   {{- end }}
@@ -37,7 +42,7 @@ volumeMounts:
   {{- if .settings.packages }}
   - {name: packages, mountPath: /packages}
   {{- end }}
-  {{- if $values.volumes.data }}
+  {{- if include "waystate.readsData" . }}
   - {name: data, mountPath: /data, readOnly: true}
   {{- end }}
   {{- if $external }}
@@ -47,15 +52,15 @@ volumeMounts:
 
 {{- define "waystate.volumes" -}}
 {{- $values := .root.Values }}{{ $empty := dict "emptyDir" dict -}}
-{{- $loadsModels := not (has .settings.image (list "slim" "runner")) -}}
+{{- $loadsModels := not (or (has .settings.image (list "slim" "runner")) (eq .service "gateway")) -}}
 - {{ merge (dict "name" "scratch") (and (eq .service "learner") $values.volumes.checkpoints | default $empty) | toJson }}
 - {{ merge (dict "name" "cache") (and $loadsModels $values.volumes.modelCache | default $empty) | toJson }}
 - {name: memory, emptyDir: {medium: Memory}} # NCCL needs more than a container's usual 64 MB.
 {{- if .settings.packages }}
 - {name: packages, emptyDir: {}}
 {{- end }}
-{{- with $values.volumes.data }}
-- {{ merge (dict "name" "data") . | toJson }}
+{{- if include "waystate.readsData" (dict "root" .root "service" .service "installs" .settings.packages) }}
+- {{ merge (dict "name" "data") $values.volumes.data | toJson }}
 {{- end }}
 {{- if and $values.nats.url $values.nats.existingSecret }}
 - {name: nats, secret: {secretName: {{ $values.nats.existingSecret | quote }}}}
@@ -69,12 +74,12 @@ image: {{ include "waystate.image" (list .root .settings.image) | quote }}
 command:
   - sh
   - -c
-  - pip list --format=freeze >/tmp/installed && exec pip install --no-cache-dir --prefix=/packages --constraint=/tmp/installed "$@"
+  - export PIP_DISABLE_PIP_VERSION_CHECK=1 && pip list --format=freeze >/tmp/installed && exec pip install --no-cache-dir --prefix=/packages --constraint=/tmp/installed "$@"
   - pip
 args: {{ toJson .settings.packages }}
 resources: {{ toJson .settings.resources }}
 {{ include "waystate.container" .root }}
-{{ include "waystate.surroundings" . }}
+{{ include "waystate.surroundings" (set (omit . "installs") "installs" true) }}
 {{- end }}
 
 {{- define "waystate.service" -}}
@@ -90,7 +95,7 @@ args:
   {{- with .port }}
   - --port={{ . }}
   {{- end }}
-  {{- if .root.Values.volumes.data }}
+  {{- if include "waystate.readsData" . }}
   - --data-root=/data
   {{- end }}
   {{- range concat (.flags | default list) .settings.args }}

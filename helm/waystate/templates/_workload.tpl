@@ -5,13 +5,14 @@ A Deployment, with its disruption budget and autoscaler. It takes:
   variant  optional
   path     where its values are, for messages
   own      those values
+  defaults optional: in place of the value `defaults`
   port     optional: for gRPC or HTTP
   flags    optional: for `waystate serve`
   env      optional: variables, which its own values may replace
 */}}
 {{- define "waystate.workload" -}}
 {{- $root := .root }}{{ $variant := .variant | default "default" -}}
-{{- $settings := mergeOverwrite (deepCopy $root.Values.defaults) (deepCopy .own) -}}
+{{- $settings := mergeOverwrite (deepCopy (.defaults | default $root.Values.defaults)) (deepCopy .own) -}}
 {{- if and (eq .service "model") (eq $root.Values.model.kind "vllm") }}{{ $_ := unset $settings "packages" }}{{ end -}}
 {{- $workload := merge (dict "settings" $settings) (omit . "root") }}{{ $_ := set $workload "root" $root -}}
 {{- $name := printf "%s-%s" (include "waystate.name" $root) .service -}}

@@ -1,5 +1,7 @@
 {{- if .Values.networkPolicy.enabled }}
 {{- $ours := dict "podSelector" (dict "matchLabels" (include "waystate.selector" . | fromYaml)) }}
+{{- $notGateway := dict "key" "app.kubernetes.io/component" "operator" "NotIn" "values" (list "gateway") }}
+{{- $trusted := dict "podSelector" (merge (dict "matchExpressions" (list $notGateway)) $ours.podSelector) }}
 {{- $nats := dict "podSelector" (dict "matchLabels" (include "waystate.natsSelector" . | fromYaml)) }}
 # Whatever this does not list is refused, the gRPC ports included: calls come over NATS.
 apiVersion: networking.k8s.io/v1
@@ -8,11 +10,13 @@ metadata:
   name: {{ include "waystate.name" . }}
   labels: {{- include "waystate.labels" . | nindent 4 }}
 spec:
-  podSelector: {{ toJson $ours.podSelector }}
+  podSelector: {{ toJson $trusted.podSelector }}
   policyTypes: [Ingress]
   ingress:
-    - ports: [{port: 4222}, {port: 8000}]
+    - ports: [{port: 4222}]
       from: {{ prepend .Values.networkPolicy.clients $ours | toJson }}
+    - ports: [{port: 8000}]
+      from: {{ prepend .Values.networkPolicy.clients $trusted | toJson }}
     - ports: [{port: 6222}]
       from: [{{ toJson $nats }}]
     {{- with .Values.networkPolicy.viewers }}
@@ -27,4 +31,24 @@ spec:
     - ports: [{port: 9100}]
       from: {{ toJson . }}
     {{- end }}
+---
+# An agent's call to a model counts only if it goes through the gateway, so there is no other way to one.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "waystate.name" . }}-gateway
+  labels: {{- include "waystate.labels" . | nindent 4 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "waystate.selector" . | nindent 6 }}
+      app.kubernetes.io/component: gateway
+  policyTypes: [Ingress, Egress]
+  {{- with .Values.networkPolicy.scrapers }}
+  ingress:
+    - ports: [{port: 9100}]
+      from: {{ toJson . }}
+  {{- end }}
+  egress:
+    {{- include "waystate.agentEgress" . | nindent 4 }}
 {{- end }}
