@@ -67,6 +67,8 @@ tests:
       - {series: 'waystate_operator_calls_total{namespace="good", status="OK"}', values: 0+80x20}
       - {series: 'waystate_operator_calls_total{namespace="good", status="CANCELLED"}', values: 0+19x20}
       - {series: 'waystate_operator_calls_total{namespace="good", status="INTERNAL"}', values: 0+1x20}
+      - {series: 'waystate_operator_calls_total{namespace="good", operator="gateway", status="INTERNAL"}', values: 0+9x20}
+      - {series: 'waystate_operator_calls_total{namespace="good", operator="episode", status="INTERNAL"}', values: 0+9x20}
     promql_expr_test:
       - expr: *firing
         eval_time: 20m
@@ -81,6 +83,33 @@ tests:
       - expr: *firing
         eval_time: 20m
         exp_samples: [{labels: '{alertname="WaystateOperatorOverloaded", namespace="bad"}', value: 1}]
+
+  - name: every gateway is full, and not just the first that is asked
+    interval: 1m
+    input_series:
+      - {series: 'waystate_operator_calls_total{namespace="bad", operator="gateway", status="OK"}', values: 0+8x20}
+      - {series: 'waystate_operator_calls_total{namespace="bad", operator="gateway", status="RESOURCE_EXHAUSTED"}', values: 0+160x20}
+      - {series: 'waystate_operator_calls_total{namespace="good", operator="gateway", status="CANCELLED"}', values: 0+8x20}
+      - {series: 'waystate_operator_calls_total{namespace="good", operator="gateway", status="RESOURCE_EXHAUSTED"}', values: 0+16x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WaystateGatewaysFull", namespace="bad"}', value: 1}]
+
+  - name: own agents break, among many episodes of ours, and do not merely lose
+    interval: 1m
+    input_series:
+      - {series: 'waystate_episodes_total{namespace="bad", agent="react", stop_reason="horizon"}', values: 0+100x20}
+      - {series: 'waystate_episodes_total{namespace="bad", agent="custom", stop_reason="environment_done"}', values: 0+85x20}
+      - {series: 'waystate_episodes_total{namespace="bad", agent="custom", stop_reason="agent_failure"}', values: 0+4x20}
+      - {series: 'waystate_episodes_total{namespace="bad", agent="custom", stop_reason="agent_timeout"}', values: 0+4x20}
+      - {series: 'waystate_episodes_total{namespace="bad", agent="custom", stop_reason="no_model_call", success="unscored"}', values: 0+5x20}
+      - {series: 'waystate_episodes_total{namespace="good", agent="custom", stop_reason="horizon"}', values: 0+95x20}
+      - {series: 'waystate_episodes_total{namespace="good", agent="custom", stop_reason="agent_failure"}', values: 0+5x20}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="WaystateOwnAgentsFailing", namespace="bad"}', value: 1}]
 
   - name: a canary keeps falling back
     interval: 1m

@@ -23,6 +23,7 @@ EXTERNAL = [
     "--set=model.existingSecret=keys,volumes.data.configMap.name=tasks,images.pullSecrets={registry}",
     "--set=rbac.admins[0].kind=Group,rbac.admins[0].name=platform,console.existingSecret=viewers",
     "--set=retention.days=30,defaults.packages={mine==1.2},defaults.secrets={index},allowed.urls={http://mcp:8000}",
+    "--set=gateway.packages={/data/agent.whl},gateway.autoscaling.max=4,allowed.agents={node /app/agent.js}",
     "--set-json",
     'operators.validator.nli={"image": "torch", "replicas": 2, "set": {"validator.implementation": "nli"}}',
 ]
@@ -75,6 +76,8 @@ def test_the_manifests_meet_the_schemas_and_our_commands_take_their_arguments(fl
         ("defaults.autoscaling.keda=true,defaults.autoscaling.max=2", "runner.autoscaling"),
         ("runner.autoscaling.keda=true,runner.autoscaling.max=2,nats.url=nats://bus", "nats.monitor"),
         ("allowed.urls={http://a},runner.env.WAYSTATE_ALLOWED_URLS=http://b", "keep one"),
+        ("allowed.agents={a},gateway.env.WAYSTATE_ALLOWED_COMMANDS=b", "keep one"),
+        ("gateway.packages={my-agent==1.2}", "add your index to networkPolicy.agentEgress"),
     ],
 )
 def test_a_typo_is_refused(typo, said):
@@ -114,6 +117,76 @@ def test_a_variants_settings_stay_text():
 def variables(manifests, name):
     container, *_ = containers([named(manifests, "Deployment", name)])
     return {each["name"]: each.get("value") for each in container["env"]}
+
+
+def test_an_agents_pod_has_its_own_secrets_and_commands_and_nothing_that_is_meant_for_others():
+    manifests = rendered(
+        *EXTERNAL,
+        "--set=gateway.image=mine:1,gateway.secrets={tickets},volumes.modelCache.hostPath.path=/models",
+        "--set=defaults.env.WAYSTATE_API_KEY=sesame,defaults.env.TZ=UTC,allowed.commands={mcp-server-git}",
+    )
+    pod = named(manifests, "Deployment", "ws-gateway")["spec"]["template"]["spec"]
+    (container,), (installer,) = pod["containers"], pod["initContainers"]
+    assert [each["secretRef"]["name"] for each in container["envFrom"]] == ["bus", "tickets"]
+    assert "/data" not in str(container) and "/data" in str(installer["volumeMounts"])
+    assert not re.search("sesame|mine==|/models", str(pod)) and installer["args"] == ["/data/agent.whl"]
+    gateway, runner = variables(manifests, "ws-gateway"), variables(manifests, "ws-runner")
+    assert (gateway["TZ"], runner["WAYSTATE_API_KEY"]) == ("UTC", "sesame")
+    assert gateway["WAYSTATE_ALLOWED_COMMANDS"] == "node /app/agent.js"
+    assert runner["WAYSTATE_ALLOWED_COMMANDS"] == "mcp-server-git"
+    plain = rendered("--set=defaults.env.WAYSTATE_ALLOWED_COMMANDS=ls,volumes.data.configMap.name=tasks")
+    assert not re.search("ALLOWED|tasks", str(named(plain, "Deployment", "ws-gateway")))
+
+
+def test_the_model_admits_all_of_our_pods_but_the_gateway_which_admits_only_scrapers():
+    def selected(selector):
+        return {
+            labels["app.kubernetes.io/component"]
+            for labels in pods
+            if selector["matchLabels"].items() <= labels.items()
+            and all(
+                (labels[each["key"]] in each["values"]) == (each["operator"] == "In")
+                for each in selector.get("matchExpressions", [])
+            )
+        }
+
+    manifests = rendered()
+    workloads = [each for each in manifests if each["kind"] in ("Deployment", "StatefulSet")]
+    pods = [each["spec"]["template"]["metadata"]["labels"] for each in workloads]
+    others, gateway = (named(manifests, "NetworkPolicy", name)["spec"] for name in ("ws", "ws-gateway"))
+    peers = {port["port"]: rule["from"][0] for rule in others["ingress"] for port in rule["ports"]}
+    everyone = selected({"matchLabels": {}})
+    assert selected(peers[4222]["podSelector"]) == everyone
+    assert selected(peers[8000]["podSelector"]) == selected(others["podSelector"]) == everyone - {"gateway"}
+    assert selected(gateway["podSelector"]) == {"gateway"} and "Egress" in gateway["policyTypes"]
+    assert [rule["ports"] for rule in gateway["ingress"]] == [[{"port": 9100}]]
+
+
+@pytest.mark.parametrize(
+    ("value", "opened"),
+    [
+        ("monitoring.otlpEndpoint=", {4222: "nats"}),
+        ("monitoring.otlpEndpoint=https://otlp.example.com:443/v1", {4222: "nats"}),
+        ("monitoring.otlpEndpoint=http://collector:4317", {4222: "nats", 4317: "lab"}),
+        ("monitoring.otlpEndpoint=http://otel.watch.svc.cluster.local:4318/", {4222: "nats", 4318: "watch"}),
+        (r"nats.url=tls://a:7422\,tls://b", {7422: "anywhere", 4222: "anywhere"}),
+        ("networkPolicy.agentEgress[0].ports[0].port=5432", {4222: "nats", 5432: "anywhere"}),
+    ],
+)
+def test_an_agent_may_reach_only_dns_nats_the_collector_and_what_is_added(value, opened):
+    def place(rule):
+        if "to" not in rule:
+            return "anywhere"
+        ((selector,),) = (peer.values() for peer in rule["to"])
+        labels = selector["matchLabels"]
+        return labels.get("app.kubernetes.io/component") or labels["kubernetes.io/metadata.name"]
+
+    rules = named(rendered("--namespace=lab", f"--set={value}"), "NetworkPolicy", "ws-gateway")["spec"][
+        "egress"
+    ]
+    assert {port["port"]: place(rule) for rule in rules for port in rule["ports"]} == {
+        53: "anywhere"
+    } | opened
 
 
 @pytest.mark.slow

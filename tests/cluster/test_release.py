@@ -69,7 +69,8 @@ def python(release, pod, script):
 
 
 def reaches(release, pod, service, port):
-    script = f"import socket; s = socket.socket(); s.settimeout(5); print(s.connect_ex(('{RELEASE}-{service}', {port})))"
+    address = (f"{RELEASE}-{service}", port)
+    script = f"import socket; s = socket.socket(); s.settimeout(5); print(s.connect_ex({address}))"
     return int(python(release, pod, script)) == 0
 
 
