@@ -4,7 +4,7 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/waystate/v1/*.proto
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo demo-train demo-alfworld test test-quick e2e chaos bench-runtime bench-model bench-rollout bench-learner lint proto lock
+.PHONY: install demo demo-train demo-alfworld test test-quick e2e chaos bench-runtime bench-gateway bench-model bench-rollout bench-learner lint proto lock
 
 install: .venv/installed
 
@@ -55,8 +55,18 @@ chaos: install
 
 bench-runtime: install
 	@deploy/scripts/get-program.sh nats-server
-	@$(BIN)/pip install --quiet langgraph==1.3.6 langgraph-checkpoint-sqlite==3.1.2
+	@$(BIN)/pip install --quiet --constraint requirements.lock langgraph-checkpoint-sqlite==3.1.2
 	@$(BIN)/python tests/benchmarks/runtime.py
+
+# LiteLLM pins other versions of packages that we use, so it gets an environment of its own.
+.venv/litellm/installed: Makefile
+	$(PYTHON) -m venv .venv/litellm
+	.venv/litellm/bin/pip install --quiet "litellm[proxy]==1.108.22"
+	touch $@
+
+bench-gateway: install .venv/litellm/installed
+	@deploy/scripts/get-program.sh nats-server
+	@$(BIN)/python tests/benchmarks/gateway.py
 
 bench-model: install
 	@deploy/scripts/get-program.sh java
