@@ -72,6 +72,12 @@ def as_reply(state: State, action: str, asked: Asked) -> Answered:
     return Answered(model=asked.model, reply=reply, finish_reason="tool_calls" if calls else "stop")
 
 
+def experts_reply(state: State, action: str, asked: Asked) -> Answered | None:
+    """None if the expert has no action, or if it needs a tool that this call does not offer."""
+    answered, offered = as_reply(state, action, asked), {tool.name for tool in asked.tools}
+    return answered if action and all(call.name in offered for call in answered.reply.tool_calls) else None
+
+
 def _known_as(name: str, tools: Sequence[Tool]) -> str:
     """Frameworks put a server's name before those of its tools."""
     return min((tool.name for tool in tools if tool.name.endswith(name)), key=len, default=name)

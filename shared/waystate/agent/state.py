@@ -60,7 +60,7 @@ def apply(state: State, event: Event) -> State:
     if kind in strategy.HEARS:
         parts["strategy"] = strategy.after(state.strategy, event, kind, state.plans_made)
     if kind in advice.HEARS:
-        parts["advice"] = advice.after(state.advice, event, kind)
+        parts["advice"] = advice.after(state.advice, after, event, kind)
     return after
 
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from waystate.calls import arguments_of, calls_in
+from waystate.calls import arguments_of, as_json, calls_in
 from waystate.kernel import Command, Core
 from waystate.kernel.commands import Query
 from waystate.v1.trajectory_pb2 import Acted, Advised, Event
@@ -23,15 +23,31 @@ def settle(own: Advice, core: Core) -> Command | None:
 HEARS = frozenset({"advised", "probed", "acted"})
 
 
-def after(own: Advice, event: Event, kind: str | None) -> Advice:
+def after(own: Advice, core: Core, event: Event, kind: str | None) -> Advice:
     match kind:
         case "advised":
             return own._replace(given=event.advised)
         case "probed":
             return own._replace(given=None)
         case "acted" if own.given:
+            if core.is_own and (rest := _rest(own.given, event.acted)):
+                return own._replace(given=rest)
             return Advice(strayed=own.strayed or not _is_same(event.acted, own.given.action))
+        case "acted" if core.is_own:  # It has done more in one step than the expert would.
+            return Advice(strayed=True)
     return own
+
+
+def _rest(given: Advised, acted: Acted) -> Advised | None:
+    """An own agent's calls come one at a time, and in any order. None unless some of the expert's are left."""
+    left = calls_in(given.action)
+    for call in acted.calls:
+        keys = [(each.name, arguments_of(each)) for each in left]
+        if (key := (call.name, arguments_of(call))) not in keys:
+            return None
+        del left[keys.index(key)]
+    is_part = acted.calls and left
+    return Advised(action=as_json(left), plan=given.plan, strategy=given.strategy) if is_part else None
 
 
 def _is_same(acted: Acted, advised: str) -> bool:

@@ -53,9 +53,13 @@ class OwnSteps:
             await self._prepare()
             state, before, self._granted = self._log.state, self._granted, self._granted + 1
         is_trained, fork = threads.is_trained(question.asked, state.spec), state.started.fork
-        given = (before == fork.step and fork.action) or (is_trained and policy.experts_action(state))
+        given: Answered | None = None
+        if before == fork.step and fork.action:
+            given = offering.as_reply(state, fork.action, question.asked)
+        elif is_trained and (advised := policy.experts_action(state)):
+            given = offering.experts_reply(state, advised, question.asked)
         if given:
-            response = RelayResponse(answered=offering.as_reply(state, given, question.asked))
+            response = RelayResponse(answered=given)
         else:
             request = requests.relay(state, question.asked, f"{question.key}/{draw}", frozen=not is_trained)
             copies.extend(request.call.images, (image for image in shown if image.sha256 not in state.images))

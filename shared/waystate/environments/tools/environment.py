@@ -11,7 +11,7 @@ import pydantic
 from pydantic import Field, TypeAdapter
 
 from waystate import images
-from waystate.calls import arguments_of, storable
+from waystate.calls import arguments_of, calls_in, storable
 from waystate.environments.datasets.records import valid
 from waystate.environments.interface import Environment, Setup
 from waystate.environments.tools import (
@@ -66,7 +66,8 @@ class _Episode:
     lookups: dict[str, ToolCall] = field(default_factory=dict)
     """The read-only calls that have been made, by the id of their field."""
     turn: int = 0
-    steps: int = 0
+    moves: int = 0
+    """Calls and answers. An own agent makes one at a time the calls that ours make in one step."""
 
     def record(self, calls: Sequence[ToolCall], seen: Observation) -> None:
         made = [
@@ -160,7 +161,12 @@ class ToolEnvironment(Environment):
         episode = self.__episode
         if not episode.row.expert and not self.__rows.has_expert:
             raise Missing("no task has an `expert` field that lists its actions, so there is no expert agent")
-        return next(iter(episode.row.expert[episode.steps :]), "")
+        moves = 0
+        for action in episode.row.expert:
+            if moves >= episode.moves:
+                return action
+            moves += len(calls_in(action)) or 1
+        return ""
 
     def task_ids(self) -> list[str]:
         return self.__rows.ids()
@@ -197,7 +203,7 @@ class ToolEnvironment(Environment):
     async def call_tools(self, calls: Sequence[ToolCall]) -> Observation:
         """In order, since a later call may depend on an earlier one."""
         episode, made = self.__episode, []
-        episode.steps += 1
+        episode.moves += len(calls)
         for call in calls:
             refusal = results.refusal(call, episode.offered, calls)
             made.append(refusal or await episode.offered[call.name](arguments_of(call)))
@@ -215,7 +221,7 @@ class ToolEnvironment(Environment):
     async def step(self, action: str) -> Observation:
         """The agent answers the user's present request."""
         episode = self.__episode
-        episode.steps += 1
+        episode.moves += 1
         episode.turn += 1
         episode.transcript.append({"role": "assistant", "content": action})
         for request in episode.row.requests[episode.turn : episode.turn + 1]:
@@ -225,7 +231,7 @@ class ToolEnvironment(Environment):
 
     def _recall(self, calls: Sequence[ToolCall], seen: Observation) -> None:
         """Calls that were made elsewhere, or before a `rescore`, enter the transcript with their results."""
-        self.__episode.steps += 1
+        self.__episode.moves += len(calls)
         self.__episode.record(calls, seen)
 
     def _surveyed(self) -> tuple[str, list[str]]:
