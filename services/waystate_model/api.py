@@ -13,6 +13,7 @@ from aiohttp import web
 from jinja2 import TemplateError
 from pydantic import BaseModel, Field, ValidationError
 
+from waystate.agent import threads
 from waystate.errors import one_line
 from waystate.gateway.apis import BY_PATH
 from waystate.gateway.apis.chat import Chat
@@ -20,8 +21,10 @@ from waystate.gateway.apis.memory import Memory
 from waystate.gateway.apis.translation import Refusal, Translation
 from waystate.model import architecture, tool_use
 from waystate.model.chat_template import ChatTemplate
+from waystate.model.server import ADAPTER_PREFIX
+from waystate.spec import Spec
 from waystate.system import telemetry
-from waystate.v1.origin_pb2 import ChatMessage, ToolCall
+from waystate.v1.origin_pb2 import Asked, ChatMessage, ToolCall
 from waystate_model import translating
 from waystate_model.adapters import Adapter
 from waystate_model.calling import Either, Grammars, Guide
@@ -56,8 +59,13 @@ class Api:
         tokenizer: Any,
         revision: str = "",
         frozen: Mapping[str, str] | None = None,
+        agent: Spec | None = None,
     ) -> None:
-        """`revision` is the base model's. `frozen` names, for a trained adapter, the model that it began as."""
+        """`revision` is the base model's. `frozen` names, for a trained adapter, the model that it began as.
+
+        `agent` is the spec of the first model's training, if that was for somebody's own agent.
+        """
+        self._agent = agent
         self._served = models
         self._revision = revision
         self._frozen = frozen or {}
@@ -155,6 +163,8 @@ class Api:
     ) -> web.StreamResponse:
         if request.model not in self._served:  # The Agents SDK puts OPENAI_DEFAULT_MODEL in lower case.
             request.model = next((n for n in self._served if n.lower() == request.model), request.model)
+        if self._agent and request.model not in self._served and not request.model.startswith(ADAPTER_PREFIX):
+            request.model = self._as_in_training(request, self._agent)
         if request.model not in self._served:
             raise Refusal(
                 f"This server has {', '.join(self._served)}, not {request.model}.", "model", status=404
@@ -213,6 +223,12 @@ class Api:
             return await stream(http, request, head, whole, so_far)
         finally:
             whole.cancel()
+
+    def _as_in_training(self, request: ChatRequest, agent: Spec) -> str:
+        """Whatever model an agent names, each of its calls gets the weights that the gateway gave it."""
+        asked = Asked(model=request.model, messages=[message.as_proto() for message in request.messages])
+        adapter = next(iter(self._served))
+        return adapter if threads.is_trained(asked, agent) else self._frozen.get(adapter, adapter)
 
     async def _answer(
         self, request: ChatRequest, prompt: list[int], draws: Sequence[Awaitable[tuple[Thought, Generation]]]

@@ -14,7 +14,7 @@ from waystate.serving.service import ServiceSettings, busy_port
 from waystate.spec import DEFAULT_MODEL
 from waystate.system import processes
 from waystate.training import courier
-from waystate.training.checkpoints import frozen_model
+from waystate.training.checkpoints import frozen_model, own_agent_spec
 
 
 @contextlib.asynccontextmanager
@@ -46,7 +46,11 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
             else PASSES.submit(engines.usual.network.adapters.read, Path(each)).result()
             for each in dict.fromkeys((name, *frozen.values(), base))
         }
-    app = Api(models, engines, tokenizer, await lineage.revision(base), frozen).application()
+    # A server that waystate starts, or that is on a bus, is asked for models only by their names.
+    if agent := None if settings.private or settings.server else own_agent_spec(name):
+        models[untrained := f"{base}:frozen"] = models.pop(base)  # The agent may well name the base model.
+        frozen = {name: untrained} if start == base else frozen
+    app = Api(models, engines, tokenizer, await lineage.revision(base), frozen, agent).application()
     app.middlewares.append(_asking(guard := Guard(settings)))
     server = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=settings.drain)
     await server.setup()

@@ -77,6 +77,13 @@ def fan_out(goal):
     return loop(f"{goal} The others say: {found}", "You lead.")
 
 
+def briefed(goal):
+    """A call without tools, and then the loop, which wants its answer in a format."""
+    chat([{"role": "system", "content": "You brief."}, {"role": "user", "content": goal}], model="briefer")
+    shape = {"name": "total", "schema": {"type": "integer"}}
+    return loop(goal, response_format={"type": "json_schema", "json_schema": shape}, temperature=0)
+
+
 def crashes(goal):
     chat([{"role": "user", "content": goal}])
     raise KeyError("no such drawer")

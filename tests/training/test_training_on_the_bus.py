@@ -160,3 +160,13 @@ def test_a_group_that_never_returns_closes_at_its_deadline_after_a_restart_too(
     curves = Checkpoints(home / "training" / fleet.status().training).newest().curves
     assert (curves["dropped/group closed at its deadline"], curves["responses"]) == ({1: 1}, {1: 2})
     until(lambda: not fleet.stored(QUEUE).messages)  # Nor does the first coordinator's group hold a runner.
+
+
+def test_an_own_agent_is_trained_through_a_gateway(fleet, training_settings, tmp_path):
+    fleet.cluster.serve("gateway")
+    own = {"agent": "installed:loop", "horizon": 1, "model": {"name": fleet.name, "max_tokens": 3}}
+    sizes = {"train.updates": 1, "train.rollouts": 2}
+    spec = written(tmp_path, training_settings | own, **sizes)
+    done = cli_json("train", spec, "--server", fleet.cluster.url)
+    curves = Checkpoints(Path(done["adapter"]).parent).newest().curves
+    assert curves["responses"] == {1: 4} and curves["ratio"][1] == pytest.approx(1, abs=1e-3)

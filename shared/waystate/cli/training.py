@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -17,7 +17,8 @@ def train(
     spec_file: options.SpecFile = None,
     env: options.Env = None,
     agent: Annotated[
-        str | None, Option(metavar="PRESET", help="strata (default), full, react or sdp.")
+        str | None,
+        Option(help="strata (default), full, react, sdp, or your own: FILE.py:FUNCTION or 'command:...'."),
     ] = None,
     model: options.Model = None,
     base_url: options.BaseUrl = None,
@@ -32,7 +33,7 @@ def train(
     server: options.Server = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train the strategist and the realizer by reinforcement learning, as a LoRA adapter."""
+    """Train the strategist and whoever acts by reinforcement learning, as a LoRA adapter."""
     from rich.console import Console
 
     from waystate.display.terminal.learning import Curves
@@ -101,7 +102,7 @@ def distill(
     from waystate.display.terminal.rounds import Rounds
     from waystate.errors import BadInput
     from waystate.local.stores import open_stores
-    from waystate.spec import files
+    from waystate.spec import files, merged
     from waystate.system import output
     from waystate.system.home import home
     from waystate.training import launch
@@ -122,10 +123,19 @@ def distill(
     ]
     earlier = rounds.stored(resume) if resume else None
     given = earlier.training.values if earlier else files.read_file(spec_file) if spec_file else {}
+
+    async def played_by() -> dict[str, Any]:
+        async with open_stores(server) as stores:
+            return await teaching.own_agent_of(stores, runs[0]) if runs else {}
+
     values = files.layered(given, *layers)
+    if runs and "agent" not in values:
+        values = merged(asyncio.run(played_by()), values)
     if not runs and "env" not in values:
         raise BadInput("name the runs to learn from, or give --spec with the `env` in which to play rounds")
     training = launch.with_aids(Training.of(values))
+    if not runs:
+        launch.vouch(training, files.layered({}, *layers) if earlier else None)
     checkpoint = Checkpoint(training=training, curves=earlier.curves if earlier else {})
     folder = resume.absolute() if resume else home() / "training" / journal.new_run_id()
     watcher = Rounds(Console(stderr=True), training, folder)

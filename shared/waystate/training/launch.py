@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from waystate import journal, plugins
-from waystate.running import starting
+from waystate.running import own_servers, starting
 from waystate.running.progress import Progress
 from waystate.spec.files import layered
 from waystate.system.home import home
@@ -51,6 +51,19 @@ def with_aids(training: Training) -> Training:
     return training.model_copy(update={"spec": starting.with_aids(training.spec, [training.model])})
 
 
+def vouch(training: Training, changes: Mapping[str, Any] | None) -> None:
+    """A checkpoint may be somebody else's. `changes` are the user's to it, or None if the whole spec is theirs."""
+    specs = [(training.spec, changes)]
+    if teacher := training.train.distill.teacher:
+        named = (changes or {}).get("train", {}).get("distill", {}).get("teacher")
+        specs.append((training.spec.model_copy(update={"model": teacher}), {"model": named}))
+    for spec, own in specs:
+        if changes is None:
+            own_servers.remember(spec)
+        else:
+            own_servers.require(spec, own or {})
+
+
 async def prepare(
     values: Mapping[str, Any], *layers: Mapping[str, Any], resume: Path | None, server: str | None
 ) -> tuple[Checkpoint, Checkpoints]:
@@ -63,11 +76,14 @@ async def prepare(
             training = Training.of(
                 layered(training.values, {"model.name": str(Path(training.model).absolute())})
             )
+        vouch(training, None)
         return Checkpoint(training=with_aids(training)), checkpoints
     checkpoint = (
         Checkpoint(training=await client.stored(server, folder.name)) if server else checkpoints.newest()
     )
     checkpoint.training = Training.of(layered(checkpoint.training.values, *layers))
+    if not server:  # A bus has its own rules for what it starts, and its own keys.
+        vouch(checkpoint.training, layered({}, *layers))
     return checkpoint, checkpoints
 
 

@@ -9,6 +9,7 @@ from waystate.kernel import commands
 from waystate.methods import planning
 from waystate.operators.dispatch import Operators
 from waystate.spec import Spec
+from waystate.training.distillation.own_calls import OwnCalls
 from waystate.training.distillation.student import Asking, Student, under
 from waystate.v1.origin_pb2 import ModelCall
 from waystate.v1.trajectory_pb2 import TRUTH_HOLDS, Acted, Event, Realized
@@ -25,10 +26,15 @@ _ASKING: dict[str, Asking] = {
 async def of_success(events: Sequence[Event], student: Student) -> AsyncIterator[ModelCall]:
     """A model's calls are taken as they were. An agent without one teaches the student's reactive realizer."""
     intended: tuple[State, Event] | None = None
+    calls = OwnCalls(events, student)
     for before, event, _ in moments(events):
         found: Sequence[ModelCall] = ()
-        if event.HasField("realized"):
-            intended = before, event
+        if event.HasField("called"):
+            found = await calls.as_made(before)
+        elif event.HasField("realized"):
+            intended = None if student.spec.own_agent else (before, event)
+        elif event.acted.elsewhere:
+            continue
         elif event.HasField("acted") and intended and not event.acted.observation.invalid:
             state, realized = intended
             if student.spec.compact or not (found := _useful(realized)):
@@ -53,6 +59,7 @@ async def of_advice(
     spec, strategy, last = student.spec, None, State()
     own = next((event.strategized.strategy for event in events if event.HasField("strategized")), "")
     is_told = not own and random.Random(events[0].started.seed).random() < 0.5
+    calls, advised = OwnCalls(events, student), State()
     for before, event, after in moments(events):
         found: list[ModelCall] = []
         if spec.plans and spec.sdp.check and (event.HasField("advised") or event.acted.observation.success):
@@ -69,11 +76,14 @@ async def of_advice(
                 if not state.actions or state.observation.goal:
                     found += await _planning(state, requests.propose, student)
                 state = _with_plan(state, advice.plan)
-            if advice.action and (state.planning.plan or not spec.is_guided):
+            advised = state
+            if advice.action and not spec.own_agent and (state.planning.plan or not spec.is_guided):
                 asking = _realizing(state, spec)
                 found += await student.lessons(
                     state, asking, _acting(answers.from_text(state, advice.action))
                 )
+        elif event.HasField("called"):
+            found += await calls.by_expert(replace(before, strategy=advised.strategy) if strategy else before)
         elif event.HasField("replanned") and before.advice.given and before.advice.given.plan:
             found += await _planning(before, requests.replan, student)
         elif event.validated.truths and all(event.validated.truths):
@@ -87,7 +97,11 @@ async def of_teacher(
     events: Sequence[Event], student: Student, teacher: Spec, operators: Operators
 ) -> AsyncIterator[ModelCall]:
     """A larger model's answer to each question that an operator was asked. It is asked with its own prompts."""
+    calls = OwnCalls(events, student)
     for before, event, _ in moments(events):
+        if event.HasField("called"):
+            for lesson in await calls.by_teacher(before, teacher, operators):
+                yield lesson
         if (kind := event.WhichOneof("kind")) not in (*_ASKING, "realized") or not event.origin.operator:
             continue
         if before.spec.model != teacher.model:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from waystate.environments.hosting.hosts import Hosts
+from waystate.environments.hosting.session import features
 from waystate.environments.hosting.survey import survey
 from waystate.errors import BadInput
 from waystate.journal.run_summary import Run
@@ -99,14 +100,21 @@ async def _go_on(
 def _player(training: Training, number: int, folder: Path) -> tuple[str, Spec]:
     settings, spec, teacher = training.train.distill, training.spec, teaching.teacher_of(training)
     changes: dict[str, Any] = {"episodes": settings.episodes, "seed": spec.seed + number * settings.episodes}
-    if number >= settings.wandering_rounds:
-        name = "the student"
+    wanders = number < settings.wandering_rounds
+    if not wanders or (spec.own_agent and not teacher):
+        name = "a wandering expert" if wanders else "the student"
         changes["model"] = {
             "name": str((folder / "final").resolve()) if number else training.model,
             "base_url": None,
             "temperature": 1,  # Decoding greedily, it would spend the episode in its first loop.
         }
-        changes["expert"] = {"labels": not teacher, "share": 0 if teacher else settings.rescue}
+        changes |= {"agent_options": {"sampling": "run"}} if spec.own_agent else {}
+        share = settings.rescue
+        if (
+            wanders
+        ):  # Only an own agent knows its prompts, so it plays, and the student's replies are the detours.
+            share = 1 - settings.wander * features(spec.env_name).expert_recovers
+        changes["expert"] = {"labels": not teacher, "share": 0 if teacher else share}
     elif teacher:
         name, spec = "the teacher", teacher
     else:

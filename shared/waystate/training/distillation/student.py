@@ -46,6 +46,8 @@ class _Echo(ModelClient):
 
 class Student:
     def __init__(self, spec: Spec) -> None:
+        if spec.own_agent:  # Its calls are then prompted as they are in training.
+            spec = spec.model_copy(update={"model": spec.model.model_copy(update={"record_tokens": True})})
         self.spec = spec
         self._echo = _Echo()
         # A compact prompt lists no actions, so all that there is to learn is which of them to take.

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from waystate import images
+from waystate.agent import threads
 from waystate.environments.hosting.showing import NOT_TRAINED
 from waystate.errors import BadInput
 from waystate.journal.stores import Stores
@@ -16,7 +17,7 @@ from waystate.operators.dispatch import Dispatcher, Operators
 from waystate.running import embedded, starting
 from waystate.running.progress import Progress
 from waystate.spec import DEFAULT_MODEL, Spec
-from waystate.training import new_learner
+from waystate.training import new_learner, unmatched
 from waystate.training.checkpoints import Checkpoint, Checkpoints
 from waystate.training.distillation import lessons
 from waystate.training.distillation.student import Student
@@ -54,6 +55,12 @@ async def from_runs(
         losses = [(await asyncio.to_thread(learner.imitate, some))["loss"] for some in steps]
         Checkpoints(folder).commit(checkpoint, learner.save)
     return len(taught), losses
+
+
+async def own_agent_of(stores: Stores, name: str) -> dict[str, Any]:
+    """The settings that name the agent of a stored run, if that is somebody's own. Nothing here starts it."""
+    spec = await stores.spec(name)
+    return spec.model_dump(include={"agent", "agent_options"}) if spec and spec.own_agent else {}
 
 
 def teacher_of(training: Training) -> Spec | None:
@@ -102,21 +109,35 @@ async def of_runs(
         # An agent that goes round in a circle meets the same lesson again and again.
         return list({lesson.SerializeToString(): lesson async for lesson in found}.values())
 
-    tasks, strategy = [], ""
+    tasks, strategy, calls = [], "", unmatched.Calls(training.spec)
+    is_advised = False
     for name in names:
         async for stored in stores.episodes(name, ["won", "lost"]):
             if any(True for event in stored.outline for _ in images.within(event)):
                 raise BadInput(f"{stored.summary.id} shows images, and {NOT_TRAINED}")
             if stored.events and not skips(stored.summary.seed):
+                calls.meet(stored.summary, threads.calls_of(stored.outline))
+                is_advised |= any(event.HasField("advised") for event in stored.outline)
                 await at_once.acquire()
                 tasks.append(
                     asyncio.create_task(of_episode(stored.events, bool(stored.summary.success), strategy))
                 )
                 tasks[-1].add_done_callback(lambda _: at_once.release())
                 strategy = next((e.advised.strategy for e in stored.events if e.HasField("advised")), "")
-    if not (taught := [lesson for some in await asyncio.gather(*tasks) for lesson in some]):
-        raise BadInput("these runs have no successful episode to learn from; make one with --agent expert")
+    taught = [lesson for some in await asyncio.gather(*tasks) for lesson in some]
+    if (tasks and calls.problem) or not taught:
+        raise BadInput((tasks and calls.problem) or _why_nothing(training.spec, is_advised))
     return taught
+
+
+def _why_nothing(student: Spec, is_advised: bool) -> str:
+    if not student.own_agent:
+        return "these runs have no successful episode to learn from; make one with --agent expert"
+    if is_advised:
+        return "the expert's actions need tools that the agent does not offer its model; use train.distill.teacher"
+    return (
+        "these runs have no successful episode to learn from; make one with a larger model, or expert.share=1"
+    )
 
 
 def batches(taught: Sequence[ModelCall], size: int, epochs: int, seed: int) -> list[list[ModelCall]]:

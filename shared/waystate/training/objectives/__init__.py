@@ -20,9 +20,9 @@ class Response(NamedTuple):
 
     tokens: TokenRecord
     own: float = 0
-    """What it earns by itself: the terms for its length, its format, a flag, circling and a certified predicate."""
+    """What it earns by itself: `score_reply`, and the terms for length, format, a flag, circling and certifying."""
     step: int = 0
-    """The number of actions that were taken before it."""
+    """The number of steps before it. A step is an action or, for somebody's own agent, a model call."""
     anchor: Hashable = None
     """Equal for replies that were given in the same situation."""
 
@@ -30,7 +30,7 @@ class Response(NamedTuple):
 class Rollout(NamedTuple):
     responses: Sequence[Response]
     outcomes: Sequence[float]
-    """The episode's score, or its success, after each action."""
+    """The episode's score, or its success, after each step."""
 
     @property
     def outcome(self) -> float:
