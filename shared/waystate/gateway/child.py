@@ -39,10 +39,21 @@ _FRAMEWORKS = frozenset(
 )
 """Importing one takes seconds, and none reads a key or a URL until a client is made."""
 _IMPORTED_LATE = {
-    "openai": ("openai.resources.chat", "openai.resources.responses", "httpcore2"),
+    "openai": ("openai.resources.chat.completions.completions", "openai.resources.responses.responses", "httpcore2"),
+    "anyio": ("anyio._backends._asyncio",),
     "anthropic": ("anthropic.resources.messages", "httpcore2"),
     "mcp": ("mcp.client.streamable_http", "jsonschema"),
 }
+_EMPTY_RESPONSE = {
+    "output": [
+        {"type": "function_call", "call_id": "", "name": "", "arguments": ""},
+        {"type": "message", "id": "", "role": "assistant", "status": "completed", "content": []},
+    ],
+    "tools": [{"type": "function", "name": "", "parameters": {}, "strict": True}],
+    "tool_choice": "auto",
+    "text": {"format": {"type": "text"}},
+}
+"""OpenAI's SDK builds its validators when it reads its first reply, which would take longer than a short episode."""
 
 
 class Order(NamedTuple):
@@ -55,6 +66,9 @@ def prepare(name: str, modules: Sequence[str]) -> None:
         preloading.load((), _source(agent), _FRAMEWORKS)
         for package in _IMPORTED_LATE.keys() & sys.modules.keys():
             preloading.load(_IMPORTED_LATE[package], None)
+        if responses := sys.modules.get("openai.types.responses"):
+            with contextlib.suppress(Exception):  # Another version may read replies in another way.
+                responses.Response.construct(**_EMPTY_RESPONSE)
 
 
 def live(name: str, line: int, mark: str, folder: Path) -> None:
