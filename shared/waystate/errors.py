@@ -138,7 +138,9 @@ class JournalFailure(WaystateError):
 
 
 class Fenced(WaystateError):
-    """Another runner has claimed this episode, so this one must let go of it."""
+    """A runner must let go of an episode that another has claimed, or a gateway of an agent that is not wanted."""
+
+    status = "CANCELLED"
 
 
 def from_status(status: str, message: str) -> WaystateError:

@@ -26,7 +26,7 @@ from waystate.running import launch
 from waystate.running.progress import Progress
 from waystate.spec import Spec
 
-AGENT = f"{Path(__file__).parents[2]}/deploy/examples/agents/openai_agents.py:main"
+AGENT = f"{Path(__file__).parents[2]}/deploy/examples/agents/with_openai_agents.py:main"
 
 
 class Model(FakeModel):

@@ -1,5 +1,8 @@
 """Forking and resuming somebody's own agent, which is started again and told what it was told before."""
 
+import sys
+from pathlib import Path
+
 import pytest
 import testing_agents
 from testing_tally import counting, write_tasks
@@ -7,6 +10,7 @@ from testing_tally import counting, write_tasks
 import waystate
 from fakes.model import calling, completion
 from harness.support import alive, cli, journal_of, of_kind, until
+from waystate.agent import fold
 from waystate.errors import BadInput
 
 EXACT = {"agent_options": {"replay": "exact"}}
@@ -87,6 +91,20 @@ def test_a_command_from_somebody_elses_run_is_not_started_unasked(play, monkeypa
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
     with pytest.raises(BadInput, match="which you have not run here"):
         waystate.fork(name, at=1)
+
+
+def test_a_command_with_a_relative_path_is_not_started_from_another_folder(play, monkeypatch, tmp_path):
+    monkeypatch.chdir(Path(testing_agents.__file__).parent)
+    name = play(f"command:{sys.executable} testing_agents.py", 1, **EXACT).episodes[0].id
+    assert waystate.fork(name, at=1).episodes[0].success
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(BadInput, match="go to the folder"):
+        waystate.fork(name, at=1)
+
+
+def test_an_episode_that_has_its_verdict_needs_no_promise_to_be_finished(play):
+    events = journal_of(play("loop", 1))
+    assert [fold(events[:end]).can_replay for end in (-2, -1)] == [False, True]
 
 
 @pytest.mark.parametrize(("replay", "calls"), [("exact", 2), ("never", 4)])

@@ -40,7 +40,11 @@ _FRAMEWORKS = frozenset(
 )
 """Importing one takes seconds, and none reads a key or a URL until a client is made."""
 _IMPORTED_LATE = {
-    "openai": ("openai.resources.chat.completions.completions", "openai.resources.responses.responses", "httpcore2"),
+    "openai": (
+        "openai.resources.chat.completions.completions",
+        "openai.resources.responses.responses",
+        "httpcore2",
+    ),
     "anyio": ("anyio._backends._asyncio",),
     "anthropic": ("anthropic.resources.messages", "httpcore2"),
     "mcp": ("mcp.client.streamable_http", "jsonschema"),
@@ -101,7 +105,10 @@ def live(name: str, line: int, mark: str, folder: Path) -> None:
             print(status, file=sys.stderr)
         _leave(status if isinstance(status, int) else 1)
     except BaseException as error:
-        traceback.print_exception(error.with_traceback(error.__traceback__ and error.__traceback__.tb_next))
+        theirs = error.__traceback__
+        while theirs and theirs.tb_frame.f_code.co_filename == __file__:
+            theirs = theirs.tb_next
+        traceback.print_exception(error.with_traceback(theirs))
         _leave(1)
     with os.fdopen(answer, "wb") as file:
         file.write(text.encode(errors="replace"))
@@ -188,13 +195,9 @@ def _call(function: Callable[[Assignment], Any], assignment: Assignment) -> str:
 
     if inspect.isawaitable(result := function(assignment)):
         result = asyncio.run(awaited())
-    return (
-        result
-        if isinstance(result, str)
-        else ""
-        if result is None
-        else to_json(result, fallback=str).decode()
-    )
+    if result is None or isinstance(result, str):
+        return result or ""
+    return to_json(result, fallback=str).decode()
 
 
 def _explained(error: BaseException) -> str:

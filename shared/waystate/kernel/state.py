@@ -52,7 +52,8 @@ class Core:
     @property
     def can_replay(self) -> bool:
         """Whether the episode can be brought back to where its journal ends."""
-        return bool(self.features.replay) and (not self.is_own or self.spec.agent_options.replay == "exact")
+        needs_promise = self.is_own and not self.observation.done
+        return bool(self.features.replay) and (not needs_promise or self.spec.agent_options.replay == "exact")
 
     def counts(self, event: events.Event) -> bool:
         """Whether the event adds one to `steps`."""

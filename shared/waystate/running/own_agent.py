@@ -177,9 +177,8 @@ class _Turn:
             task.cancel()
         await self._see_through()
         if len(self._starts) > 1 and self._options.replay != "exact":
-            raise Over(
-                stop(events.STOP_REASON_INTERRUPTED, f"its gateway was lost; {forks.NOT_STARTED_AGAIN}")
-            )
+            detail = f"its runner and its gateway lost touch; {forks.NOT_STARTED_AGAIN}"
+            raise Over(stop(events.STOP_REASON_INTERRUPTED, detail))
         if list(self._starts.values()).count(self._log.state.event_count) > _FRUITLESS_STARTS:
             detail = f"{_FRUITLESS_STARTS} gateways in turn were lost before it took another step"
             raise Over(stop(events.STOP_REASON_INTERRUPTED, detail))

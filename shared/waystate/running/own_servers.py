@@ -9,14 +9,26 @@ from typing import Any
 
 from waystate.errors import BadInput, one_line
 from waystate.model.keys import KEY
-from waystate.spec import Spec
+from waystate.spec import Spec, own_agents
 from waystate.system import tokens
 from waystate.system.home import make_private
 
 
 def remember(spec: Spec) -> None:
     _remember(spec.model.base_url)
-    _remember(spec.own_agent and spec.agent)
+    _remember_agent(spec)
+
+
+def _remember_agent(spec: Spec) -> None:
+    """A relative path names another program in another folder, or none, and each episode would then be lost."""
+    if agent := spec.own_agent:
+        words = own_agents.words(agent.target) if agent.kind == "command" else [agent.target]
+        is_relative = any(not os.path.isabs(word) and os.path.lexists(word) for word in words)  # noqa: PTH117
+        _remember(_here(spec) if is_relative or "-m" in words else spec.agent)
+
+
+def _here(spec: Spec) -> str:
+    return f"{spec.agent}\0{Path.cwd().as_uri()}"
 
 
 def _remember(name: str | None) -> None:
@@ -29,11 +41,11 @@ def _remember(name: str | None) -> None:
 def require(spec: Spec, changes: Mapping[str, Any]) -> None:
     """Before a stored spec's agent is started, or the main key goes to its server. The user has made these changes."""
     if "agent" in changes:
-        _remember(spec.own_agent and spec.agent)
-    elif spec.own_agent and not _mark(spec.agent).exists():
+        _remember_agent(spec)
+    elif spec.own_agent and not (_mark(spec.agent).exists() or _mark(_here(spec)).exists()):
         raise BadInput(
-            f"the run would start {one_line(spec.agent, 200)!r}, which you have not run here; "
-            "if you trust it, name it with --set agent=AGENT"
+            f"the run would start {one_line(spec.agent, 200)!r}, which you have not run here; go to the "
+            "folder where you did or, if you trust it, name it with --set agent=AGENT"
         )
     if isinstance(model := changes.get("model"), Mapping) and "base_url" in model:
         _remember(spec.model.base_url)
