@@ -48,6 +48,10 @@ CASES = [
     Case("objectives.py TMP_PATH TINY_FOLDER GAMES strata swapped --tiny", "strata swapped"),
     Case("outages.py embedded --tiny", "scored extra_calls broken"),
     Case("outages.py bus --tiny", "scored extra_calls broken"),
+    Case(
+        "own_agent_training.py TMP_PATH --model TINY_FOLDER --tiny",
+        "before distilled trained served_directly",
+    ),
     Case("paired_interval.py --tiny", "n measure least median"),
     Case("rollout.py --tiny", "calls ours_calls_per_second ratio", "java"),
     Case("scale.py --tiny", "stored"),
