@@ -91,6 +91,10 @@ def test_what_the_gateway_lacks_is_not_the_agents_loss(play):
         play("embeds", 1)
 
 
+def test_a_crash_is_a_loss_though_the_agent_had_done_without_something_before(play):
+    assert play("does_without", 1).episodes[0].stop_reason == "agent_failure"
+
+
 def test_a_prompt_that_is_too_long_is_the_agents_to_handle(play, model):
     model.answer = obeying(counting, context_tokens=1000)
     run = play("compacts", 1)
@@ -172,6 +176,14 @@ def test_a_scorer_finds_the_agents_own_tools_in_the_transcript(play, tmp_path):
     assert [called.reward for called in of_kind(journal_of(run), "called")] == [3.5, 5]
 
 
+def test_a_call_is_counted_though_its_reward_cannot_be_had(play, tmp_path):
+    (env := tmp_path / "env.py").write_text(
+        "from testing_tally import Tally\nclass Env(Tally):\n    def score_reply(self, messages): 1 / 0\n"
+    )
+    (episode,) = play("loop", 1, env=str(env)).episodes
+    assert (episode.stop_reason, episode.prompt_tokens) == ("environment_failure", 10)
+
+
 def test_a_text_environment_is_played_through_one_tool_within_its_horizon(play, model):
     plan = of_kind(journal_of(waystate.run(env="objects:S1", agent="scripted")), "acted")
 
@@ -182,6 +194,26 @@ def test_a_text_environment_is_played_through_one_tool_within_its_horizon(play, 
     model.answer = answer
     assert [(e.success, e.steps) for e in play("loop", env="objects:S1").episodes] == [(True, 1)]
     assert play("loop", env="objects:S1", horizon=len(plan) - 1).episodes[0].stop_reason == "horizon"
+
+
+def test_calls_that_are_no_action_do_not_keep_an_agent_alive(play):
+    run = play("babbles", env="objects:S1", agent_options={"timeout": 1}, limits={"run_seconds": 20})
+    assert run.episodes[0].stop_reason == "agent_timeout"
+
+
+def test_it_is_told_what_an_environment_says_to_an_answer_that_does_not_end_the_task(play, model, tmp_path):
+    (env := tmp_path / "env.py").write_text(
+        "import waystate\n"
+        "from waystate.v1.world_pb2 import Observation, Task\n"
+        "class Env(waystate.Environment):\n"
+        "    def reset(self, seed):\n"
+        "        return Task(goal='Guess.', conversation=True), Observation()\n"
+        "    def step(self, action):\n"
+        "        return Observation(text='Higher.', done=action == '2', success=action == '2')\n"
+    )
+    model.answer = lambda body: completion(str(len(model.bodies)))
+    assert play("loop", env=str(env)).episodes[0].success
+    assert model.bodies[1]["messages"][-1]["content"] == "User: Guess.\nAgent: 1\nUser: Higher."
 
 
 def watching(body):

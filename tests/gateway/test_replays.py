@@ -1,12 +1,16 @@
 """Forking and resuming somebody's own agent, which is started again and told what it was told before."""
 
+import sys
+from pathlib import Path
+
 import pytest
 import testing_agents
 from testing_tally import counting, write_tasks
 
 import waystate
-from fakes.model import completion
+from fakes.model import calling, completion
 from harness.support import alive, cli, journal_of, of_kind, until
+from waystate.agent import fold
 from waystate.errors import BadInput
 
 EXACT = {"agent_options": {"replay": "exact"}}
@@ -26,6 +30,25 @@ def test_a_fork_equals_its_parent_and_pays_for_no_kept_call(play, model, agent, 
         fork = waystate.fork(parent.episodes[0].id, at=step)
         assert story(journal_of(fork)) == story(journal_of(parent))
         assert (len(model.bodies), fork.episodes[0].prompt_tokens) == (steps - step, 10 * (steps - step))
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"action": " look\n"}, {"action": "look", "why": "to see"}, {"command": "look"}], ids=str
+)
+def test_a_fork_repeats_an_action_that_the_model_wrote_loosely(play, model, arguments):
+    model.answer = lambda body: calling(("act", arguments))
+    parent = play("loop", env="objects:S1", horizon=2, **EXACT)
+    assert story(journal_of(fork := waystate.fork(parent.episodes[0].id, at=2))) == story(journal_of(parent))
+    assert fork.episodes[0].stop_reason == "horizon", fork.episodes[0].detail
+
+
+def test_calls_that_are_alike_may_get_their_results_in_another_order(play, model, monkeypatch):
+    calls = calling(*(("add", {"n": n}) for n in (1, 5, 1)))
+    model.answer = lambda body: calls if len(body["messages"]) < 6 else completion("14")
+    name = play("in_any_order", 14, **EXACT).episodes[0].id
+    monkeypatch.setenv("BACKWARDS", "1")
+    (fork,) = waystate.fork(name, at=2).episodes
+    assert (fork.answer, fork.prompt_tokens) == ("14", 10), fork.detail
 
 
 def test_a_fork_needs_the_promise_which_it_can_be_given_itself(play):
@@ -68,6 +91,20 @@ def test_a_command_from_somebody_elses_run_is_not_started_unasked(play, monkeypa
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "another user"))
     with pytest.raises(BadInput, match="which you have not run here"):
         waystate.fork(name, at=1)
+
+
+def test_a_command_with_a_relative_path_is_not_started_from_another_folder(play, monkeypatch, tmp_path):
+    monkeypatch.chdir(Path(testing_agents.__file__).parent)
+    name = play(f"command:{sys.executable} testing_agents.py", 1, **EXACT).episodes[0].id
+    assert waystate.fork(name, at=1).episodes[0].success
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(BadInput, match="go to the folder"):
+        waystate.fork(name, at=1)
+
+
+def test_an_episode_that_has_its_verdict_needs_no_promise_to_be_finished(play):
+    events = journal_of(play("loop", 1))
+    assert [fold(events[:end]).can_replay for end in (-2, -1)] == [False, True]
 
 
 @pytest.mark.parametrize(("replay", "calls"), [("exact", 2), ("never", 4)])

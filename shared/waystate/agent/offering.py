@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from waystate import images
 from waystate.agent import answers
 from waystate.agent.state import State
-from waystate.calls import arguments_of, call_of
+from waystate.calls import arguments_of, call_of, calls_in
 from waystate.v1.gateway_pb2 import CallToolResponse, RunAgentRequest
 from waystate.v1.origin_pb2 import Answered, Asked, ChatMessage, ToolCall
 from waystate.v1.trajectory_pb2 import Acted, Realized
@@ -19,6 +19,7 @@ ACT = Tool(
         {"type": "object", "properties": {"action": {"type": "string"}}, "required": ["action"]}
     ),
 )
+NO_ACTION = CallToolResponse(text='Error: the only tool is act, and it takes the text "action".', failed=True)
 
 
 def assignment(state: State, first: Observation) -> RunAgentRequest:
@@ -32,7 +33,8 @@ def assignment(state: State, first: Observation) -> RunAgentRequest:
             for message in state.conversation
             if message.role == "user" or (message.role == "assistant" and not message.tool_calls)
         )
-        del request.earlier[-1]
+        if request.earlier[-1].role == "user":
+            request.goal = request.earlier.pop().content
         request.images.extend(state.conversation[0].images)
         request.call.images.extend(state.images[name] for name in {each.sha256 for each in request.images})
     opening = first.text if state.converses else _with_actions(first)
@@ -40,13 +42,19 @@ def assignment(state: State, first: Observation) -> RunAgentRequest:
     return request
 
 
-def action_for(state: State, call: ToolCall) -> Realized | None:
-    """None for a call that is no action of a text environment."""
+def as_stored(state: State, call: ToolCall) -> ToolCall | None:
+    """As `call_for` will give it. None for a call that is no action of a text environment."""
     if state.converses:
-        return Realized(kind="ACTION_KIND_CALLS", calls=[call])
+        return call
     arguments = arguments_of(call)
     text = arguments.get("action") if call.name == ACT.name and isinstance(arguments, dict) else None
-    return answers.from_text(state, text.strip()) if isinstance(text, str) and text.strip() else None
+    return call_for(Acted(action=text.strip())) if isinstance(text, str) and text.strip() else None
+
+
+def action_for(state: State, call: ToolCall) -> Realized:
+    if state.converses:
+        return Realized(kind="ACTION_KIND_CALLS", calls=[call])
+    return answers.from_text(state, arguments_of(call)["action"])
 
 
 def call_for(acted: Acted) -> ToolCall:
@@ -65,7 +73,10 @@ def result_of(state: State, acted: Acted) -> CallToolResponse:
 def as_reply(state: State, action: str, asked: Asked) -> Answered:
     """An expert's or a fork's action, as the model would have had to write it for this agent."""
     typed = answers.from_text(state, action)
-    calls = list(typed.calls) if state.converses else [call_for(Acted(action=action))]
+    calls = list(typed.calls) if state.converses else calls_in(action)
+    offered = {tool.name for tool in asked.tools}
+    if not state.converses and not (calls and all(call.name in offered for call in calls)):
+        calls = [call_for(Acted(action=action))]
     for call in calls:
         call.id, call.name = "", _known_as(call.name, asked.tools)
     reply = ChatMessage(role="assistant", content="" if calls else action, tool_calls=calls)

@@ -20,7 +20,7 @@ from waystate.gateway.child import Order
 from waystate.gateway.front import Access, Front
 from waystate.gateway.process import AgentProcess
 from waystate.spec import confinement, stored_spec
-from waystate.spec.own_agents import OwnAgent
+from waystate.spec.own_agents import OwnAgent, words
 from waystate.system import resources
 from waystate.v1 import gateway_pb2 as gateway
 from waystate.v1.origin_pb2 import Answered, Asked, ToolCall
@@ -43,7 +43,7 @@ def check(agent: OwnAgent, allowed: Sequence[str] | None = None) -> None:
         confinement.command(shlex.quote(str(agent)), allowed, "gateway")
         if not Path(agent.target).is_file():
             raise BadInput(f"there is no file {one_line(agent.target, 200)}; check --agent")
-    elif not shutil.which(program := shlex.split(confinement.command(agent.target, allowed, "gateway"))[0]):
+    elif not shutil.which(program := words(confinement.command(agent.target, allowed, "gateway"))[0]):
         raise BadInput(f"there is no program {one_line(program, 200)!r} to start as the agent; check --agent")
 
 
@@ -52,7 +52,7 @@ class _Line:
 
     def __init__(self, line: gateway.Line, answer: Callable[[Any], Awaitable[Any]]) -> None:
         self.failure = asyncio.Future[Exception]()
-        self.unsupported = ""
+        self._lacked, self._has_gone_on = "", False
         self._line = gateway.Line(runner=line.runner, episode=line.episode, start=secrets.token_hex(8))
         self._answer, self._numbers, self._errors = answer, itertools.count(), ""
 
@@ -61,6 +61,7 @@ class _Line:
         await self._answer(gateway.PulseRequest(line=self._line, errors=news))
 
     async def ask(self, asked: Asked) -> Answered:
+        self._has_gone_on = True
         (request := gateway.AskModelRequest()).asked.CopyFrom(asked)
         if shown := {image.sha256: image for message in asked.messages for image in message.images}:
             copies.extend(request.call.images, shown.values())
@@ -77,7 +78,11 @@ class _Line:
         return response
 
     def lacks(self, what: str) -> None:
-        self.unsupported = what
+        self._lacked, self._has_gone_on = what, False
+
+    def unsupported(self, errors: str) -> str:
+        """What the agent may have failed for want of. If it went on without that, its errors must name it."""
+        return self._lacked if not self._has_gone_on or self._lacked in errors else ""
 
     async def _send(self, request: Any) -> Any:
         request.line.CopyFrom(self._line)
@@ -137,7 +142,7 @@ async def _watched(process: AgentProcess, order: Order, line: _Line) -> gateway.
         raise line.failure.result()
     answer, failure = running.result()
     return gateway.RunAgentResponse(
-        answer=answer, failure=failure, errors=process.errors, unsupported=line.unsupported
+        answer=answer, failure=failure, errors=process.errors, unsupported=line.unsupported(process.errors)
     )
 
 
@@ -149,6 +154,8 @@ def _order(request: gateway.RunAgentRequest, access: Access) -> Order:
         **dict.fromkeys(("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE", "ANTHROPIC_API_URL"), access.origin),
         **dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), access.key),
         "WAYSTATE_MCP_URL": access.mcp_url,
+        # Not this process's whole path, on which an environment's folder would hide the agent's own modules.
+        "PYTHONPATH": os.environ.get("PYTHONPATH", ""),
     }
     direct = os.environ.get("no_proxy") or os.environ.get("NO_PROXY", "")
     if direct != "*":

@@ -1,7 +1,6 @@
 """The calls that somebody's own agent makes for the first time. Each is in the journal before the agent hears of it."""
 
 import asyncio
-import math
 from collections.abc import Sequence
 
 from waystate import copies
@@ -10,17 +9,14 @@ from waystate.agent.threads import Question, Threads
 from waystate.calls import arguments_of, identified
 from waystate.environments.hosting.showing import NOT_TRAINED
 from waystate.environments.tools import results
-from waystate.errors import BadInput
+from waystate.errors import BadInput, WaystateError
 from waystate.kernel import commands
+from waystate.running.limits import out_of_time
 from waystate.running.stepping import Stepper
 from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.operators_pb2 import RelayResponse
 from waystate.v1.origin_pb2 import Answered, ToolCall
 from waystate.v1.world_pb2 import Image
-
-_NO_ACTION = results.observation_of(
-    [results.failure('the only tool is act, and it takes the text "action".')]
-)
 
 
 class Over(Exception):
@@ -64,12 +60,16 @@ class OwnSteps:
             request = requests.relay(state, question.asked, f"{question.key}/{draw}", frozen=not is_trained)
             copies.extend(request.call.images, (image for image in shown if image.sha256 not in state.images))
             self._known.attach(request.asked)
-            relayed = await stepper.call(request, stepper.limits.seconds_left if stepper.limits else math.inf)
+            relayed = await stepper.call(request, stepper.seconds_left)
             assert isinstance(relayed, RelayResponse)
             response = relayed
         reward = 0.0
         if state.features.scores_replies and is_trained and not response.answered.overflow:
-            reward = await stepper.session.reward(question.messages, response.answered.reply)
+            try:
+                reward = await stepper.session.reward(question.messages, response.answered.reply)
+            except WaystateError as error:
+                error.spent = response.origin.SerializeToString()
+                raise
         called = (event := self._known.add(question, response.answered, draw, frozen=not is_trained)).called
         called.waited, called.reward = waited, reward
         copies.extend(called.images, (image for image in shown if image.sha256 not in self._log.state.images))
@@ -89,8 +89,9 @@ class OwnSteps:
             # Our own agent can take as many, so no agent wins by doing more between two model calls.
             if state.actions >= (most := state.horizon * (results.MAX_CALLS if state.converses else 1)):
                 raise Over(commands.stop(events.STOP_REASON_HORIZON, f"it took {most:,} actions"))
-            if not (action := offering.action_for(state, self._identified(call))):
-                return events.Acted(calls=[call], observation=_NO_ACTION)
+            if self._stepper.seconds_left <= 0:
+                raise out_of_time(state.spec.limits)
+            action = offering.action_for(state, self._identified(call))
             action.waited = waited
             acted = await self.act(action)
         if acted.observation.done:
