@@ -83,7 +83,8 @@ QUESTIONS = {
 FIRST = """Maya Tom Ana Omar Lena Raj Sara Ivan Nora Ben Aiko Luis Emma Kofi Ruth Paul Mia Hugo Zoe Sam Ida Leo
 Eva Max Amy Ali Joy Dan Kim Ian Liz Ted Ada Eli Fay Gus Ivy Jon Kay Lou""".split()
 LAST = """Chen Diaz Khan Novak Smith Rossi Berg Costa Ford Gray Hill Ito Jones King Lopez Moore Nash Ortiz Park
-Quinn Reed Silva Tran Vega Wood Young Adams Baker Clark Dunn Evans Fox Grant Hayes Lane Mills Owens Perez Ross Shaw""".split()
+Quinn Reed Silva Tran Vega Wood Young Adams Baker Clark Dunn Evans Fox Grant
+Hayes Lane Mills Owens Perez Ross Shaw""".split()
 ITEMS = "kettle, yoga mat, desk lamp, rain jacket, tent, toaster, backpack, clock, pillow, drill".split(", ")
 CITIES = "Oslo Lima Cairo Leeds Porto Osaka Denver Lyon Perth Quito Turin Accra".split()
 SPLITS = {"lessons": 96, "more": 288, "train": 800, "validation": 120, "test": 200}
