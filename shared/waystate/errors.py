@@ -41,6 +41,10 @@ class CallFailure(ModelFailure):
     ends_run = False
 
 
+ONLY_THIS_PROMPT = "answers other prompts, but for this one it"
+"""In a `CallFailure`, before what the server did."""
+
+
 class ModelOutage(ModelFailure):
     """The server was down, or limited the rate, for longer than `model.patience`. A shorter spell is waited out."""
 

@@ -95,6 +95,32 @@ def test_a_crash_is_a_loss_though_the_agent_had_done_without_something_before(pl
     assert play("does_without", 1).episodes[0].stop_reason == "agent_failure"
 
 
+def test_a_malformed_request_is_a_loss_if_the_server_refuses_it(play, model, tmp_path):
+    def with_tool(**schema):
+        return {"messages": [ask], "tools": [{"function": {"name": "f", "parameters": schema}}]}
+
+    ask, result = {"role": "user", "content": "Odd."}, {"role": "tool", "tool_call_id": "c", "content": "1"}
+    call = {"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "f"}}]}
+    faults = {
+        "message 2 is a tool's result": {"messages": [ask, result]},
+        "'c' has no result": {"messages": [ask, call, ask]},
+        "bad schema at $.properties": with_tool(properties=["id"]),
+        "bad schema at $.anyOf": with_tool(anyOf=1),
+    }
+    sound = with_tool() | {"messages": [ask, call, result]}
+    tasks = rows(tmp_path, *({"goal": json.dumps(each), "answer": "1"} for each in (*faults.values(), sound)))
+    model.owner, model.answer = "somebody", lambda _: completion("1")
+    assert play("sends", **tasks).success_rate == 1
+    assert {"properties": ["id"]} in [
+        b["tools"][0]["function"]["parameters"] for b in model.bodies if "tools" in b
+    ]
+    model.answer = lambda body: (400, {"error": "No."}) if "Odd." in str(body) else completion("1")
+    *lost, left_out = play("sends", **tasks).episodes
+    for episode, fault in zip(lost, faults, strict=True):
+        assert (episode.success, episode.stop_reason) == (False, "agent_failure") and fault in episode.detail
+    assert (left_out.success, left_out.stop_reason) == (None, "call_failure")
+
+
 def test_a_prompt_that_is_too_long_is_the_agents_to_handle(play, model):
     model.answer = obeying(counting, context_tokens=1000)
     run = play("compacts", 1)

@@ -109,6 +109,10 @@ def hangs(goal):
     time.sleep(600)
 
 
+def sends(goal):
+    return chat(**json.loads(goal))["content"]
+
+
 def guesses(goal):
     return "0"
 

@@ -25,13 +25,9 @@ class Fitting:
         self._names = _fitted((tool.name for tool in tools), _NOT_IN_NAME) if needed else {}
         self._keys: dict[str, dict[str, str]] = {}
         for function in (tool["function"] for tool in self.tools if needed):
-            schema = function["parameters"] = _with_items(_as_object(function["parameters"]))
-            keys = self._keys[function["name"]] = _fitted(schema["properties"], _NOT_IN_KEY)
-            for key in (key for key in keys if isinstance(schema["properties"][key], dict)):
-                schema["properties"][key].setdefault("title", key)
-            schema["properties"] = {keys.get(key, key): value for key, value in schema["properties"].items()}
-            if keys and isinstance(schema.get("required"), list):
-                schema["required"] = [keys.get(str(key), key) for key in schema["required"]]
+            with contextlib.suppress(AttributeError, TypeError):  # A malformed one is the server's to judge.
+                function["parameters"] = _with_items(_as_object(function["parameters"]))
+                self._keys[function["name"]] = _fit_keys(function["parameters"])
             if not function["name"].isascii():  # Little may be left of it.
                 function["description"] = f"{function['name']}: {function['description']}"
             function["name"] = self._names.get(function["name"], function["name"])
@@ -82,6 +78,16 @@ def _fitted(names: Iterable[str], unfit: re.Pattern[str]) -> dict[str, str]:
     return found
 
 
+def _fit_keys(schema: dict[str, Any]) -> dict[str, str]:
+    keys = _fitted(schema["properties"], _NOT_IN_KEY)
+    for key in (key for key in keys if isinstance(schema["properties"][key], dict)):
+        schema["properties"][key].setdefault("title", key)
+    schema["properties"] = {keys.get(key, key): value for key, value in schema["properties"].items()}
+    if keys and isinstance(schema.get("required"), list):
+        schema["required"] = [keys.get(str(key), key) for key in schema["required"]]
+    return keys
+
+
 def _renamed(arguments: str, keys: Mapping[str, str] | None) -> str:
     if keys:
         with contextlib.suppress(
@@ -101,7 +107,7 @@ def _as_object(schema: dict[str, Any]) -> dict[str, Any]:
 
     schema = {key: value for key, value in (resolved(schema) | schema).items() if key != "$ref"}
     moved = {key: schema.pop(key) for key in (*_JOINING, "not", "enum", "const") if key in schema}
-    properties = dict(schema.get("properties") or {})
+    properties = {**(schema.get("properties") or {})}
     for part in (part for key in _JOINING for part in moved.get(key, ())):
         for key, value in resolved(part).get("properties", {}).items():
             known = properties.setdefault(key, value)

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from prometheus_client import Counter
 
-from waystate.errors import CallFailure, ModelFailure, ModelOutage, WaystateError
+from waystate.errors import ONLY_THIS_PROMPT, CallFailure, ModelFailure, ModelOutage, WaystateError
 from waystate.model.pacing import FIRST_PAUSE, Pace
 from waystate.model.refusals import Kind, Refusal
 from waystate.spec.sections import ModelSpec
@@ -73,7 +73,7 @@ class Persistence:
             except Refusal as again:
                 if again.kind in (Kind.BROKEN, Kind.SILENT, Kind.INVALID):
                     raise (Unanswered if again.kind == Kind.SILENT else CallFailure)(
-                        f"{self._server} answers other prompts, but for this one it {again.what}"
+                        f"{self._server} {ONLY_THIS_PROMPT} {again.what}"
                     ) from None
                 if again.kind not in _WAITED_OUT:
                     raise

@@ -37,7 +37,8 @@ def declared(tools: Sequence[Tool]) -> list[dict[str, Any]]:
 def signature(tool: Tool) -> str:
     """One line, for an operator that plans with tools and does not call them."""
     summary = re.split(r"(?<=[.!?])\s|\n", tool.description.strip(), maxsplit=1)[0]
-    return f"{tool.name}({', '.join(_parameters(tool).get('properties', ()))}): {summary}"
+    names = _parameters(tool).get("properties")
+    return f"{tool.name}({', '.join(names if isinstance(names, dict) else ())}): {summary}"
 
 
 def transcript(messages: Sequence[ChatMessage]) -> str:

@@ -4,17 +4,17 @@ import asyncio
 from collections.abc import Sequence
 
 from waystate import copies
-from waystate.agent import offering, policy, requests, threads
+from waystate.agent import faults, offering, policy, requests, threads
 from waystate.agent.threads import Question, Threads
 from waystate.calls import arguments_of, identified
 from waystate.environments.hosting.showing import NOT_TRAINED
 from waystate.environments.tools import results
-from waystate.errors import BadInput, WaystateError
+from waystate.errors import ONLY_THIS_PROMPT, BadInput, CallFailure, WaystateError
 from waystate.kernel import commands
 from waystate.running.limits import out_of_time
 from waystate.running.stepping import Stepper
 from waystate.v1 import trajectory_pb2 as events
-from waystate.v1.operators_pb2 import RelayResponse
+from waystate.v1.operators_pb2 import RelayRequest, RelayResponse
 from waystate.v1.origin_pb2 import Answered, ToolCall
 from waystate.v1.world_pb2 import Image
 
@@ -60,9 +60,7 @@ class OwnSteps:
             request = requests.relay(state, question.asked, f"{question.key}/{draw}", frozen=not is_trained)
             copies.extend(request.call.images, (image for image in shown if image.sha256 not in state.images))
             self._known.attach(request.asked)
-            relayed = await stepper.call(request, stepper.seconds_left)
-            assert isinstance(relayed, RelayResponse)
-            response = relayed
+            response = await self._relay(request)
         reward = 0.0
         if state.features.scores_replies and is_trained and not response.answered.overflow:
             try:
@@ -103,6 +101,19 @@ class OwnSteps:
         self._stepper.note(event := await self._stepper.carry_out(commands.Act(action)))
         await self._log.flush()
         return event.acted
+
+    async def _relay(self, request: RelayRequest) -> RelayResponse:
+        """An agent that trims its history badly does so in long episodes, so leaving them out would raise its score."""
+        try:
+            response = await self._stepper.call(request, self._stepper.seconds_left)
+        except CallFailure as failure:
+            is_refused = f"{ONLY_THIS_PROMPT} answered" in str(failure)
+            if is_refused and (fault := faults.of(request.asked, self._log.state.tools)):
+                detail = f"the agent sent a request in which {fault}; {failure}"
+                raise Over(commands.stop(events.STOP_REASON_AGENT_FAILURE, detail)) from None
+            raise
+        assert isinstance(response, RelayResponse)
+        return response
 
     async def _prepare(self) -> None:
         state, limits = self._log.state, self._stepper.limits
