@@ -263,6 +263,13 @@ def test_a_watched_agent_gets_a_certified_trajectory_and_sees_none_of_it(play, m
     assert (episode.certified, episode.progress, episode.failed_at) == (1, 1 / 3, "The total is nine.")
 
 
+def test_a_watched_agent_is_given_a_plan_when_it_first_shows_a_tool(play, model, tmp_path):
+    model.answer = watching
+    tasks = rows(tmp_path, {"goal": "Count to 3.", "answer": "none"})
+    (episode,) = play("routed", sdp={"mode": "watch"}, **tasks).episodes
+    assert (episode.certified, episode.failed_at) == (1, "The total is nine.")
+
+
 def test_the_calls_of_one_step_are_judged_together(play, model):
     def answer(body):
         if "Be exact." not in json.dumps(body):

@@ -77,6 +77,12 @@ def in_any_order(goal):
     return reply["content"]
 
 
+def routed(goal):
+    """Shows its own tools only in its second call."""
+    chat([{"role": "system", "content": "You route."}, {"role": "user", "content": goal}])
+    return own_tools(goal)
+
+
 def stamped(goal):
     return loop(goal, f"Be exact. This is request {uuid.uuid4().hex}. Take care.")
 

@@ -55,6 +55,8 @@ def apply(state: State, event: Event) -> State:
         parts["memory"], sightings = beliefs.after(state.memory, after, event, kind, state.intended)
     if sightings or kind in planning.HEARS:
         parts["planning"] = planning.after(state.planning, after, event, kind, after.memory, sightings)
+    if kind == "called" and after.own_tools and not (state.own_tools or state.tools):
+        parts["planning"] = after.planning._replace(plan=None)  # It was made for an agent with no tools.
     if sightings or kind in probing.HEARS:
         parts["probing"] = probing.after(state.probing, after, event, kind, sightings)
     if kind in strategy.HEARS:
