@@ -124,6 +124,7 @@ def test_an_agents_pod_has_its_own_secrets_and_commands_and_nothing_that_is_mean
         *EXTERNAL,
         "--set=gateway.image=mine:1,gateway.secrets={tickets},volumes.modelCache.hostPath.path=/models",
         "--set=defaults.env.WAYSTATE_API_KEY=sesame,defaults.env.TZ=UTC,allowed.commands={mcp-server-git}",
+        "--set=defaults.env.OPENAI_API_KEY=sesame,defaults.env.ANTHROPIC_API_KEY=sesame",
     )
     pod = named(manifests, "Deployment", "ws-gateway")["spec"]["template"]["spec"]
     (container,), (installer,) = pod["containers"], pod["initContainers"]

@@ -1,7 +1,8 @@
 {{- /* An agent can read all that its pod has, so the pod takes nothing from `defaults` that is meant for waystate's own services. */}}
 {{- $allowed := "WAYSTATE_ALLOWED_COMMANDS" }}
 {{- $defaults := omit .Values.defaults "packages" "secrets" }}
-{{- $_ := set $defaults "env" (omit ($defaults.env | default dict) $allowed "WAYSTATE_TOOL_VARIABLES" "WAYSTATE_API_KEY" "WAYSTATE_API_KEYS" "HF_TOKEN") }}
+{{- $_ := set $defaults "env" (omit ($defaults.env | default dict) $allowed "WAYSTATE_TOOL_VARIABLES") }}
+{{- range keys $defaults.env }}{{ if regexMatch "_(KEYS?|TOKEN)$" . | and (not (hasPrefix "WAYSTATE_NATS_" .)) }}{{ $_ := unset $defaults.env . }}{{ end }}{{ end }}
 {{- $env := dict }}
 {{- with .Values.allowed.agents }}
 {{- if hasKey $.Values.gateway.env $allowed }}{{ fail (printf "%s in gateway.env would replace allowed.agents; keep one of them" $allowed) }}{{ end }}
