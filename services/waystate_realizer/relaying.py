@@ -41,6 +41,10 @@ async def answer(model: Consultation, request: RelayRequest) -> Answered:
     except ContextOverflow as error:
         return Answered(model=model.answering.name, overflow=str(error))
     assert call
+    if model.policy.model and not limit and call.finish_reason == "length":
+        notes.append(
+            f"in training, a reply is cut at {SHORT_REPLY_TOKENS:,} tokens; model.max_tokens changes that"
+        )
     if asked.model not in ("", call.model, model.model.name):
         notes.append("the run's model answered in place of the one that the agent named")
     for note in notes:

@@ -182,6 +182,7 @@ async def test_the_smaller_limit_counts_and_a_cut_reply_is_not_asked_for_again(m
             model, spec={"model": {"max_tokens": ours}}, max_tokens=theirs, policy=policy
         )
         assert answered.finish_reason == "length" and noted(call, "lowered") == (theirs == 9)
+        assert noted(call, "cut at 1,024 tokens") == bool(policy)
     assert [body.get("max_tokens") for body in model.bodies] == [5, 5, 1024, None]
 
 
