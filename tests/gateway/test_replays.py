@@ -73,7 +73,7 @@ def test_a_mismatch_shows_where_and_can_be_ignored(play, model):
     (fork,) = waystate.fork(name, at=2).episodes
     assert (fork.success, fork.stop_reason, model.bodies) == (None, "replay_mismatch", [])
     assert "at step 1, in message 1: it was 'system: Be exact. This is request " in fork.detail
-    assert "agent_options.ignore" in fork.detail
+    assert "agent_options.ignore=['REGEX']" in fork.detail  # Bare, YAML would misread one such as [0-9]+.
     again = waystate.fork(name, at=2, agent_options={"ignore": "[0-9a-f]{32}"})
     assert (again.episodes[0].success, len(model.bodies)) == (True, 1)
     assert {each.thread for each in of_kind(journal_of(again), "called")} == {0}

@@ -19,7 +19,7 @@ from waystate.v1.world_pb2 import Tool
 
 _LEAST_SECONDS, _SLOWER = 5, 5
 _BEFORE, _AFTER = 40, 80
-_CURE = "if that is only a date or an id, name it with --set agent_options.ignore=REGEX"
+_CURE = "if that is only a date or an id, name it with --set \"agent_options.ignore=['REGEX']\""
 
 
 class Replay:
