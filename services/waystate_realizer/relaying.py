@@ -74,7 +74,9 @@ def _choose_sampling(model: Consultation, controls: Controls) -> list[str]:
         differs = seed != model.seed or any(getattr(model.model, name) != given[name] for name in given)
         return ["the run's temperature, top-p and seed were used in place of the agent's"] * differs
     taken = {name: min(max(_RANGES[name][0], given[name]), _RANGES[name][1]) for name in given}
-    model.model, model.seed = model.model.model_copy(update=taken), seed
+    # All three APIs sample by default, and an agent that asks several times relies on that.
+    usual = {"temperature": model.model.temperature or 1}
+    model.model, model.seed = model.model.model_copy(update=usual | taken), seed
     is_moved = taken != given or controls.seed != controls.seed % 2**31
     return ["the agent's temperature, top-p or seed was brought into the range that servers take"] * is_moved
 

@@ -187,6 +187,12 @@ def test_sub_agents_are_threads_and_calls_that_ask_the_same_are_separate_samples
     assert len({body["seed"] for body in model.bodies}) == 12
 
 
+@pytest.mark.parametrize(("settings", "sent"), [({}, 1), ({"temperature": 0}, 0)])
+def test_it_is_sampled_as_its_api_would_unless_the_run_sets_a_temperature(play, model, settings, sent):
+    play("loop", 0, model=settings)
+    assert [body["temperature"] for body in model.bodies] == [sent]
+
+
 def test_a_scorer_finds_the_agents_own_tools_in_the_transcript(play, tmp_path):
     (env := tmp_path / "env.py").write_text(
         "import waystate\n"
