@@ -29,7 +29,9 @@ class _Call:
 
 class Calls:
     def __init__(self) -> None:
-        self._calls: list[_Call] = []
+        self._calls: dict[_Call, None] = {}
+        """The oldest first."""
+        self._alike: dict[bytes, list[_Call]] = {}
 
     @contextlib.contextmanager
     def joined(
@@ -38,12 +40,11 @@ class Calls:
         """The call that answers this request. Its reply counts as delivered if the block ends without an error."""
         digest = hashlib.sha256(request).digest()
         # A client that says it retries may have given up on a connection which still looks open, or on a sent reply.
-        same = [
-            c for c in reversed(self._calls) if c.digest == digest and (c.is_abandoned or c.attempt < attempt)
-        ]
+        same = [c for c in reversed(self._alike.get(digest, [])) if c.is_abandoned or c.attempt < attempt]
         if not (call := min(same, key=lambda c: (not c.is_abandoned, c.delivered), default=None)):
             self._make_room()
-            self._calls.append(call := _Call(digest, start()))
+            self._calls[call := _Call(digest, start())] = None
+            self._alike.setdefault(digest, []).append(call)
         call.attempt, call.waiting, call.delivered = attempt, call.waiting + 1, False
         try:
             yield call.task
@@ -57,4 +58,7 @@ class Calls:
         oldest = next((c for c in self._calls if c.delivered), None)
         if not (oldest := oldest or next((c for c in self._calls if c.task.done()), None)):
             raise Refusal(f"This episode already has {MAX_CALLS} model calls under way.", status=429)
-        self._calls.remove(oldest)
+        del self._calls[oldest]
+        self._alike[oldest.digest].remove(oldest)
+        if not self._alike[oldest.digest]:
+            del self._alike[oldest.digest]

@@ -106,7 +106,11 @@ class ModelClient:
         question = Question(messages, seed, max_tokens, choices, stop, logprobs, tools, converses, lasting)
         provider = server.provider(settings).name
         with chats.span(settings, server.url, provider, messages, tools, seed, max_tokens, stop) as span:
-            reply = await self._ask(settings, question, controls)
+            try:
+                reply = await self._ask(settings, question, controls)
+            except AdapterMissing:  # Only now, since preparing to retry would slow every call.
+                RETRIES.inc()
+                reply = await self._ask_patiently(settings, question, controls)
             chats.answered(span, server.provider(settings).name, reply.call)
         _SECONDS.observe(reply.call.seconds)
         _TOKENS.labels("prompt").inc(reply.call.prompt_tokens)
@@ -179,6 +183,11 @@ class ModelClient:
         before_sleep=lambda _: RETRIES.inc(),
         reraise=True,
     )
+    async def _ask_patiently(
+        self, settings: ModelSpec, question: Question, controls: Controls | None
+    ) -> Reply:
+        return await self._ask(settings, question, controls)
+
     async def _ask(self, settings: ModelSpec, question: Question, controls: Controls | None) -> Reply:
         server, name = await self._meet(settings)
         frozen = server.card_of(name).frozen if settings.frozen else None

@@ -118,7 +118,7 @@ class _Body(Body):
     seed: int | None = Field(None, ge=-(2**63), lt=2**63)
     stop: Annotated[Many[Name], BeforeValidator(lambda s: [s] if isinstance(s, str) else s)] = Field([])
     reasoning_effort: str = ""
-    stream_options: _StreamOptions = _StreamOptions()
+    stream_options: _StreamOptions = Field(default_factory=_StreamOptions)
 
 
 def spelt(said: ChatMessage) -> Json:
