@@ -1,6 +1,6 @@
 """Whether an unchanged agent on the OpenAI Agents SDK learns a tool task with the 135M model.
 
-    python tests/benchmarks/own_agent_training.py FOLDER [--model MODEL] [--split validation] [--controls] [--tiny]
+    python tests/benchmarks/own_agent_training.py FOLDER [--model MODEL] [--split validation] [--control] [--tiny]
 
 It prints held-out success before, after `distill`, after `train`, and with the adapter served to the agent directly.
 The agent is shop/agent.py. The tasks are made up here, and no two of them have the same order or the same customer.
@@ -182,7 +182,7 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--split", default="test", choices=["validation", "test"])
-    parser.add_argument("--controls", action="store_true", help="then try more lessons in place of `train`")
+    parser.add_argument("--control", action="store_true", help="then try more lessons in place of `train`")
     parser.add_argument("--tiny", action="store_true")
     asked = parser.parse_args()
     os.environ["OPENAI_AGENTS_DISABLE_TRACING"] = "1"
@@ -210,8 +210,7 @@ if __name__ == "__main__":
     figures["seconds"] = round(time.monotonic() - began)
     figures["served_directly"] = served_directly(trained["adapter"], agent, held_out)
     figures["seconds_with_serving"] = round(time.monotonic() - began)
-    if asked.controls:
+    if asked.control:
         print(json.dumps(figures), flush=True)
         figures["more_lessons"] = success(distilled("more", sizes["more"]))
-        figures["lessons_in_all_wordings"] = success(distilled("train", sizes["more"]))
     print(json.dumps(figures | {"adapter": trained["adapter"]}))
