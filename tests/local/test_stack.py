@@ -34,6 +34,7 @@ def test_up_run_show_and_down_with_the_real_model(monkeypatch):
             "strategist",
             "judge",
             "runner",
+            "gateway",
             "console",
             "coordinator",
             "learner",

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import defaultdict
 from collections.abc import AsyncIterator, Coroutine, Iterator
 from typing import Protocol
 
@@ -42,13 +43,13 @@ class FileStage:
         self.journal = FileJournal()
         self._operators = operators
         self._hosts = hosts
-        self._gateways: dict[str, Gateway] = {}
+        self._gateways = defaultdict[str, Gateway](Gateway)
 
     @contextlib.asynccontextmanager
     async def run(self, entry: RunEntry) -> AsyncIterator[str]:
         async with self.journal.holding(run_id := journal.new_run_id()):
             self.journal.save(run_id, entry)
-            async with contextlib.aclosing(self._gateways.setdefault(run_id, Gateway())):
+            async with contextlib.aclosing(self._gateways[run_id]):
                 yield run_id
 
     async def play(self, started: Started) -> Episode:
