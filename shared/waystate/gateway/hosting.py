@@ -8,7 +8,7 @@ import shlex
 import shutil
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from waystate import copies, images, plugins
 from waystate.bus import ending
@@ -17,7 +17,6 @@ from waystate.environments.hosting.forking import Families
 from waystate.errors import BadInput, Exhausted, one_line
 from waystate.gateway.assignment import Assignment
 from waystate.gateway.child import Order
-from waystate.gateway.front import Access, Front
 from waystate.gateway.process import AgentProcess
 from waystate.spec import confinement, stored_spec
 from waystate.spec.own_agents import OwnAgent, words
@@ -25,6 +24,9 @@ from waystate.system import resources
 from waystate.v1 import gateway_pb2 as gateway
 from waystate.v1.origin_pb2 import Answered, Asked, ToolCall
 from waystate.v1.world_pb2 import Tool
+
+if TYPE_CHECKING:
+    from waystate.gateway.front import Access, Front
 
 _PULSE_SECONDS = 1
 
@@ -99,12 +101,13 @@ class Gateway:
     def __init__(self, allowed: Sequence[str] | None = None) -> None:
         """With `allowed`, specs are other people's, and may name only those commands and installed agents."""
         self._allowed = allowed
-        self._front = Front()
+        self._front: Front | None = None
         self._families = Families()
 
     async def aclose(self) -> None:
         self._families.close()
-        await self._front.aclose()
+        if self._front:
+            await self._front.aclose()
 
     async def run(
         self, request: gateway.RunAgentRequest, answer: Callable[[Any], Awaitable[Any]]
@@ -116,6 +119,9 @@ class Gateway:
             raise BadInput(
                 "this task has images, which standard input cannot carry; use --agent FILE.py:FUNCTION"
             )
+        from waystate.gateway.front import Front  # Every run has a gateway, and few need its server.
+
+        self._front = self._front or Front()
         line = _Line(request.line, answer)
         version = digests.stamp(Path(agent.target)) if agent.kind == "file" else ""  # Its imports may change.
         try:
@@ -146,7 +152,7 @@ async def _watched(process: AgentProcess, order: Order, line: _Line) -> gateway.
     )
 
 
-def _order(request: gateway.RunAgentRequest, access: Access) -> Order:
+def _order(request: gateway.RunAgentRequest, access: "Access") -> Order:
     base_url = f"{access.origin}/v1"
     # LangChain and LiteLLM have names of their own for the URLs, and prefer those.
     variables = {
