@@ -10,6 +10,7 @@ from aiohttp.test_utils import TestServer
 from fakes import providers as mocks
 from fakes import tiny_models
 from fakes.model import calling, completion, obeying
+from fakes.providers import fixtures
 from samples.templates import TOOLS, tokenizer_with
 from waystate.errors import BadInput, CallFailure
 from waystate.model import tool_use
@@ -24,6 +25,7 @@ from waystate_model.api import Api
 from waystate_model.engines import Engines
 
 pytestmark = pytest.mark.slow
+start_mock = fixtures.start
 
 SYSTEM, ASK, SAID = (
     ChatMessage(role=role, content=text)
@@ -38,16 +40,12 @@ POLICY = Policy(model="fake", version=3)
 
 
 @pytest.fixture
-def start(monkeypatch):
-    monkeypatch.setenv("WAYSTATE_API_KEY", mocks.KEY)
-    with contextlib.ExitStack() as stack:
+def start(start_mock):
+    def start(kind):
+        (server := start_mock(kind)).mind = lambda _: "One. Two."
+        return server
 
-        def start(kind):
-            stack.callback((server := stack.enter_context(kind())).shutdown)
-            server.mind = lambda _: "One. Two."
-            return server
-
-        yield start
+    return start
 
 
 async def relay(server, messages=(ASK,), tools=(), spec=None, request=None, policy=None, **controls):
