@@ -43,6 +43,7 @@ operators:
   judge:
     default: {}
     # default: {model: {url: "https://api.anthropic.com/v1", name: MODEL, existingSecret: judge-key}}
+  user: {default: {}}
   strategist:
     default:
       image: torch  # For the sentence encoder.

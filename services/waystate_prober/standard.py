@@ -2,7 +2,7 @@ from waystate.model import replies
 from waystate.operators import Operator
 from waystate.spec import stored_spec
 from waystate.v1.operators_pb2 import DecideRequest, DecideResponse, ReadRequest, ReadResponse
-from waystate_prober import reading, score
+from waystate_prober import lookups, reading, score
 from waystate_prober.policies import POLICIES
 
 _ACT = "none"
@@ -28,6 +28,9 @@ class Prober(Operator):
             return DecideResponse()
         if settings.policy == "ask":
             return await self._ask(request)
+        if settings.policy == "value" and request.has_tools:
+            field, *others = [belief.field.id for belief in lookups.to_repeat(request)] or [""]
+            return DecideResponse(field=field, others=others)
         chosen = POLICIES[settings.policy](request, settings)
         return DecideResponse(field=chosen.field.id if chosen else "")
 

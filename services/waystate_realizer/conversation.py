@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from waystate.calls import call_text
 from waystate.errors import ContextOverflow
 from waystate.model import shortening
 from waystate.model.records import Reply
@@ -19,7 +20,10 @@ async def step(model: Consultation, request: RealizeRequest | ReactRequest) -> d
     """The fields of the response."""
     chat, cuts = list(request.conversation), list[str]()
     while True:
-        told = _news(model, request, chat) if isinstance(request, RealizeRequest) else ""
+        if request.held_back:
+            told = model.text("changed", calls=list(map(call_text, request.held_back)))
+        else:
+            told = _news(model, request, chat) if isinstance(request, RealizeRequest) else ""
         asides = [ChatMessage(role="system", content=told)] if told else []
         try:
             reply = await _ask(model, request, [*chat, *asides])

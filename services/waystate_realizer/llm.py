@@ -15,7 +15,7 @@ R = TypeVar("R", RealizeResponse, ReactResponse)
 
 
 class LlmRealizer(Operator):
-    templates = ("realize", "react", "compact", "call", "milestone", "order", "go_on", "strategy")
+    templates = ("realize", "react", "compact", "call", "milestone", "order", "changed", "go_on", "strategy")
 
     async def realize(self, request: RealizeRequest) -> RealizeResponse:
         return await self._step(request, RealizeResponse)

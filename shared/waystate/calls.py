@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from waystate.v1.origin_pb2 import ToolCall
-from waystate.v1.trajectory_pb2 import Acted, Realized
+from waystate.v1.trajectory_pb2 import Acted, Probed, Realized
 
 
 def call_of(name: str, arguments: object) -> ToolCall:
@@ -21,6 +21,17 @@ def arguments_of(call: ToolCall) -> Any:
         return json.loads(storable(_literal(json.loads(call.arguments.strip() or "{}"))))
     except (ValueError, RecursionError):
         return call.arguments
+
+
+def values_in(call: ToolCall) -> list[str]:
+    """The texts and numbers among its arguments, at any depth."""
+    found, left = [], [arguments_of(call)]
+    while left:
+        if isinstance(value := left.pop(), dict | list):
+            left += reversed(value.values() if isinstance(value, dict) else value)
+        elif value is not None and not isinstance(value, bool):
+            found.append(f"{value:.15g}" if isinstance(value, float) else str(value))
+    return found
 
 
 def calls_in(text: str) -> list[ToolCall]:
@@ -48,6 +59,11 @@ def written(action: Realized | Acted) -> str:
 def spelled(action: Realized | Acted) -> str:
     """As people read it."""
     return "; ".join(map(call_text, action.calls)) if action.calls else action.action
+
+
+def each_probe(step: Probed) -> list[Probed]:
+    """With tools, a step can repeat several calls."""
+    return [step, *step.others]
 
 
 def call_text(call: ToolCall) -> str:

@@ -66,5 +66,5 @@ def _ways(kind: Any) -> list[tuple[str, bool]]:
     return [
         (field.name, field.is_repeated)
         for field in kind.fields
-        if (inner := field.message_type) and (inner is Image.DESCRIPTOR or _ways(inner))
+        if (inner := field.message_type) and (inner in (Image.DESCRIPTOR, kind) or _ways(inner))
     ]

@@ -164,7 +164,7 @@ def test_only_a_probe_that_contradicts_cancels_the_intended_action(answer, then)
     episode = GuidedEpisode(agent="sdp-probe").planned("One.")
     episode.answer(messages.RealizeResponse(action="a"))
     episode.answer(messages.DecideResponse(field="room"))
-    assert next_command(episode.state) == commands.Probe("room")
+    assert next_command(episode.state) == commands.Probe(("room",))
     episode.note(probed=events.Probed(field="room", value=answer, news=answer != "hall"))
     assert isinstance(episode.request, then)
     assert episode.state.steps == 1

@@ -12,7 +12,7 @@ import pytest
 
 from waystate import BadInput, Setup
 from waystate.environments.datasets import text, workbooks
-from waystate.environments.tools import scorers, task_index
+from waystate.environments.tools import scorers, task_index, tasks
 
 TABLE = [
     ["id", "goal", "answer"],
@@ -24,7 +24,9 @@ TABLE = [
 def read(path, content=None, scorer="exact"):
     if content is not None:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    index = task_index.of(Setup(data=str(path)), lambda row: scorer and scorers.check(scorer, row), scorer)
+    index = task_index.of(
+        Setup(data=str(path)), tasks.read, lambda row: scorer and scorers.check(scorer, row), scorer
+    )
     return [index[seed] for seed in range(len(index))]
 
 

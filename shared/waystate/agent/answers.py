@@ -20,6 +20,8 @@ MAX_ATTACHMENT_CHARS = 4_000_000
 MAX_STRATEGY_CHARS = 8192
 MAX_THOUGHT_CHARS = 8192
 MAX_EVIDENCE_CHARS = 80
+MAX_PROBES = 16
+"""In one step."""
 
 Response = (
     operators.ProposeResponse
@@ -32,6 +34,7 @@ Response = (
     | operators.DecideResponse
     | operators.StrategizeResponse
     | operators.JudgeResponse
+    | operators.ReplyResponse
 )
 
 
@@ -93,12 +96,9 @@ def _reacted(state: State, response: operators.RealizeResponse | operators.React
         fields["shortened"] = response.shortened
     if attached:
         fields["attachment"] = attached
+    if response.told:
+        fields["told"] = response.told
     return fields
-
-
-def _realized(state: State, response: operators.RealizeResponse) -> Fields:
-    fields = _reacted(state, response)
-    return fields | {"told": response.told} if response.told and "limit" not in fields else fields
 
 
 def _goal(state: State) -> str:
@@ -159,14 +159,17 @@ def _judged(state: State, response: operators.JudgeResponse) -> events.Judged:
 
 
 def _decided(state: State, response: operators.DecideResponse) -> Fields:
-    field = response.field
-    allowed = field and any(belief.field.id == field for belief in probing.probeable(state.memory.table))
-    return {"field": field if allowed else ""}
+    if not response.field:
+        return {"field": ""}
+    known = {belief.field.id for belief in probing.probeable(state.memory.table)}
+    named = dict.fromkeys([response.field, *(response.others if state.converses else ())])
+    field, *others = [name for name in named if name in known][:MAX_PROBES] or [""]
+    return {"field": field, "others": others}
 
 
 _READINGS: dict[type, tuple[str, Callable[[State, Any], Any]]] = {
     operators.ProposeResponse: ("proposed", _proposed),
-    operators.RealizeResponse: ("realized", _realized),
+    operators.RealizeResponse: ("realized", _reacted),
     operators.ReactResponse: ("realized", _reacted),
     operators.ValidateResponse: ("validated", _validated),
     operators.ReplanResponse: ("replanned", _replanned),
@@ -177,4 +180,5 @@ _READINGS: dict[type, tuple[str, Callable[[State, Any], Any]]] = {
         lambda state, read: notes.taken(state.memory, state, read.facts),
     ),
     operators.DecideResponse: ("decided", _decided),
+    operators.ReplyResponse: ("replied", lambda _, reply: {"message": reply.message.strip()}),
 }

@@ -43,7 +43,7 @@ def kept(parent: Sequence[Event], step: int, spec: Spec) -> Iterator[Event]:
             event.reset.reads_text = bool(same and event.reset.reads_text) or notes.are_taken(
                 spec, event.reset
             )
-        if kind == "realized" and not spec.is_guided:
+        if kind == "realized" and was.is_guided and not spec.is_guided:
             event.realized.ClearField("told")
         if kind == "realized" and not is_told_alike:  # It is shortened again if it has to be.
             event.realized.ClearField("shortened")

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from waystate import kernel
 from waystate.agent import answers, forks, requests
 from waystate.agent.state import State
+from waystate.aids import plans as worked_plans
 from waystate.kernel import Command, Method, Methods
 from waystate.kernel.commands import Act, Ask, Listen, Note, Query
 from waystate.methods import advice, beliefs, planning, probing, strategy
-from waystate.v1.trajectory_pb2 import Event, Proposed
+from waystate.v1.operators_pb2 import REPLAN_CAUSE_REVOKED
+from waystate.v1.trajectory_pb2 import Event, Proposed, Replanned
 
 
 def next_command(state: State) -> Command | None:
@@ -51,7 +53,7 @@ def _methods(
         and Method[State](
             settle=_plan,
             is_done=lambda s: planning.is_done(s.planning, s),
-            prepare=lambda s: planning.prepare(s.planning, s),
+            prepare=_replan,
         ),
         is_own and Method[State](prepare=lambda _: Listen()),
         is_given_action and Method[State](prepare=_given),
@@ -66,6 +68,17 @@ def _plan(state: State) -> Command | None:
         is_early = state.is_own and not state.steps
         return None if is_early else Note(Event(proposed=Proposed(targets=[requests.SERVED], complete=True)))
     return planning.settle(state.planning, state, state.memory)
+
+
+def _replan(state: State) -> Command | None:
+    own = state.planning
+    if (
+        own.cause == REPLAN_CAUSE_REVOKED
+        and state.converses
+        and worked_plans.is_dropped_on_a_change(state.spec)
+    ):
+        return Note(Event(replanned=Replanned(cause=own.cause, targets=[own.goal])))
+    return planning.prepare(own, state)
 
 
 def _given(state: State) -> Command | None:

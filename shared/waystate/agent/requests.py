@@ -25,6 +25,7 @@ Request = (
     | operators.DecideRequest
     | operators.StrategizeRequest
     | operators.JudgeRequest
+    | operators.ReplyRequest
 )
 
 SERVED = "The user has what they asked for."
@@ -90,6 +91,7 @@ def realize(state: State) -> operators.RealizeRequest:
         request.opening = state.history[0].observation
         _add_images(request, state)
         request.call_failed = state.observation.invalid
+        request.held_back.extend(state.probing.held_back)
         request.plan.extend(plan[:1] if strict and plan[1:] else plan[:-1])
     elif not strict:
         copies.extend(request.beliefs, _known(state))
@@ -121,6 +123,7 @@ def react(state: State) -> operators.ReactRequest:
         copies.extend(request.conversation, state.conversation)
         request.opening = state.history[0].observation
         _add_images(request, state)
+        request.held_back.extend(state.probing.held_back)
         return request
     request.beliefs.extend(_known(state))
     turns = state.spec.history
@@ -195,6 +198,7 @@ def decide(state: State) -> operators.DecideRequest:
     intended = state.intended
     assert intended
     plan = (state.planning.plan or ()) if state.spec.is_guided else ()
+    changing = {tool.name for tool in state.tools if not tool.read_only}
     return operators.DecideRequest(
         call=_call(state, "prober"),
         beliefs=probing.probeable(state.memory.table),
@@ -210,7 +214,13 @@ def decide(state: State) -> operators.DecideRequest:
             operators.Drift(kind=kind, changes=changes, exposure=exposure)
             for kind, (changes, exposure) in state.probing.drift.items()
         ],
+        has_tools=state.converses,
+        changing=[call for call in intended.calls if call.name in changing],
     )
+
+
+def reply(state: State, brief: str, said: Sequence[ChatMessage]) -> operators.ReplyRequest:
+    return operators.ReplyRequest(call=_call(state, "user"), brief=brief, conversation=said)
 
 
 BY_CALL: dict[str, Callable[[State], Request]] = {

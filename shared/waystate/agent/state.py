@@ -58,7 +58,7 @@ def apply(state: State, event: Event) -> State:
     if kind == "called" and after.own_tools and not (state.own_tools or state.tools):
         parts["planning"] = after.planning._replace(plan=None)  # It was made for an agent with no tools.
     if sightings or kind in probing.HEARS:
-        parts["probing"] = probing.after(state.probing, after, event, kind, sightings)
+        parts["probing"] = probing.after(state.probing, after, event, kind, sightings, state.intended)
     if kind in strategy.HEARS:
         parts["strategy"] = strategy.after(state.strategy, event, kind, state.plans_made)
     if kind in advice.HEARS:

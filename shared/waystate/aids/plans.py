@@ -46,6 +46,11 @@ TOOL_REPLANS = [
 ]
 
 
+def is_dropped_on_a_change(spec: Spec) -> bool:
+    """In a conversation. A small planner makes a milestone of the change itself, and the agent acts on that."""
+    return spec.is_aided
+
+
 def predicate_tokens(spec: Spec) -> int:
     """The room that a planner has for each predicate. A small model that has more fills it with chatter."""
     return 16 if spec.is_aided else 128

@@ -14,9 +14,11 @@ from waystate import copies, images, plugins
 from waystate.bus import ending
 from waystate.environments.datasets import digests
 from waystate.environments.hosting.forking import Families
+from waystate.environments.hosting.hosts import Host
 from waystate.errors import BadInput, Exhausted, one_line
 from waystate.gateway.assignment import Assignment
 from waystate.gateway.child import Order
+from waystate.gateway.confined import Confined
 from waystate.gateway.process import AgentProcess
 from waystate.spec import confinement, stored_spec
 from waystate.spec.own_agents import OwnAgent, words
@@ -98,9 +100,12 @@ class _Line:
 
 
 class Gateway:
-    def __init__(self, allowed: Sequence[str] | None = None) -> None:
-        """With `allowed`, specs are other people's, and may name only those commands and installed agents."""
-        self._allowed = allowed
+    def __init__(self, allowed: Sequence[str] | None = None, *, sandbox: Host | None = None) -> None:
+        """With `allowed`, specs are other people's, and may name only those commands and installed agents.
+
+        With `sandbox`, agents run in that environment's sandbox.
+        """
+        self._allowed, self._sandbox = allowed, sandbox
         self._front: Front | None = None
         self._families = Families()
 
@@ -114,7 +119,8 @@ class Gateway:
     ) -> gateway.RunAgentResponse:
         if not (agent := stored_spec(request.call.spec).own_agent):
             raise BadInput("the spec names none of your own agents, so a gateway has nothing to start")
-        check(agent, self._allowed)
+        if not self._sandbox:
+            check(agent, self._allowed)
         if request.images and agent.kind == "command":
             raise BadInput(
                 "this task has images, which standard input cannot carry; use --agent FILE.py:FUNCTION"
@@ -123,6 +129,9 @@ class Gateway:
 
         self._front = self._front or Front()
         line = _Line(request.line, answer)
+        if self._sandbox:
+            async with self._front.admitting(line, has_tools=request.has_tools) as access:
+                return await _watched(Confined(self._sandbox), _order(request, access), line)
         version = digests.stamp(Path(agent.target)) if agent.kind == "file" else ""  # Its imports may change.
         try:
             with self._families.lent(f"{agent} {version}") as family:
@@ -135,7 +144,7 @@ class Gateway:
             raise Exhausted(f"waystate {lack}") if (lack := resources.shortage(error)) else error from None
 
 
-async def _watched(process: AgentProcess, order: Order, line: _Line) -> gateway.RunAgentResponse:
+async def _watched(process: AgentProcess | Confined, order: Order, line: _Line) -> gateway.RunAgentResponse:
     await line.pulse("")
     running = asyncio.ensure_future(process.run(order))
     try:

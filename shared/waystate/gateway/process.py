@@ -15,6 +15,9 @@ from waystate.errors import BadInput, EnvironmentFailure, one_line
 from waystate.gateway import child
 from waystate.spec.own_agents import OwnAgent
 
+QUIET = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "PYTHONUNBUFFERED": "1"}
+"""The OpenAI Agents SDK would send each conversation to OpenAI, whoever serves its model."""
+
 _OPEN_SECONDS = 120
 _ERROR_BYTES = 1500
 _DRAIN_SECONDS = 2
@@ -85,17 +88,21 @@ class AgentProcess:
                     raise BadInput(f"cannot start the agent {one_line(self._agent, 200)}: {refusal.decode()}")
         if status is None:
             raise EnvironmentFailure("the process that had started the agent was killed")
-        if status:
-            return (
-                "",
-                f"ended with status {status}" if status > 0 else f"was killed ({signal.strsignal(-status)})",
-            )
-        if self._answer.is_cut or len(text := self._answer.text) > MAX_ACTION_CHARS:
-            return "", f"gave an answer of more than {MAX_ACTION_CHARS:,} characters"
-        return text.removesuffix("\n").removesuffix("\r") if self._agent.kind == "command" else text, ""
+        text = None if self._answer.is_cut else self._answer.text
+        return outcome(status, text, is_printed=self._agent.kind == "command")
+
+
+def outcome(status: int, text: str | None, *, is_printed: bool) -> tuple[str, str]:
+    """The answer, or else how the agent failed. `text` is None if it was too long to keep."""
+    if status:
+        return (
+            "",
+            f"ended with status {status}" if status > 0 else f"was killed ({signal.strsignal(-status)})",
+        )
+    if text is None or len(text) > MAX_ACTION_CHARS:
+        return "", f"gave an answer of more than {MAX_ACTION_CHARS:,} characters"
+    return text.removesuffix("\n").removesuffix("\r") if is_printed else text, ""
 
 
 def _variables() -> dict[str, str]:
-    # The OpenAI Agents SDK would send each conversation to OpenAI, whoever serves its model.
-    quiet = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "PYTHONUNBUFFERED": "1"}
-    return quiet | variables.without_keys() | variables.listed()
+    return QUIET | variables.without_keys() | variables.listed()

@@ -6,7 +6,7 @@ import re
 from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple, Self
 
-from waystate.calls import spelled
+from waystate.calls import each_probe, spelled
 from waystate.errors import WaystateError
 from waystate.journal.stores import Stores
 from waystate.journal.summary import Episode
@@ -100,8 +100,7 @@ def _texts(events: Sequence[Event]) -> Iterator[tuple[int, str]]:
             spelled(event.acted),
             seen.text,
             seen.goal,
-            event.probed.field,
-            event.probed.value,
+            *(text for probed in each_probe(event.probed) for text in (probed.field, probed.value)),
         )
         plans = (event.strategized.strategy, *event.proposed.targets, *event.replanned.targets)
         yield from ((step, text) for text in (*texts, *plans, event.validated.thought))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from waystate.agent import State
-from waystate.environments.tools import grading
+from waystate.environments.tools import grading, users
 from waystate.journal.averages import ratio
 from waystate.journal.spending import call_figures
 from waystate.journal.summary import Episode
@@ -16,6 +16,7 @@ from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.origin_pb2 import Origin
 from waystate.v1.world_pb2 import Category, Observation, Task
 
+_NOT_THE_AGENT = (grading.OPERATOR, users.OPERATOR)
 _COLLAPSED_BELOW = 0.6
 _RECOVERY_STEPS = 3
 _SHOWN_CHARS, _SHOWN_ANSWERS = 20_000, 100
@@ -28,7 +29,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
     lost = scored and not state.observation.success
     origins = [event.origin for event in journal if event.HasField("origin")]
     paid = [origin for origin in origins if origin.calls]
-    calls = [call for origin in paid if origin.operator != grading.OPERATOR for call in origin.calls]
+    calls = [call for origin in paid if origin.operator not in _NOT_THE_AGENT for call in origin.calls]
     by_kind = defaultdict[str | None, list[events.Event]](list)
     for event in journal:
         by_kind[event.WhichOneof("kind")].append(event)

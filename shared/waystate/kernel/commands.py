@@ -41,7 +41,7 @@ class Act:
 
 @dataclass(frozen=True)
 class Probe:
-    field: str
+    fields: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from waystate import images
+from waystate.calls import each_probe
 from waystate.v1.origin_pb2 import ChatMessage, ToolCall
 from waystate.v1.trajectory_pb2 import Acted, Probed, Realized
 from waystate.v1.world_pb2 import Observation, Tool
@@ -27,8 +28,10 @@ def of_action(event: Acted, intended: Realized | None) -> list[ChatMessage]:
 def of_probe(event: Probed) -> list[ChatMessage]:
     if not event.HasField("call"):
         return []
-    messages = _exchange("", [event.call], [event.result])
-    messages[1].images.extend(images.named(event.images))
+    made = each_probe(event)
+    messages = _exchange("", [each.call for each in made], [each.result for each in made])
+    for message, each in zip(messages[1:], made, strict=True):
+        message.images.extend(images.named(each.images))
     return messages
 
 

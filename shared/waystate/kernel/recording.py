@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from waystate import images
-from waystate.calls import spelled
+from waystate.calls import each_probe, spelled
 from waystate.kernel import conversing
 from waystate.kernel.state import Core, S, episode_id
 from waystate.spec import stored_spec
@@ -64,8 +64,10 @@ def _acted(state: Core, event: events.Acted) -> Changes:
         "history": (*state.history, turn),
         "observation": seen,
         "intended": None,
+        "replies": (),
         "actions": state.actions + 1,
-        "steps": state.steps + (not state.is_own),
+        "steps": (steps := state.steps + (not state.is_own)),
+        "reach": steps + seen.horizon if seen.horizon else state.reach,
     }
     return changes | _conversed(state, event) if state.converses else changes
 
@@ -79,11 +81,11 @@ def _conversed(state: Core, event: events.Acted) -> Changes:
 
 
 def _probed(state: Core, event: events.Probed) -> Changes:
-    return _kept(state, event.images) | {
+    return _kept(state, list(images.within(event))) | {
         "probes": state.probes + 1,
         "steps": state.steps + 1,
         "conversation": (*state.conversation, *conversing.of_probe(event)),
-        "intended": None if event.news else state.intended,
+        "intended": None if any(each.news for each in each_probe(event)) else state.intended,
     }
 
 
@@ -103,6 +105,7 @@ _CHANGES: dict[str | None, Callable[[Core, Any], Changes]] = {
     "realized": _realized,
     "acted": _acted,
     "probed": _probed,
+    "replied": lambda state, event: {"replies": (*state.replies, event.message)},
     "called": _called,
     "stopped": lambda _, event: {"stopped": event},
 }

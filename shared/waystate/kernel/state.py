@@ -38,6 +38,10 @@ class Core:
     observation: Observation = field(default_factory=Observation)
     """The last one, which has the score."""
     intended: events.Realized | None = None
+    replies: tuple[str, ...] = ()
+    """What a model that plays the user has said to it so far."""
+    reach: int = 0
+    """The horizon, as the user's messages have moved it."""
     actions: int = 0
     probes: int = 0
     steps: int = 0
@@ -47,7 +51,9 @@ class Core:
 
     @property
     def horizon(self) -> int:
-        return self.spec.horizon or (self.task.horizon if self.task else 0) or _DEFAULT_HORIZON
+        return self.spec.horizon or max(
+            self.reach, (self.task.horizon if self.task else 0) or _DEFAULT_HORIZON
+        )
 
     @property
     def can_replay(self) -> bool:
@@ -63,7 +69,9 @@ class Core:
         """The step that the next event belongs to. All that comes before the first is step 0."""
         if self.is_own:
             return self.steps + event.HasField("called")
-        return self.steps + (event.WhichOneof("kind") in ("realized", "decided", "acted", "probed"))
+        return self.steps + (
+            event.WhichOneof("kind") in ("realized", "decided", "replied", "acted", "probed")
+        )
 
 
 S = TypeVar("S", bound=Core)

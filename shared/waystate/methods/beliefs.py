@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from waystate.calls import each_probe
 from waystate.kernel import Command, Core
 from waystate.kernel.commands import Ask, Query
 from waystate.v1.trajectory_pb2 import Acted, Event, Realized
@@ -79,10 +80,10 @@ def after(
             forgotten = memory.forgotten + len(gone)
             return memory._replace(table=table, forgotten=forgotten, unread=False), sightings
         case "probed":
-            answer = Fact(field=event.probed.field, value=event.probed.value, external=True)
-            return _learn(
-                memory, core, (), [answer] if answer.value else [], {"uncompared": core.features.gold}
-            )
+            found = [
+                Fact(field=p.field, value=p.value, external=True) for p in each_probe(event.probed) if p.value
+            ]
+            return _learn(memory, core, (), found, {"uncompared": core.features.gold})
         case "scored":
             return memory._replace(uncompared=False), []
     return memory, []

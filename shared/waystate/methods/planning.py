@@ -184,8 +184,8 @@ HEARS = frozenset({"acted", "proposed", "validated", "revoked", "replanned"})
 def after(
     own: Planning, core: Core, event: Event, kind: str | None, memory: Memory, sightings: Sequence[Sighting]
 ) -> Planning:
-    if sightings and own.supports:
-        own = _sighted(own, beliefs.changes(sightings))
+    if sightings and (own.supports or core.converses):
+        own = _sighted(own, core, beliefs.changes(sightings))
     own = _after(own, core, event, kind, memory)
     return _with_unchecked(own, event, kind) if core.is_own else own
 
@@ -218,8 +218,10 @@ def _after(own: Planning, core: Core, event: Event, kind: str | None, memory: Me
     return own
 
 
-def _sighted(own: Planning, changed: Mapping[str, Sighting]) -> Planning:
-    contradicted = {name for name, s in changed.items() if s.contradicts and name in own.supports}
+def _sighted(own: Planning, core: Core, changed: Mapping[str, Sighting]) -> Planning:
+    """In a conversation the plan itself rests on what was read, since it may name a day or an amount."""
+    rests = bool(core.converses and own.plan)
+    contradicted = {name for name, s in changed.items() if s.contradicts and (rests or name in own.supports)}
     # The agent's own progress releases a state from the field; it was true, and has been built upon.
     released = changed.keys() - contradicted
     return own._replace(
@@ -235,7 +237,7 @@ def _acted(own: Planning, core: Core) -> Planning:
     if not turn.goal:
         return own._replace(trajectory=trajectory, unjudged="action" if own.plan else None)
     # The user has spoken, so what is left to do must be planned anew.
-    kept = ("opening", "certified", "revoked", "contradicted", "replans", "false_claims")
+    kept = ("opening", "certified", "revoked", "supports", "contradicted", "replans", "false_claims")
     return Planning(trajectory=trajectory, earlier_replans=own.replans, **{n: getattr(own, n) for n in kept})
 
 

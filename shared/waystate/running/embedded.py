@@ -8,7 +8,7 @@ from typing import Any
 
 from waystate.environments.datasets import digests
 from waystate.environments.hosting.hosts import Hosts
-from waystate.environments.hosting.session import check_agent
+from waystate.environments.hosting.session import check_agent, is_inside
 from waystate.environments.hosting.survey import survey
 from waystate.errors import BadInput, JournalFailure, one_line
 from waystate.gateway import hosting
@@ -32,7 +32,7 @@ async def check(spec: Spec, hosts: Hosts) -> None:
     """A bad setup should not have to wait for a model to load."""
     check_operators(spec)
     check_agent(spec)
-    if spec.own_agent:
+    if spec.own_agent and not is_inside(spec):
         hosting.check(spec.own_agent)
     data = hosts.screen(spec)
     async with hosts.lend(spec, await digests.sha256(Path(data).expanduser()) if data else ""):
@@ -47,7 +47,7 @@ async def run_embedded(
         own_servers.remember(spec)
     async with contextlib.aclosing(Hosts()) as hosts:
         await check(spec, hosts)
-        found = await survey(hosts, spec)
+        spec = starting.with_user(spec, found := await survey(hosts, spec))
         starting.first_entry(spec, found, fork)  # Nor should a run that is too large.
         for warning in found.warnings:
             progress.warn(warning)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from waystate.agent import State, forks
 from waystate.environments.hosting.hosts import Hosts
-from waystate.environments.hosting.session import Session, features
+from waystate.environments.hosting.session import Session, features, is_inside
 from waystate.environments.tools.effects import lasting_call
 from waystate.errors import (
     BadInput,
@@ -20,6 +20,7 @@ from waystate.errors import (
     WaystateError,
     one_line,
 )
+from waystate.gateway.hosting import Gateway
 from waystate.journal import Reader, Writer, outline_of
 from waystate.journal.attempts import Past, Spent
 from waystate.journal.summarizing import summarize
@@ -172,9 +173,16 @@ class Driver:
                 limits = EpisodeLimits(spec, Spent(fork.tokens, fork.cost), self._log.events())
             steps = Stepper(self._log, session, self._operators, limits, is_damaged=self._past.damaged)
             with pauses.watched(limits.paused) if limits else contextlib.nullcontext():
-                stop = await (own_agent.play(steps, self._agents) if self.state.is_own else steps.advance())
+                stop = await (self._play_own(steps) if self.state.is_own else steps.advance())
             assert stop
             self._log.note(stop)
+
+    async def _play_own(self, steps: Stepper) -> events.Event:
+        if not is_inside(self.state.spec):
+            return await own_agent.play(steps, self._agents)
+        # A sandbox is beside its runner, so it has a gateway there, which serves no other episode.
+        async with contextlib.aclosing(Gateway(sandbox=steps.session.host)) as gateway:
+            return await own_agent.play(steps, gateway)
 
     async def _finish(self) -> Episode:
         await self._log.flush()

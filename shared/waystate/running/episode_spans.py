@@ -11,6 +11,7 @@ from typing import Any
 from opentelemetry.trace import Span
 
 from waystate.agent import State
+from waystate.calls import each_probe
 from waystate.errors import one_line
 from waystate.journal.summarizing import stop_reason_name
 from waystate.kernel import commands
@@ -49,7 +50,8 @@ async def in_environment(
             raise
         seen = event.acted.observation
         if event.probed.HasField("call"):
-            calls, seen = [event.probed.call], Observation(results=[event.probed.result])
+            made = each_probe(event.probed)
+            calls, seen = [each.call for each in made], Observation(results=[each.result for each in made])
         starts = _starts(began, len(calls))
         for call, start, result, failed in zip(calls, starts, seen.results, _failures(seen), strict=False):
             with _tool_span(state, call, start) as tool:

@@ -42,6 +42,10 @@ class Parent:
         end = fold(events := journal.outline_of(await stores.records(name)))
         if end.task is None:
             raise BadInput(f"{name} has not been given its task, so there is nothing to fork")
+        if end.task.reaches_out:
+            raise BadInput(
+                f"{name} cannot be forked: its sandbox had a network, so its commands may not be safe to repeat"
+            )
         if not end.features.replay:
             raise BadInput(forks.not_replayed(end.spec))
         entry = await stores.entry(run_id)
@@ -94,7 +98,7 @@ class Parent:
         if action and forks.is_decided(state):
             raise BadInput(f"{name} is over after step {step}; to replace that step, fork at {step - 1}")
         earlier = Spent(started.fork.tokens, started.fork.cost) if step >= started.fork.step else Spent()
-        spent = earlier.after(forks.first_steps(self.events, step))
+        spent = earlier.after(e for e in forks.first_steps(self.events, step) if not e.HasField("replied"))
         return Forking(
             parent=name,
             step=step,

@@ -69,7 +69,8 @@ class EpisodeLimits:
         return None
 
     def _is_the_agents(self, event: events.Event) -> bool:
-        return not (self._is_watched and event.WhichOneof("kind") in ("proposed", "validated", "replanned"))
+        kind = event.WhichOneof("kind")
+        return kind != "replied" and not (self._is_watched and kind in ("proposed", "validated", "replanned"))
 
 
 def out_of_time(limits: LimitSpec, last_call_seconds: float = 0) -> TimeLimit:

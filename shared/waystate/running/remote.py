@@ -51,7 +51,10 @@ async def run_remote(
             if not spec.aids and (earlier := await queue.entry(bus, progress.run_id)):
                 spec = spec.model_copy(update={"aids": earlier.settings.aids})
         spec = starting.with_aids(spec, await served_names(bus, spec))
-        entry = starting.first_entry(spec, found := await _survey(bus, spec), fork)
+        spec = starting.with_user(spec, found := await _survey(bus, spec))
+        if found.has_user:
+            await require(bus, spec.services)
+        entry = starting.first_entry(spec, found, fork)
         for warning in found.warnings:
             progress.warn(warning)
         await _require_reader(bus, entry, progress.run_id)

@@ -7,10 +7,12 @@ from typing import Any
 
 from waystate import images, journal
 from waystate.agent import State, apply, fold, next_command
+from waystate.calls import each_probe
 from waystate.environments.hosting.finding import find
 from waystate.environments.hosting.hosts import Host, Hosts
-from waystate.environments.hosting.session import Session, features
+from waystate.environments.hosting.session import Session, features, is_inside
 from waystate.environments.hosting.survey import survey
+from waystate.environments.sandbox.environment import SandboxEnvironment
 from waystate.environments.tools import results
 from waystate.environments.tools.effects import lasting_call
 from waystate.environments.tools.environment import ToolEnvironment
@@ -56,7 +58,12 @@ async def rescore(stores: Stores, name: str, changes: Mapping[str, Any], progres
         raise BadInput(f"only a whole run can be rescored; give {run_id}")
     spec = _changed(run_id, was := await stores.entry(run_id), changes)
     stopped = [episode.id for episode in (await stores.run(run_id)).episodes]
-    for episode in stopped if _needs_the_state(spec) and not features(spec.env_name).replay else ():
+    if _needs_the_state(spec) and is_inside(spec):
+        raise BadInput(
+            "the agent worked in its sandbox by itself, so there is no state to score again; start a new run"
+        )
+    may_reach_out = not features(spec.env_name).replay or issubclass(find(spec.env_name), SandboxEnvironment)
+    for episode in stopped if _needs_the_state(spec) and may_reach_out else ():
         _require_no_effects(spec, journal.outline_of(await stores.records(episode)))
 
     async def work(queue: Iterator[str]) -> None:
@@ -99,11 +106,16 @@ def _changed(run_id: str, was: RunEntry, changes: Mapping[str, Any]) -> Spec:
 
 
 def _needs_the_state(spec: Spec) -> bool:
-    """A ready scorer looks only at the answer. Any other may look at what the actions left behind."""
-    return getattr(find(spec.env_name), "score", None) is not ToolEnvironment.score
+    """A ready scorer looks only at the answer. Any other, or a user, may look at what the actions left behind."""
+    kind = find(spec.env_name)
+    return any(
+        getattr(kind, name, None) is not getattr(ToolEnvironment, name) for name in ("score", "user_reply")
+    )
 
 
 def _require_no_effects(spec: Spec, stored: Sequence[Event]) -> None:
+    if features(spec.env_name).replay and not any(event.reset.task.reaches_out for event in stored):
+        return
     if not issubclass(find(spec.env_name), ToolEnvironment) or lasting_call(stored):
         raise BadInput(
             f"the score of {spec.env_name} may depend on what the agent did, and doing that again may have side "
@@ -151,10 +163,12 @@ async def _again(event: Event, state: State, host: Host, *, is_last: bool) -> Ev
             raise ReplayMismatch(f"the task {name!r} is gone, or now asks something else")
         now.reset.task.CopyFrom(task)
     elif event.probed.HasField("call") and _recalls(state.spec):
-        seen = Observation(results=[event.probed.result], images=[{"image": i} for i in event.probed.images])
-        await _recall(host, [event.probed.call], seen, state)
+        for probed in each_probe(event.probed):
+            seen = Observation(results=[probed.result], images=[{"image": i} for i in probed.images])
+            await _recall(host, [probed.call], seen, state)
     elif event.HasField("probed"):
-        await host.call("probe", event.probed.field)
+        for probed in each_probe(event.probed):
+            await host.call("probe", probed.field)
     elif event.acted.elsewhere:
         await session.recall(event.acted, state)
         now.acted.observation.score = state.observation.score
@@ -167,6 +181,7 @@ async def _again(event: Event, state: State, host: Host, *, is_last: bool) -> Ev
         assert state.intended
         acted = await session.carry_out(commands.Act(state.intended), state)
         saw, sees = event.acted.observation, acted.acted.observation
+        await session.restore(event.acted, sees, state)
         may_differ = saw.done or features(state.spec.env_name).replay != events.REPLAY_EXACT
         if (sees.done, sees.goal) != (saw.done, saw.goal) or not (may_differ or results.agree(saw, sees)):
             raise ReplayMismatch(f"{state.spec.env} now answers step {state.step_of(event)} in another way")

@@ -40,6 +40,13 @@ def with_aids(spec: Spec, served: Iterable[str] = ()) -> Spec:
     return spec.model_copy(update={"aids": "small" if is_small else "none"})
 
 
+def with_user(spec: Spec, found: SurveyResponse) -> Spec:
+    """With `user.enabled` written out if the tasks ask for one, so that its model is made ready."""
+    if spec.user.enabled is not None or not found.has_user:
+        return spec
+    return spec.model_copy(update={"user": spec.user.model_copy(update={"enabled": True})})
+
+
 def first_entry(spec: Spec, found: SurveyResponse, fork: Forking | None = None) -> RunEntry:
     # Unasked, only a user's own file of tasks is counted. All of it is played, unless tasks are chosen.
     if found.count and not spec.tasks and not spec.model_fields_set & {"episodes", "seed"}:

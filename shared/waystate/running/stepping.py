@@ -6,6 +6,7 @@ from waystate.agent import State, event_for, policy_of, requests
 from waystate.agent.answers import Response
 from waystate.calls import written
 from waystate.environments.hosting.session import Session
+from waystate.environments.tools import users
 from waystate.environments.tools.effects import UNKNOWN_CALLS, has_lasting_tools
 from waystate.errors import CallFailure, ContextOverflow, DeadlineExceeded, ReplyLimit
 from waystate.kernel import commands
@@ -90,7 +91,7 @@ class Stepper:
             changes = {tool.name for tool in state.tools if not tool.read_only}
             if any(call.name in changes for call in command.action.calls):
                 await self.log.writer.commit()
-        work = self.session.carry_out(command, state)
+        work = self.session.carry_out(command, state, self._as_user)
         return await (episode_spans.in_environment(command, state, work) if self._is_traced else work)
 
     async def call(self, request: requests.Request, left: float) -> Response:
@@ -106,6 +107,22 @@ class Stepper:
                 f"the {method_of(request).operator} gave no answer in {spec.operator_timeout:g} s; "
                 "check it, or raise operator_timeout"
             ) from None
+
+    async def _as_user(self, question: users.Question) -> str | None:
+        """Neither its time nor its failure is the agent's."""
+        state, had = self.log.state, self.seconds_left
+        said = [ChatMessage(role=role, content=text) for role, text in question.said]
+        try:
+            event = event_for(state, await self.call(requests.reply(state, question.text, said), math.inf))
+        except (ContextOverflow, ReplyLimit) as error:
+            failure = CallFailure(f"the model that plays the user gave no reply: {error}")
+            failure.spent = error.spent
+            raise failure from None
+        if self.limits:
+            self.limits.put_back(had)
+        self.note(event)
+        await self.log.flush()
+        return event.replied.message or None
 
     async def _ask(self, command: commands.Ask, left: float) -> events.Event:
         state: State = self.log.state

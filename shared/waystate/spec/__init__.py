@@ -24,6 +24,7 @@ from waystate.spec.sections import (
     SdpSpec,
     StrategistSpec,
     StrategySpec,
+    UserSpec,
     ValidatorSpec,
 )
 
@@ -107,6 +108,7 @@ class Spec(EnvironmentSpec):
     prober: ProberSpec = ProberSpec()
     strategist: StrategistSpec = StrategistSpec()
     judge: OperatorSpec = OperatorSpec()
+    user: UserSpec = UserSpec()
 
     @model_validator(mode="before")
     @classmethod
@@ -229,6 +231,11 @@ class Spec(EnvironmentSpec):
         return self.hints and not self.compact
 
     @property
+    def plays_user(self) -> bool:
+        """Whether it is sure that a model does. If `user.enabled` is unset, the tasks may yet ask for one."""
+        return bool(self.user.model.model_fields_set) if self.user.enabled is None else self.user.enabled
+
+    @property
     def operators(self) -> dict[str, OperatorSpec]:
         """The operators that this agent is sure to need."""
         needed = {
@@ -239,6 +246,7 @@ class Spec(EnvironmentSpec):
             "prober": self.probe.policy != "none" or self.beliefs == "text",
             "strategist": self.strategy.enabled,
             "judge": self.strategy.judge,
+            "user": self.plays_user,
         }
         return {name: getattr(self, name) for name, is_needed in needed.items() if is_needed}
 
@@ -266,8 +274,9 @@ class Spec(EnvironmentSpec):
 
     @property
     def acting_model(self) -> ModelSpec | None:
-        """The realizer's or, if that calls none, another operator's."""
-        return self.models.get("realizer") or next(iter(self.models.values()), None)
+        """The realizer's or, if that calls none, that of another of the agent's operators."""
+        own = {name: model for name, model in self.models.items() if name != "user"}
+        return own.get("realizer") or next(iter(own.values()), None)
 
     def model_of(self, operator: str) -> ModelSpec:
         model = self.model.under(getattr(self, operator).model)

@@ -9,6 +9,8 @@ _WRITTEN_OUT = {"mask", "hints", "step_timeout", "operator_timeout", "proposer",
 def upgraded(old: Mapping[str, Any]) -> dict[str, Any]:
     # `memory` sized notes that are not taken now.
     values = {key: value for key, value in old.items() if key != "memory"}
+    if "user" not in values and values.keys() >= _WRITTEN_OUT:  # A task's field of that name was its own.
+        values["user"] = {"enabled": False}
     if "aids" not in values and values.keys() >= _WRITTEN_OUT:  # Every agent had them then.
         values["aids"] = "small"
         if str(values.get("env")).partition(":")[0].strip().lower() == "bfcl":  # The default then.

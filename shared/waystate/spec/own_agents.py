@@ -73,6 +73,8 @@ _Patterns = Annotated[list[_Pattern], BeforeValidator(_as_texts), Field(max_leng
 class AgentOptions(Section):
     replay: Annotated[Literal["never", "exact"], AnyCase] = "never"
     """`exact` promises that it is safe to start the agent again in mid-episode, as resuming and forking do."""
+    sandbox: bool | None = None
+    """Run a command inside the episode's sandbox. Unset: if the environment has one."""
     ignore: _Patterns = []  # noqa: RUF012
     """Regular expressions for text that may differ when the agent is started again, such as a date."""
     timeout: float = Field(default=600, gt=0)

@@ -262,6 +262,11 @@ class ProberSpec(OperatorSpec):
     """The name under which it is installed."""
 
 
+class UserSpec(OperatorSpec):
+    enabled: bool | None = None
+    """A model plays the user whom a task's `user` field describes. Unset: if that is more than a name."""
+
+
 class ProbeSpec(Section):
     policy: Annotated[Policy, AnyCase] = "none"
     """When to probe, and what."""

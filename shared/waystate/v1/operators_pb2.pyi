@@ -89,7 +89,7 @@ class ProposeResponse(_message.Message):
     def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., targets: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RealizeRequest(_message.Message):
-    __slots__ = ("call", "state", "target", "beliefs", "aids", "strategy", "actions", "tools", "goal", "tried", "observation", "instructions", "conversation", "opening", "plan", "history", "call_failed")
+    __slots__ = ("call", "state", "target", "beliefs", "aids", "strategy", "actions", "tools", "goal", "tried", "observation", "instructions", "conversation", "opening", "plan", "history", "call_failed", "held_back")
     CALL_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
@@ -107,6 +107,7 @@ class RealizeRequest(_message.Message):
     PLAN_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
     CALL_FAILED_FIELD_NUMBER: _ClassVar[int]
+    HELD_BACK_FIELD_NUMBER: _ClassVar[int]
     call: Call
     state: CertifiedState
     target: str
@@ -124,7 +125,8 @@ class RealizeRequest(_message.Message):
     plan: _containers.RepeatedScalarFieldContainer[str]
     history: _containers.RepeatedCompositeFieldContainer[Turn]
     call_failed: bool
-    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., target: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., goal: _Optional[str] = ..., tried: _Optional[_Iterable[str]] = ..., observation: _Optional[str] = ..., instructions: _Optional[str] = ..., conversation: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., opening: _Optional[str] = ..., plan: _Optional[_Iterable[str]] = ..., history: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ..., call_failed: _Optional[bool] = ...) -> None: ...
+    held_back: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ToolCall]
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., state: _Optional[_Union[CertifiedState, _Mapping]] = ..., target: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., goal: _Optional[str] = ..., tried: _Optional[_Iterable[str]] = ..., observation: _Optional[str] = ..., instructions: _Optional[str] = ..., conversation: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., opening: _Optional[str] = ..., plan: _Optional[_Iterable[str]] = ..., history: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ..., call_failed: _Optional[bool] = ..., held_back: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ...) -> None: ...
 
 class RealizeResponse(_message.Message):
     __slots__ = ("origin", "action", "thought", "actions_cut", "calls", "limit", "shortened", "told", "attachment")
@@ -163,7 +165,7 @@ class Turn(_message.Message):
     def __init__(self, action: _Optional[str] = ..., observation: _Optional[str] = ..., thought: _Optional[str] = ..., goal: _Optional[str] = ..., invalid: _Optional[bool] = ...) -> None: ...
 
 class ReactRequest(_message.Message):
-    __slots__ = ("call", "history", "goal", "beliefs", "aids", "strategy", "actions", "tools", "instructions", "conversation", "opening")
+    __slots__ = ("call", "history", "goal", "beliefs", "aids", "strategy", "actions", "tools", "instructions", "conversation", "opening", "held_back")
     CALL_FIELD_NUMBER: _ClassVar[int]
     HISTORY_FIELD_NUMBER: _ClassVar[int]
     GOAL_FIELD_NUMBER: _ClassVar[int]
@@ -175,6 +177,7 @@ class ReactRequest(_message.Message):
     INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
     CONVERSATION_FIELD_NUMBER: _ClassVar[int]
     OPENING_FIELD_NUMBER: _ClassVar[int]
+    HELD_BACK_FIELD_NUMBER: _ClassVar[int]
     call: Call
     history: _containers.RepeatedCompositeFieldContainer[Turn]
     goal: str
@@ -186,10 +189,11 @@ class ReactRequest(_message.Message):
     instructions: str
     conversation: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ChatMessage]
     opening: str
-    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., history: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ..., goal: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., instructions: _Optional[str] = ..., conversation: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., opening: _Optional[str] = ...) -> None: ...
+    held_back: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ToolCall]
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., history: _Optional[_Iterable[_Union[Turn, _Mapping]]] = ..., goal: _Optional[str] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., aids: _Optional[_Union[_world_pb2.Aids, _Mapping]] = ..., strategy: _Optional[str] = ..., actions: _Optional[_Iterable[str]] = ..., tools: _Optional[_Iterable[_Union[_world_pb2.Tool, _Mapping]]] = ..., instructions: _Optional[str] = ..., conversation: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., opening: _Optional[str] = ..., held_back: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ...) -> None: ...
 
 class ReactResponse(_message.Message):
-    __slots__ = ("origin", "action", "thought", "actions_cut", "calls", "limit", "shortened", "attachment")
+    __slots__ = ("origin", "action", "thought", "actions_cut", "calls", "limit", "shortened", "attachment", "told")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     ACTION_FIELD_NUMBER: _ClassVar[int]
     THOUGHT_FIELD_NUMBER: _ClassVar[int]
@@ -198,6 +202,7 @@ class ReactResponse(_message.Message):
     LIMIT_FIELD_NUMBER: _ClassVar[int]
     SHORTENED_FIELD_NUMBER: _ClassVar[int]
     ATTACHMENT_FIELD_NUMBER: _ClassVar[int]
+    TOLD_FIELD_NUMBER: _ClassVar[int]
     origin: _origin_pb2.Origin
     action: str
     thought: str
@@ -206,7 +211,8 @@ class ReactResponse(_message.Message):
     limit: str
     shortened: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ChatMessage]
     attachment: _origin_pb2.Attachment
-    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., action: _Optional[str] = ..., thought: _Optional[str] = ..., actions_cut: _Optional[int] = ..., calls: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ..., limit: _Optional[str] = ..., shortened: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., attachment: _Optional[_Union[_origin_pb2.Attachment, _Mapping]] = ...) -> None: ...
+    told: str
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., action: _Optional[str] = ..., thought: _Optional[str] = ..., actions_cut: _Optional[int] = ..., calls: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ..., limit: _Optional[str] = ..., shortened: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ..., attachment: _Optional[_Union[_origin_pb2.Attachment, _Mapping]] = ..., told: _Optional[str] = ...) -> None: ...
 
 class RelayRequest(_message.Message):
     __slots__ = ("call", "asked", "strategy", "frozen")
@@ -376,6 +382,24 @@ class JudgeResponse(_message.Message):
     flagged: _containers.RepeatedScalarFieldContainer[int]
     def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., flagged: _Optional[_Iterable[int]] = ...) -> None: ...
 
+class ReplyRequest(_message.Message):
+    __slots__ = ("call", "brief", "conversation")
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    BRIEF_FIELD_NUMBER: _ClassVar[int]
+    CONVERSATION_FIELD_NUMBER: _ClassVar[int]
+    call: Call
+    brief: str
+    conversation: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ChatMessage]
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., brief: _Optional[str] = ..., conversation: _Optional[_Iterable[_Union[_origin_pb2.ChatMessage, _Mapping]]] = ...) -> None: ...
+
+class ReplyResponse(_message.Message):
+    __slots__ = ("origin", "message")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    origin: _origin_pb2.Origin
+    message: str
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., message: _Optional[str] = ...) -> None: ...
+
 class ReadRequest(_message.Message):
     __slots__ = ("call", "observation", "beliefs", "goal", "action")
     CALL_FIELD_NUMBER: _ClassVar[int]
@@ -409,7 +433,7 @@ class Drift(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., changes: _Optional[int] = ..., exposure: _Optional[int] = ...) -> None: ...
 
 class DecideRequest(_message.Message):
-    __slots__ = ("call", "beliefs", "step", "horizon", "budget", "action", "uses", "plan", "stakes", "steps_needed", "drift", "wrong")
+    __slots__ = ("call", "beliefs", "step", "horizon", "budget", "action", "uses", "plan", "stakes", "steps_needed", "drift", "wrong", "has_tools", "changing")
     CALL_FIELD_NUMBER: _ClassVar[int]
     BELIEFS_FIELD_NUMBER: _ClassVar[int]
     STEP_FIELD_NUMBER: _ClassVar[int]
@@ -422,6 +446,8 @@ class DecideRequest(_message.Message):
     STEPS_NEEDED_FIELD_NUMBER: _ClassVar[int]
     DRIFT_FIELD_NUMBER: _ClassVar[int]
     WRONG_FIELD_NUMBER: _ClassVar[int]
+    HAS_TOOLS_FIELD_NUMBER: _ClassVar[int]
+    CHANGING_FIELD_NUMBER: _ClassVar[int]
     call: Call
     beliefs: _containers.RepeatedCompositeFieldContainer[_world_pb2.Belief]
     step: int
@@ -434,12 +460,16 @@ class DecideRequest(_message.Message):
     steps_needed: int
     drift: _containers.RepeatedCompositeFieldContainer[Drift]
     wrong: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., step: _Optional[int] = ..., horizon: _Optional[int] = ..., budget: _Optional[int] = ..., action: _Optional[str] = ..., uses: _Optional[_Iterable[str]] = ..., plan: _Optional[_Iterable[str]] = ..., stakes: _Optional[_Iterable[_Union[_world_pb2.Stake, _Mapping]]] = ..., steps_needed: _Optional[int] = ..., drift: _Optional[_Iterable[_Union[Drift, _Mapping]]] = ..., wrong: _Optional[_Iterable[str]] = ...) -> None: ...
+    has_tools: bool
+    changing: _containers.RepeatedCompositeFieldContainer[_origin_pb2.ToolCall]
+    def __init__(self, call: _Optional[_Union[Call, _Mapping]] = ..., beliefs: _Optional[_Iterable[_Union[_world_pb2.Belief, _Mapping]]] = ..., step: _Optional[int] = ..., horizon: _Optional[int] = ..., budget: _Optional[int] = ..., action: _Optional[str] = ..., uses: _Optional[_Iterable[str]] = ..., plan: _Optional[_Iterable[str]] = ..., stakes: _Optional[_Iterable[_Union[_world_pb2.Stake, _Mapping]]] = ..., steps_needed: _Optional[int] = ..., drift: _Optional[_Iterable[_Union[Drift, _Mapping]]] = ..., wrong: _Optional[_Iterable[str]] = ..., has_tools: _Optional[bool] = ..., changing: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ...) -> None: ...
 
 class DecideResponse(_message.Message):
-    __slots__ = ("origin", "field")
+    __slots__ = ("origin", "field", "others")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     FIELD_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
     origin: _origin_pb2.Origin
     field: str
-    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., field: _Optional[str] = ...) -> None: ...
+    others: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., field: _Optional[str] = ..., others: _Optional[_Iterable[str]] = ...) -> None: ...

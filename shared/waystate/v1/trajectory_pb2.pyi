@@ -128,7 +128,7 @@ class Record(_message.Message):
     def __init__(self, format_version: _Optional[int] = ..., epoch: _Optional[int] = ..., runner: _Optional[str] = ..., time: _Optional[float] = ..., events: _Optional[_Iterable[_Union[Event, _Mapping]]] = ..., removed: _Optional[bool] = ..., resumes: _Optional[int] = ..., retry: _Optional[_Union[Retry, str]] = ...) -> None: ...
 
 class Event(_message.Message):
-    __slots__ = ("origin", "started", "reset", "beliefs_read", "strategized", "proposed", "realized", "decided", "acted", "probed", "validated", "revoked", "replanned", "scored", "stopped", "judged", "advised", "called")
+    __slots__ = ("origin", "started", "reset", "beliefs_read", "strategized", "proposed", "realized", "decided", "acted", "probed", "validated", "revoked", "replanned", "scored", "stopped", "judged", "advised", "called", "replied")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     STARTED_FIELD_NUMBER: _ClassVar[int]
     RESET_FIELD_NUMBER: _ClassVar[int]
@@ -147,6 +147,7 @@ class Event(_message.Message):
     JUDGED_FIELD_NUMBER: _ClassVar[int]
     ADVISED_FIELD_NUMBER: _ClassVar[int]
     CALLED_FIELD_NUMBER: _ClassVar[int]
+    REPLIED_FIELD_NUMBER: _ClassVar[int]
     origin: _origin_pb2.Origin
     started: Started
     reset: Reset
@@ -165,7 +166,8 @@ class Event(_message.Message):
     judged: Judged
     advised: Advised
     called: Called
-    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., started: _Optional[_Union[Started, _Mapping]] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ..., beliefs_read: _Optional[_Union[BeliefsRead, _Mapping]] = ..., strategized: _Optional[_Union[Strategized, _Mapping]] = ..., proposed: _Optional[_Union[Proposed, _Mapping]] = ..., realized: _Optional[_Union[Realized, _Mapping]] = ..., decided: _Optional[_Union[Decided, _Mapping]] = ..., acted: _Optional[_Union[Acted, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., validated: _Optional[_Union[Validated, _Mapping]] = ..., revoked: _Optional[_Union[Revoked, _Mapping]] = ..., replanned: _Optional[_Union[Replanned, _Mapping]] = ..., scored: _Optional[_Union[Scored, _Mapping]] = ..., stopped: _Optional[_Union[Stopped, _Mapping]] = ..., judged: _Optional[_Union[Judged, _Mapping]] = ..., advised: _Optional[_Union[Advised, _Mapping]] = ..., called: _Optional[_Union[Called, _Mapping]] = ...) -> None: ...
+    replied: Replied
+    def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., started: _Optional[_Union[Started, _Mapping]] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ..., beliefs_read: _Optional[_Union[BeliefsRead, _Mapping]] = ..., strategized: _Optional[_Union[Strategized, _Mapping]] = ..., proposed: _Optional[_Union[Proposed, _Mapping]] = ..., realized: _Optional[_Union[Realized, _Mapping]] = ..., decided: _Optional[_Union[Decided, _Mapping]] = ..., acted: _Optional[_Union[Acted, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., validated: _Optional[_Union[Validated, _Mapping]] = ..., revoked: _Optional[_Union[Revoked, _Mapping]] = ..., replanned: _Optional[_Union[Replanned, _Mapping]] = ..., scored: _Optional[_Union[Scored, _Mapping]] = ..., stopped: _Optional[_Union[Stopped, _Mapping]] = ..., judged: _Optional[_Union[Judged, _Mapping]] = ..., advised: _Optional[_Union[Advised, _Mapping]] = ..., called: _Optional[_Union[Called, _Mapping]] = ..., replied: _Optional[_Union[Replied, _Mapping]] = ...) -> None: ...
 
 class Started(_message.Message):
     __slots__ = ("run_id", "index", "seed", "spec", "rollout", "policy", "strategy", "pins", "fork", "timeout", "data_sha256")
@@ -353,10 +355,18 @@ class Advised(_message.Message):
     def __init__(self, action: _Optional[str] = ..., plan: _Optional[_Iterable[str]] = ..., strategy: _Optional[str] = ...) -> None: ...
 
 class Decided(_message.Message):
-    __slots__ = ("field",)
+    __slots__ = ("field", "others")
     FIELD_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
     field: str
-    def __init__(self, field: _Optional[str] = ...) -> None: ...
+    others: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, field: _Optional[str] = ..., others: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Replied(_message.Message):
+    __slots__ = ("message",)
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    message: str
+    def __init__(self, message: _Optional[str] = ...) -> None: ...
 
 class Acted(_message.Message):
     __slots__ = ("action", "observation", "kind", "calls", "elsewhere")
@@ -373,20 +383,22 @@ class Acted(_message.Message):
     def __init__(self, action: _Optional[str] = ..., observation: _Optional[_Union[_world_pb2.Observation, _Mapping]] = ..., kind: _Optional[_Union[ActionKind, str]] = ..., calls: _Optional[_Iterable[_Union[_origin_pb2.ToolCall, _Mapping]]] = ..., elsewhere: _Optional[bool] = ...) -> None: ...
 
 class Probed(_message.Message):
-    __slots__ = ("field", "value", "news", "call", "result", "images")
+    __slots__ = ("field", "value", "news", "call", "result", "images", "others")
     FIELD_FIELD_NUMBER: _ClassVar[int]
     VALUE_FIELD_NUMBER: _ClassVar[int]
     NEWS_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     IMAGES_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
     field: str
     value: str
     news: bool
     call: _origin_pb2.ToolCall
     result: str
     images: _containers.RepeatedCompositeFieldContainer[_world_pb2.Image]
-    def __init__(self, field: _Optional[str] = ..., value: _Optional[str] = ..., news: _Optional[bool] = ..., call: _Optional[_Union[_origin_pb2.ToolCall, _Mapping]] = ..., result: _Optional[str] = ..., images: _Optional[_Iterable[_Union[_world_pb2.Image, _Mapping]]] = ...) -> None: ...
+    others: _containers.RepeatedCompositeFieldContainer[Probed]
+    def __init__(self, field: _Optional[str] = ..., value: _Optional[str] = ..., news: _Optional[bool] = ..., call: _Optional[_Union[_origin_pb2.ToolCall, _Mapping]] = ..., result: _Optional[str] = ..., images: _Optional[_Iterable[_Union[_world_pb2.Image, _Mapping]]] = ..., others: _Optional[_Iterable[_Union[Probed, _Mapping]]] = ...) -> None: ...
 
 class Validated(_message.Message):
     __slots__ = ("k", "evidence", "log_odds", "unreadable", "truths", "thought", "asked", "rests_on", "late")

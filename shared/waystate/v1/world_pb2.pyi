@@ -63,7 +63,7 @@ class Belief(_message.Message):
     def __init__(self, field: _Optional[_Union[Field, _Mapping]] = ..., value: _Optional[str] = ..., confidence: _Optional[float] = ..., verified_at: _Optional[int] = ...) -> None: ...
 
 class Observation(_message.Message):
-    __slots__ = ("text", "reward", "score", "done", "success", "invalid", "actions", "facts", "fields", "metrics", "metric_weights", "tools", "results", "goal", "explanation", "withdrawn_tools", "images")
+    __slots__ = ("text", "reward", "score", "done", "success", "invalid", "actions", "facts", "fields", "metrics", "metric_weights", "tools", "results", "goal", "explanation", "withdrawn_tools", "images", "horizon", "snapshot")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -95,6 +95,8 @@ class Observation(_message.Message):
     EXPLANATION_FIELD_NUMBER: _ClassVar[int]
     WITHDRAWN_TOOLS_FIELD_NUMBER: _ClassVar[int]
     IMAGES_FIELD_NUMBER: _ClassVar[int]
+    HORIZON_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     text: str
     reward: float
     score: float
@@ -112,7 +114,9 @@ class Observation(_message.Message):
     explanation: str
     withdrawn_tools: _containers.RepeatedScalarFieldContainer[str]
     images: _containers.RepeatedCompositeFieldContainer[ResultImage]
-    def __init__(self, text: _Optional[str] = ..., reward: _Optional[float] = ..., score: _Optional[float] = ..., done: _Optional[bool] = ..., success: _Optional[bool] = ..., invalid: _Optional[bool] = ..., actions: _Optional[_Iterable[str]] = ..., facts: _Optional[_Iterable[_Union[Fact, _Mapping]]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., metric_weights: _Optional[_Mapping[str, float]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., goal: _Optional[str] = ..., explanation: _Optional[str] = ..., withdrawn_tools: _Optional[_Iterable[str]] = ..., images: _Optional[_Iterable[_Union[ResultImage, _Mapping]]] = ...) -> None: ...
+    horizon: int
+    snapshot: bytes
+    def __init__(self, text: _Optional[str] = ..., reward: _Optional[float] = ..., score: _Optional[float] = ..., done: _Optional[bool] = ..., success: _Optional[bool] = ..., invalid: _Optional[bool] = ..., actions: _Optional[_Iterable[str]] = ..., facts: _Optional[_Iterable[_Union[Fact, _Mapping]]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., metric_weights: _Optional[_Mapping[str, float]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., goal: _Optional[str] = ..., explanation: _Optional[str] = ..., withdrawn_tools: _Optional[_Iterable[str]] = ..., images: _Optional[_Iterable[_Union[ResultImage, _Mapping]]] = ..., horizon: _Optional[int] = ..., snapshot: _Optional[bytes] = ...) -> None: ...
 
 class ResultImage(_message.Message):
     __slots__ = ("result", "image")
@@ -149,7 +153,7 @@ class Image(_message.Message):
     def __init__(self, media_type: _Optional[str] = ..., data: _Optional[bytes] = ..., sha256: _Optional[str] = ..., width: _Optional[int] = ..., height: _Optional[int] = ...) -> None: ...
 
 class Task(_message.Message):
-    __slots__ = ("name", "goal", "horizon", "aids", "split", "type", "instance", "instructions", "digest", "expected", "scorer", "conversation", "images")
+    __slots__ = ("name", "goal", "horizon", "aids", "split", "type", "instance", "instructions", "digest", "expected", "scorer", "conversation", "images", "reaches_out")
     NAME_FIELD_NUMBER: _ClassVar[int]
     GOAL_FIELD_NUMBER: _ClassVar[int]
     HORIZON_FIELD_NUMBER: _ClassVar[int]
@@ -163,6 +167,7 @@ class Task(_message.Message):
     SCORER_FIELD_NUMBER: _ClassVar[int]
     CONVERSATION_FIELD_NUMBER: _ClassVar[int]
     IMAGES_FIELD_NUMBER: _ClassVar[int]
+    REACHES_OUT_FIELD_NUMBER: _ClassVar[int]
     name: str
     goal: str
     horizon: int
@@ -176,7 +181,8 @@ class Task(_message.Message):
     scorer: str
     conversation: bool
     images: _containers.RepeatedCompositeFieldContainer[Image]
-    def __init__(self, name: _Optional[str] = ..., goal: _Optional[str] = ..., horizon: _Optional[int] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., split: _Optional[str] = ..., type: _Optional[str] = ..., instance: _Optional[str] = ..., instructions: _Optional[str] = ..., digest: _Optional[str] = ..., expected: _Optional[_Iterable[str]] = ..., scorer: _Optional[str] = ..., conversation: _Optional[bool] = ..., images: _Optional[_Iterable[_Union[Image, _Mapping]]] = ...) -> None: ...
+    reaches_out: bool
+    def __init__(self, name: _Optional[str] = ..., goal: _Optional[str] = ..., horizon: _Optional[int] = ..., aids: _Optional[_Union[Aids, _Mapping]] = ..., split: _Optional[str] = ..., type: _Optional[str] = ..., instance: _Optional[str] = ..., instructions: _Optional[str] = ..., digest: _Optional[str] = ..., expected: _Optional[_Iterable[str]] = ..., scorer: _Optional[str] = ..., conversation: _Optional[bool] = ..., images: _Optional[_Iterable[_Union[Image, _Mapping]]] = ..., reaches_out: _Optional[bool] = ...) -> None: ...
 
 class Aids(_message.Message):
     __slots__ = ("hint", "predicate_templates", "examples")

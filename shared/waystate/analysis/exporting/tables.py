@@ -9,7 +9,7 @@ from waystate import journal
 from waystate.agent import fold, moments
 from waystate.analysis.chats import Message, prompt_of, reply_of, tools_of
 from waystate.analysis.replies import Replies
-from waystate.calls import written
+from waystate.calls import each_probe, written
 from waystate.journal.stores import Stored
 from waystate.journal.summary import Episode
 from waystate.v1.trajectory_pb2 import Acted
@@ -99,8 +99,8 @@ def steps(stored: Stored) -> Iterator[Step]:
                 rows.append(
                     Step(
                         **common,
-                        probe=event.probed.field,
-                        observation=event.probed.result or event.probed.value,
+                        probe="; ".join(each.field for each in each_probe(event.probed)),
+                        observation="\n".join(each.result or each.value for each in each_probe(event.probed)),
                     )
                 )
             case "validated":

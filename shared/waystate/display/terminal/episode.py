@@ -10,7 +10,7 @@ from rich.text import Text
 from waystate import images, journal
 from waystate.agent import State, moments
 from waystate.analysis.replies import Replies, Reply, spelled_call
-from waystate.calls import call_text
+from waystate.calls import call_text, each_probe
 from waystate.display.actions import with_calls
 from waystate.display.terminal import run
 from waystate.errors import one_line
@@ -184,10 +184,14 @@ def _narrated(state: State, event: Event) -> Iterator[RenderableType]:
         case "acted":
             yield from _acted(state, event.acted, step)
         case "probed":
-            field, value = event.probed.field, event.probed.value
-            was = state.memory.table[field].value
-            news = "not shown" if not value else "as believed" if value == was else f"was {was or 'unknown'}"
-            yield _line(f"{step}probe {field}: {value} ({news})", "magenta")
+            for position, probed in enumerate(each_probe(event.probed)):
+                value, was = probed.value, state.memory.table[probed.field].value
+                news = (
+                    "not shown" if not value else "as believed" if value == was else f"was {was or 'unknown'}"
+                )
+                yield _line(
+                    f"{'    ' if position else step}probe {probed.field}: {value} ({news})", "magenta"
+                )
         case "realized" if event.realized.shortened:
             yield _line("the conversation was shortened to fit the model's context", "yellow", 4)
         case "validated" if event.validated.unreadable:
@@ -225,7 +229,7 @@ def _acted(state: State, acted: Acted, step: str, *, is_told: bool = False) -> I
             )
         if intended.thought and not position:
             yield _line(f"thought: {one_line(intended.thought, _OBSERVATION_CHARS)}", "italic", 4)
-        if result:
+        if result and result != seen.goal:
             yield _line(
                 one_line(result, _OBSERVATION_CHARS), "yellow" if is_told and seen.invalid else "dim", 4
             )
@@ -240,7 +244,7 @@ def _acted(state: State, acted: Acted, step: str, *, is_told: bool = False) -> I
     if intended.actions_cut:
         yield _line(f"the prompt had no room for {intended.actions_cut:,} of the actions", "yellow", 4)
     if seen.goal:
-        yield _line(f"next request: {seen.goal}", "bold")
+        yield _line(f"user: {seen.goal}", "bold")
 
 
 def _calls(event: Event) -> Iterator[RenderableType]:

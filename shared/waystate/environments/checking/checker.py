@@ -238,6 +238,10 @@ def _expert(spec: Spec, trials: Sequence[Trial]) -> Iterator[Finding]:
             yield Finding("skipped, because the environment has no `expert`", ok=True)
         elif isinstance(made, EnvironmentFailure):
             yield Finding(str(made))
+        elif made.lacked_user:
+            yield Finding(
+                "skipped, because a model plays the user; try `waystate run --agent expert`", ok=True
+            )
         elif not made.observations[-1].success:
             yield Finding(
                 f"seed {made.seed}: the expert had no success in {len(made.actions)} steps; fix `expert`, "

@@ -11,6 +11,7 @@ from waystate.agent import answers, apply, fold
 from waystate.environments.checking import calls
 from waystate.environments.hosting.hosts import Host, Hosts
 from waystate.environments.hosting.session import Session, act, features
+from waystate.environments.tools import users
 from waystate.errors import EnvironmentFailure
 from waystate.kernel import commands
 from waystate.kernel.conversing import tools_after
@@ -41,6 +42,8 @@ class Playthrough:
     probes: list[Probed] = field(default_factory=list)
     slowest: float = 0
     """The seconds of the longest call."""
+    lacked_user: bool = False
+    """Whether a model would have answered as the user. A check calls none, so the talk ended there."""
 
     @property
     def tools(self) -> list[Tool]:
@@ -85,6 +88,11 @@ async def play_through(
         reset = (await Session(host).carry_out(commands.Reset(), state)).reset
         made = Playthrough(seed, reset.task, [reset.observation])
         state = apply(state, Event(reset=reset))
+
+        async def no_model(question: users.Question) -> None:
+            made.lacked_user |= question.is_for_a_model(spec)
+
+        users.PLAYER.set(no_model)
         limit = min(state.horizon, _EXPERT_STEPS if expert else spec.horizon or _RANDOM_STEPS)
         for step in range(limit if actions is None else len(actions)):
             if made.observations[-1].done:

@@ -25,8 +25,8 @@ def of_value(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
-async def sha256(path: Path) -> str:
-    """A file's is what `sha256sum` prints. A folder's covers its files' names and contents, less hidden ones.
+async def sha256(path: Path, *, hidden: bool = False) -> str:
+    """A file's is what `sha256sum` prints. A folder's covers its files' names and contents, and `hidden` ones if asked.
 
     It is empty if `path` is neither.
     """
@@ -34,7 +34,7 @@ async def sha256(path: Path) -> str:
         return known
     cancelled = threading.Event()
     try:
-        digest = await asyncio.to_thread(_remembered, path, cancelled)
+        digest = await asyncio.to_thread(_remembered, path, cancelled, hidden)
     finally:
         cancelled.set()
     if stamped:
@@ -50,10 +50,10 @@ def stamp(path: Path) -> str:
     return ""
 
 
-def _remembered(path: Path, cancelled: threading.Event) -> str:
+def _remembered(path: Path, cancelled: threading.Event, hidden: bool) -> str:
     """Large data is read again only when the size or time of one of its files has changed."""
     try:
-        files = sorted(_files(path)) if path.is_dir() else [path] if path.is_file() else []
+        files = sorted(_files(path, hidden)) if path.is_dir() else [path] if path.is_file() else []
         stats = [(str(file.absolute()), file.stat().st_size, stamp(file)) for file in files]
     except (OSError, ValueError):
         return ""
@@ -71,11 +71,11 @@ def _remembered(path: Path, cancelled: threading.Event) -> str:
     return digest
 
 
-def _files(folder: Path) -> Iterator[Path]:
-    ours = home()
+def _files(folder: Path, hidden: bool) -> Iterator[Path]:
+    ours, skipped = home(), "" if hidden else "."
     for root, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if name[0] != "." and Path(root, name).absolute() != ours]
-        yield from filter(Path.is_file, (Path(root, name) for name in names if name[0] != "."))
+        folders[:] = [name for name in folders if name[0] != skipped and Path(root, name).absolute() != ours]
+        yield from filter(Path.is_file, (Path(root, name) for name in names if name[0] != skipped))
 
 
 def _of_file(path: Path, cancelled: threading.Event) -> str:

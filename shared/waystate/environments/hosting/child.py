@@ -22,9 +22,10 @@ from types import CoroutineType
 from typing import Any, BinaryIO
 
 from waystate import plugins
+from waystate.environments import relaying
 from waystate.environments.hosting import leaks, preloading, strays
 from waystate.environments.hosting.finding import find
-from waystate.environments.tools import functions, grading, task_index
+from waystate.environments.tools import functions, task_index
 from waystate.errors import (
     EnvironmentCrash,
     EnvironmentFailure,
@@ -41,7 +42,7 @@ GRACE_SECONDS = 2 * CLOSE_SECONDS
 HAS_LEAKED = "has leaked"
 """The one request that the child answers itself. No method can have this name."""
 
-_BASES = [Path(__file__).parents[1] / name for name in ("tools", "mcp")]
+_BASES = [Path(__file__).parents[1] / name for name in ("tools", "mcp", "sandbox", "harbor")]
 _PLUMBING = (Path(asyncio.__file__).parent, Path(futures.__file__).parent, Path(__file__).parent)
 
 
@@ -187,13 +188,13 @@ def _serve(name: str, line: int, mark: str) -> None:
     except RuntimeError:
         return send(framed(Exhausted(f"waystate {resources.NO_PROCESSES}")))
 
-    async def relay(question: grading.Question) -> bool:
+    async def relay(question: relaying.Question) -> Any:
         send(framed(question))
-        if not isinstance(grade := inbox.get(), tuple):  # The runner has gone.
+        if not isinstance(answer := inbox.get(), tuple):  # The runner has gone.
             raise SystemExit
-        if isinstance(grade[0], WaystateError):
-            raise grade[0]
-        return bool(grade[0])
+        if isinstance(answer[0], WaystateError):
+            raise answer[0]
+        return answer[0]
 
     def call(method: str, *arguments: object) -> Any:
         result = getattr(environment, method)(*arguments)
@@ -201,7 +202,7 @@ def _serve(name: str, line: int, mark: str) -> None:
 
     functions.OUTSIDE_THE_LOOP.set(loop.outside)
     functions.BLAMES_AGENT.set(watch.blames_agent)
-    grading.RELAY.set(relay)
+    relaying.RELAY.set(relay)
     try:
         while request := inbox.get():
             method, arguments = request

@@ -13,11 +13,12 @@ from prometheus_client import Counter
 from pydantic_core import to_json
 
 from waystate import plugins
+from waystate.environments import relaying
 from waystate.environments.datasets import digests
 from waystate.environments.hosting import child, forking, in_process, variables
 from waystate.environments.hosting.finding import find
 from waystate.environments.interface import Environment, Releases, Setup
-from waystate.environments.tools import grading, task_index
+from waystate.environments.tools import task_index
 from waystate.errors import (
     BadInput,
     EnvironmentCrash,
@@ -62,12 +63,12 @@ class _Child:
         try:
             async with asyncio.timeout(self.timeout) as timeout:
                 reply = await self._exchange((method, arguments), method)
-                while isinstance(reply, grading.Question):
+                while isinstance(reply, relaying.Question):
                     try:
-                        grade: object = await in_process.grade(timeout, reply)
+                        answer = await in_process.answer(timeout, self.timeout, reply)
                     except WaystateError as error:
-                        grade = error
-                    reply = await self._exchange((grade,), method)
+                        answer = error
+                    reply = await self._exchange((answer,), method)
         except TimeoutError:
             raise child.too_slow(self._name, method, self.timeout) from None
         if isinstance(reply, WaystateError):

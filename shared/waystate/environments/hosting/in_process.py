@@ -11,9 +11,10 @@ from concurrent import futures
 from types import CoroutineType
 from typing import Any, Self
 
+from waystate.environments import relaying
 from waystate.environments.hosting import child
 from waystate.environments.interface import Environment, Setup
-from waystate.environments.tools import functions, grading
+from waystate.environments.tools import functions
 from waystate.environments.tools.environment import ToolEnvironment
 from waystate.errors import WaystateError
 from waystate.system import telemetry
@@ -47,12 +48,12 @@ class InProcess:
                 return result
             async with asyncio.timeout(self._timeout) as timeout:
                 outside = functions.OUTSIDE_THE_LOOP.set(self._thread.run if self._thread else None)
-                relay = grading.RELAY.set(functools.partial(grade, timeout))
+                relay = relaying.RELAY.set(functools.partial(answer, timeout, self._timeout))
                 try:
                     return await result
                 finally:
                     functions.OUTSIDE_THE_LOOP.reset(outside)
-                    grading.RELAY.reset(relay)
+                    relaying.RELAY.reset(relay)
         except WaystateError:
             raise
         except (Exception, SystemExit) as error:
@@ -77,14 +78,17 @@ class InProcess:
             await closing
 
 
-async def grade(timeout: asyncio.Timeout, question: grading.Question) -> bool:
-    """A slow grader is not the agent's doing, so the step's clock stands still."""
+async def answer(timeout: asyncio.Timeout, seconds: float, question: relaying.Question) -> Any:
+    """A slow model is not the agent's doing, so the step's clock stands still. `seconds` is what it was set to."""
     clock, end = asyncio.get_running_loop().time, timeout.when()
     assert end
+    if isinstance(question, relaying.MoreTime):
+        timeout.reschedule(end + question.seconds)
+        return seconds
     left = end - clock()
     timeout.reschedule(None)
     try:
-        return await grading.ask(question)
+        return await question.answer()
     finally:
         timeout.reschedule(clock() + left)
 

@@ -1,21 +1,23 @@
 """One episode's use of an environment: commands in, events out."""
 
 import asyncio
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from waystate import images
 from waystate.agent import State, answers, fold, requests
 from waystate.aids import notes
-from waystate.calls import identified
+from waystate.calls import each_probe, identified
 from waystate.environments import interface
 from waystate.environments.datasets import digests
 from waystate.environments.hosting import showing
 from waystate.environments.hosting.finding import find
 from waystate.environments.hosting.hosts import Host, Hosts
 from waystate.environments.hosting.scoring import Gold, score, wrong_fields
-from waystate.environments.tools import grading, results
+from waystate.environments.tools import grading, results, users
 from waystate.errors import (
     ActionFailure,
     ActionTimeout,
@@ -70,8 +72,22 @@ def _features(kind: type[interface.Environment]) -> events.Features:
     )
 
 
+def is_inside(spec: Spec) -> bool:
+    """Whether the agent is a command that runs in the episode's sandbox."""
+    is_command = bool(spec.own_agent and spec.own_agent.kind == "command")
+    return (
+        is_command
+        and spec.agent_options.sandbox is not False
+        and hasattr(find(spec.env_name), "_start_agent")
+    )
+
+
 def check_agent(spec: Spec) -> None:
     """Refuse an agent that needs something which the environment lacks."""
+    if spec.agent_options.sandbox and not is_inside(spec):
+        raise BadInput(
+            "agent_options.sandbox needs a SandboxEnvironment, and an agent that is 'command:PROGRAM ARGS'"
+        )
     has = features(spec.env_name)
     if (spec.built_in == "expert" and not has.expert) or (spec.built_in == "scripted" and not has.script):
         raise BadInput(f"{spec.env_name} has no {spec.built_in} agent; choose another --agent")
@@ -98,17 +114,25 @@ class Session:
         """If it is `shared`, several tasks may use it at once."""
         self._host: Host = _InTurn(host) if shared else host
 
-    async def carry_out(self, command: commands.Command, state: State) -> events.Event:
+    @property
+    def host(self) -> Host:
+        return self._host
+
+    async def carry_out(
+        self, command: commands.Command, state: State, user: users.Player | None = None
+    ) -> events.Event:
+        """`user` is asked for what the journal does not have."""
         match command:
             case commands.Act():
-                return await self._act(command.action, state)
+                with _user(state.spec, state.replies, user):
+                    return await self._act(command.action, state)
             case commands.Reset():
                 return events.Event(reset=await self._reset(state))
-            case commands.Probe(field):
+            case commands.Probe(fields):
                 with _agents_doing(
                     events.ACTION_KIND_CALLS if state.converses else events.ACTION_KIND_CHOICE
                 ):
-                    return events.Event(probed=await self._probe(field, state))
+                    return events.Event(probed=await self._probe(fields, state))
             case commands.Query("gold"):
                 return events.Event(scored=await self._against_gold(score, state))
             case commands.Query("expert"):
@@ -147,6 +171,11 @@ class Session:
         if hasattr(find(state.spec.env_name), "_recall"):
             await self._host.call("_recall", list(acted.calls), acted.observation)
 
+    async def restore(self, acted: events.Acted, now: Observation, state: State) -> None:
+        """After the calls have been made again, let a sandbox put back the files that they left the first time."""
+        if acted.calls and hasattr(find(state.spec.env_name), "_restore_step"):
+            await self._host.call("_restore_step", acted.observation, now)
+
     async def wrong_fields(self, state: State) -> list[str]:
         return await self._against_gold(wrong_fields, state)
 
@@ -159,9 +188,8 @@ class Session:
                 with _agents_doing(action.kind):
                     event.acted.observation.CopyFrom(seen := await act(self._host, action))
             except WaystateError as error:
-                error.spent = (
-                    Origin(operator=grading.OPERATOR, calls=calls).SerializeToString() if calls else b""
-                )
+                if calls:
+                    error.spent = Origin(operator=grading.OPERATOR, calls=calls).SerializeToString()
                 raise
         if not state.converses and seen.tools:
             raise BadInput(
@@ -173,17 +201,24 @@ class Session:
             event.origin.CopyFrom(Origin(operator=grading.OPERATOR, calls=calls))
         return event
 
-    async def _probe(self, field: str, state: State) -> events.Probed:
+    async def _probe(self, fields: Sequence[str], state: State) -> events.Probed:
+        step, *others = [await self._probe_one(field, state) for field in fields]
+        step.others.extend(others)
+        if step.HasField("call"):
+            made = each_probe(step)
+            for probed, call in zip(made, identified([each.call for each in made], state.steps), strict=True):
+                probed.call.CopyFrom(call)
+        if any(images.within(step)):
+            showing.complete(step)
+            showing.admit(step, state, converses=state.converses)
+        return step
+
+    async def _probe_one(self, field: str, state: State) -> events.Probed:
         """An environment with tools also says which call it made, and what that returned."""
         found = await self._host.call("probe", field)
         if state.spec.probe.policy == "blind":
             return events.Probed(field=field)
-        if isinstance(probed := found, events.Probed):
-            probed.call.CopyFrom(identified([probed.call], state.steps)[0])
-            if probed.images:
-                showing.complete(probed)
-                showing.admit(probed, state, converses=state.converses)
-        else:
+        if not isinstance(probed := found, events.Probed):
             probed = _read("probe", lambda: events.Probed(value=str(found)[:MAX_OBSERVATION_CHARS]))
         probed.field, probed.news = field, probed.value not in ("", state.memory.table[field].value)
         return probed
@@ -208,7 +243,9 @@ class Session:
         """Bring a fresh environment to where the journal left it, checking every step."""
         if state.converses and state.observation.done:  # The answer is not to be scored, or graded, again.
             return
-        step = 0
+        if state.is_own and is_inside(state.spec):
+            _require_one_kind_of_step(journal)
+        step, replies = 0, list[str]()
         for event in journal:
             match event.WhichOneof("kind"):
                 case "reset":
@@ -220,15 +257,22 @@ class Session:
                     await self.recall(event.acted, state)
                     continue
                 case "acted":
-                    was, now = event.acted.observation, await act(self._host, event.acted)
+                    with _user(state.spec, replies):
+                        was, now = event.acted.observation, await act(self._host, event.acted)
+                    await self.restore(event.acted, now, state)
+                    replies.clear()
+                case "replied":
+                    replies.append(event.replied.message)
+                    continue
                 case "probed":
-                    await self._host.call("probe", event.probed.field)
+                    for probed in each_probe(event.probed):
+                        await self._host.call("probe", probed.field)
                     step += 1
                     continue
                 case _:
                     continue
             is_exact = state.features.replay == events.REPLAY_EXACT
-            if was.score != now.score or (is_exact and not results.agree(was, now)):
+            if (was.score, was.done) != (now.score, now.done) or (is_exact and not results.agree(was, now)):
                 differing = "score" if was.score != now.score else "text"
                 raise ReplayMismatch(
                     f"replaying {state.spec.env} gave a different {differing} at step {step}"
@@ -257,7 +301,9 @@ class Session:
         return reset
 
     async def _reset(self, state: State, seed: int | None = None) -> events.Reset:
-        check_agent(state.spec)
+        check_agent(spec := state.spec)
+        if spec.own_agent and is_inside(spec):
+            await self._host.call("_expect_agent", spec.own_agent.target)
         match await self._host.call("reset", state.started.seed if seed is None else seed):
             case (Task() as task, observation) if task.goal:
                 task.conversation |= bool(checked(observation).tools)
@@ -271,6 +317,8 @@ class Session:
                     features=features(state.spec.env_name),
                     trace_id=telemetry.trace_id(),
                 )
+                if task.reaches_out:
+                    reset.features.ClearField("replay")
                 if reset.observation.tools and not issubclass(find(state.spec.env_name), interface.HasTools):
                     raise BadInput(
                         f"{state.spec.env_name} offers tools, so it needs a method call_tools(calls)"
@@ -281,6 +329,39 @@ class Session:
                 reset.reads_text = notes.are_taken(state.spec, reset)
                 return reset
         raise EnvironmentFailure("reset must return a Task that has a goal, and an Observation")
+
+
+def _require_one_kind_of_step(journal: Sequence[events.Event]) -> None:
+    """An agent in a sandbox does its own work again only for the present request, and only after we have done ours."""
+    acts = [event.acted for event in journal if event.HasField("acted")]
+    if not all(acted.calls for acted in acts) or len({acted.elsewhere for acted in acts}) > 1:
+        raise ReplayMismatch(
+            "an agent in a sandbox cannot be replayed past an answer, "
+            "or if it uses both its own tools and the environment's"
+        )
+
+
+@contextlib.contextmanager
+def _user(spec: Spec, stored: Sequence[str], live: users.Player | None = None) -> Iterator[None]:
+    """No reply that is `stored` is asked for again."""
+    left = iter(stored)
+
+    async def play(question: users.Question) -> str | None:
+        if not question.is_for_a_model(spec):
+            return None
+        if (reply := next(left, None)) is not None:
+            return reply or None
+        if not live:
+            raise ReplayMismatch(
+                "the environment asks for a reply of the user's that the journal does not have"
+            )
+        return await live(question)
+
+    token = users.PLAYER.set(play)
+    try:
+        yield
+    finally:
+        users.PLAYER.reset(token)
 
 
 class _agents_doing:

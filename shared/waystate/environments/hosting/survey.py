@@ -80,8 +80,7 @@ async def _task_ids(hosts: Hosts, spec: Spec, found: SurveyResponse) -> list[str
     async with hosts.lend(patient, found.data_sha256) as host:
         ids = await host.call("task_ids")
         if issubclass(kind, ToolEnvironment):
-            found.images_digest, warnings = await host.call("_surveyed")
-            found.warnings.extend(warnings)
+            found.MergeFrom(await host.call("_surveyed"))
         if issubclass(kind, ToolEnvironment) and _is_large(hosts.screen(spec)):
             # It has read the whole file, and would keep some of the memory that this took.
             hosts.retire(host)

@@ -7,7 +7,7 @@ from waystate.environments.interface import Environment, Setup
 from waystate.model import keys
 from waystate.system.processes import python_environment
 
-_LISTED = "WAYSTATE_TOOL_VARIABLES"
+LISTED = "WAYSTATE_TOOL_VARIABLES"
 _OURS = re.compile(r"WAYSTATE_(API_KEYS?|NATS_\w+|SERVER|CONSOLE_TOKEN)|OTEL_EXPORTER_OTLP_(\w+_)?HEADERS")
 _PROVIDERS = re.compile(
     r"(\w+_)?(OPENAI|ANTHROPIC|CLAUDE|AZURE_(AI|API|INFERENCE)|GEMINI|GOOGLE_(API|GENAI|GENERATIVE)|BEDROCK|MISTRAL"
@@ -21,7 +21,7 @@ _SHORTEST_SECRET = 8
 
 def listed() -> dict[str, str]:
     """Those that the user has named for tools."""
-    names = os.environ.get(_LISTED, "").replace(",", " ").split()
+    names = os.environ.get(LISTED, "").replace(",", " ").split()
     return {name: os.environ[name] for name in names if name in os.environ}
 
 

@@ -3,7 +3,7 @@
 import copy
 import inspect
 import typing
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
@@ -12,6 +12,7 @@ from pydantic import Field, TypeAdapter
 
 from waystate import images
 from waystate.calls import arguments_of, calls_in, storable
+from waystate.environments import relaying
 from waystate.environments.datasets.records import valid
 from waystate.environments.interface import Environment, Setup
 from waystate.environments.tools import (
@@ -22,18 +23,20 @@ from waystate.environments.tools import (
     task_images,
     task_index,
     tasks,
+    users,
     values,
 )
 from waystate.environments.tools.functions import Function, Mark, mark_of, marked_methods, outcome
 from waystate.environments.tools.score import Score, verdict_of
-from waystate.errors import BadInput, EnvironmentFailure, Missing, one_line
+from waystate.errors import BadInput, EnvironmentFailure, Missing, WaystateError, one_line
 from waystate.spec.sections import ModelSpec, Section
 from waystate.v1.origin_pb2 import ToolCall
+from waystate.v1.training_pb2 import SurveyResponse
 from waystate.v1.trajectory_pb2 import Probed
 from waystate.v1.world_pb2 import Image, Observation, Task, Tool
 
 _RESERVED = """call_tools close expert expert_plan expert_strategy gold holds probe release reset score score_reply
-script start step task_ids uses""".split()
+script start step task_ids user_reply uses""".split()
 """The methods by which waystate drives an environment."""
 
 
@@ -48,6 +51,8 @@ class Options(Section):
     """What the model is told in every task. Unset: as the class says."""
     max_result: int = Field(default=results.ACTION_CHARS, ge=1, le=results.ACTION_CHARS)
     """The characters after which a tool's result is cut."""
+    user_turns: int = Field(default=30, ge=0)
+    """How often the user may reply, beyond the requests in `goal`. The episode is then scored as it stands."""
 
 
 class Offered(Protocol):
@@ -104,7 +109,7 @@ class _Transcript:
 class ToolEnvironment(Environment):
     """Mark methods with `@waystate.tool`, and write `start` and `score`. Any of them may be async.
 
-    Each row of `--data` is a task. A reply that makes no call is the answer to the user's present request.
+    Each row of `--data` is a task. A reply that makes no call goes to the user, who may answer it.
     """
 
     tools: ClassVar[Sequence[Callable[..., Any]]] = ()
@@ -113,6 +118,8 @@ class ToolEnvironment(Environment):
     """What the model is told in every task."""
     scorer: ClassVar[scorers.Scorer] = "exact"
     """How the default `score` compares the answer with the row's `answer`."""
+    task_columns: ClassVar[Mapping[str, str]] = {}
+    """The task file's own names for our fields, such as {"goal": "question"}."""
     horizon: ClassVar[int] = 20
     """Steps for each of the user's requests."""
     expert_recovers = False
@@ -143,7 +150,7 @@ class ToolEnvironment(Environment):
         self.__functions = [Function(getattr(self, name), mark) for name, mark in marked_methods(kind)]
         self.__functions += [Function(function, mark_of(function) or Mark()) for function in kind.tools]
         self.__task = _task_type(self.start)
-        self.__rows = task_index.of(setup, self.__check, [kind, self.__options.scorer])
+        self.__rows = task_index.of(setup, self._read_tasks, self._check_task, [kind, self.__options.scorer])
 
     def start(self, task: Any) -> Any:
         """Set up the state for one row. Text and images that it returns are shown to the model with the first request.
@@ -155,6 +162,13 @@ class ToolEnvironment(Environment):
     def score(self, answer: str) -> float | Score | Awaitable[float | Score]:
         """From 0 to 1, once the last request is answered. Only 1 is a success. This default is async."""
         return self.__compare(answer)
+
+    def user_reply(self, message: str) -> str | Awaitable[str | None] | None:
+        """What the user says to a reply with no call. None ends the talk, and `message` is then scored.
+
+        This default is async. It gives the row's next request, and after those has a model play the row's `user`.
+        """
+        return self.__next_message(message)
 
     def expert(self) -> str:
         """The next action in the row's `expert` list."""
@@ -179,6 +193,7 @@ class ToolEnvironment(Environment):
             raise EnvironmentFailure(str(error)) from None
         self.__episode = episode = _Episode(row, {}, [image for some in given.values() for image in some])
         episode.transcript.append({"role": "user", "content": row.requests[0]} | _with_images(episode.shown))
+        await self._prepare_task(row)
         opening = await outcome(self.start, valid(self.__task, copy.deepcopy(row.fields), row.place))
         episode.offer(await self._offered(), first := _opening(opening))
         if not episode.offered and kind.tools is ToolEnvironment.tools:
@@ -219,23 +234,43 @@ class ToolEnvironment(Environment):
         return observation
 
     async def step(self, action: str) -> Observation:
-        """The agent answers the user's present request."""
+        """The agent speaks to the user."""
         episode = self.__episode
         episode.moves += 1
         episode.turn += 1
         episode.transcript.append({"role": "assistant", "content": action})
-        for request in episode.row.requests[episode.turn : episode.turn + 1]:
-            episode.transcript.append({"role": "user", "content": request})
-            return Observation(text=request, goal=request)
-        return verdict_of(await outcome(self.score, action))
+        unplanned, most = episode.turn + 1 - len(episode.row.requests), self.__options.user_turns
+        if (said := await self.__heard(action)) is not None and unplanned <= most:
+            episode.transcript.append({"role": "user", "content": said})
+            return Observation(text=said, goal=said, horizon=type(self).horizon if unplanned > 0 else 0)
+        verdict = verdict_of(await outcome(self.score, action))
+        if said is not None:
+            cut = f"The talk was cut off after the user's {most} replies, which is env_options.user_turns."
+            verdict.explanation = f"{cut} {verdict.explanation}".strip()
+        return verdict
 
     def _recall(self, calls: Sequence[ToolCall], seen: Observation) -> None:
         """Calls that were made elsewhere, or before a `rescore`, enter the transcript with their results."""
         self.__episode.moves += len(calls)
         self.__episode.record(calls, seen)
 
-    def _surveyed(self) -> tuple[str, list[str]]:
-        return task_images.surveyed(self.__rows.marks(), self.__rows.__getitem__)
+    def _read_tasks(self, setup: Setup, check: tasks.Check, claim: tasks.Claim) -> Iterator[tasks.Row]:
+        return tasks.read(setup, check, claim, type(self).task_columns)
+
+    def _every_task(self) -> Iterator[tasks.Row]:
+        return map(self.__rows.__getitem__, range(len(self.__rows)))
+
+    async def _prepare_task(self, row: tasks.Row) -> None:
+        """Before `start`."""
+
+    async def _surveyed(self) -> SurveyResponse:
+        digest, warnings = task_images.surveyed(self.__rows.marks(), self.__rows.__getitem__)
+        # A class that plays the user itself needs no model for that, unless it calls on ours.
+        own = inspect.unwrap(type(self).user_reply)
+        asks_a_model = own is ToolEnvironment.user_reply or "user_reply" in own.__code__.co_names
+        return SurveyResponse(
+            images_digest=digest, warnings=warnings, has_user=asks_a_model and self.__rows.has_user
+        )
 
     def _transcript(self) -> list[dict[str, Any]]:
         return self.__episode.transcript
@@ -264,14 +299,43 @@ class ToolEnvironment(Environment):
             value=probes.value_of(result), call=call, result=shown.text, images=images.within(shown)
         )
 
+    async def __heard(self, message: str) -> str | None:
+        """Whatever the agent has said, it is not to blame for a user who cannot answer."""
+        try:
+            said = await outcome(self.user_reply, message)
+        except WaystateError:
+            raise
+        except Exception as error:
+            raise EnvironmentFailure(
+                f"user_reply failed: {type(error).__name__}: {one_line(error)}"
+            ) from None
+        if said is not None and not (isinstance(said, str) and said.strip()):
+            raise EnvironmentFailure(
+                f"user_reply must return some text or None, not {one_line(repr(said), 60)}"
+            )
+        return said and storable(said)
+
+    async def __next_message(self, message: str) -> str | None:
+        episode = self.__episode
+        if episode.turn < len(episode.row.requests):
+            return episode.row.requests[episode.turn]
+        if not (brief := users.brief_in(episode.row.fields)):
+            return None
+        spoken = (
+            each for each in episode.transcript[:-1] if each["role"] != "tool" and "tool_calls" not in each
+        )
+        said = [*((each["role"], each["content"]) for each in spoken), ("assistant", message)]
+        reply: str | None = await relaying.ask(users.Question(brief, said))
+        return reply
+
     async def __compare(self, answer: str) -> float:
         row, options = self.__episode.row, self.__options
         scorers.check(options.scorer or "exact", row)
         match options.scorer:
             case "model":
                 requests = [images.mentioned(row.requests[0], self.__episode.shown), *row.requests[1:]]
-                return await grading.RELAY.get()(
-                    grading.Question(answer, row.answers, requests, options.grader)
+                return bool(
+                    await relaying.ask(grading.Question(answer, row.answers, requests, options.grader))
                 )
             case "number":
                 return any(scorers.number(answer, wanted, options.tolerance) for wanted in row.answers)
@@ -279,7 +343,7 @@ class ToolEnvironment(Environment):
                 return any(scorers.contains(answer, wanted) for wanted in row.answers)
         return any(scorers.exact(answer, wanted) for wanted in row.answers)
 
-    def __check(self, row: tasks.Row) -> str:
+    def _check_task(self, row: tasks.Row) -> str:
         valid(self.__task, row.fields, row.place)
         if type(self).score is ToolEnvironment.score:
             scorers.check(self.__options.scorer or "exact", row)

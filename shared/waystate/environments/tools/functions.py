@@ -14,7 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from waystate.environments.tools import values
 from waystate.environments.tools.results import Result, failure
-from waystate.errors import BadInput, EnvironmentFailure, WaystateError, one_line
+from waystate.errors import BadInput, EnvironmentCrash, EnvironmentFailure, WaystateError, one_line
 from waystate.system import resources
 from waystate.v1.world_pb2 import Tool
 
@@ -103,7 +103,7 @@ class Function:
         named = {field.alias or key: getattr(valid, key) for key, field in type(valid).model_fields.items()}
         try:
             value = await outcome(self._function, **named)
-        except BadInput:
+        except (BadInput, EnvironmentCrash):
             raise
         except WaystateError as error:  # The tool says that this is not the agent's fault.
             raise EnvironmentFailure(f"the tool {self.tool.name} failed: {one_line(error)}") from None

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from waystate.calls import call_text
+from waystate.calls import call_text, values_in
 from waystate.environments.tools.results import Result
 from waystate.errors import one_line
 from waystate.v1.origin_pb2 import ToolCall
@@ -10,10 +10,12 @@ from waystate.v1.world_pb2 import Field
 
 _NAME_CHARS = 300
 _VALUE_CHARS = 1000
+_ARGUMENTS = 16
 
 
 def field_of(call: ToolCall) -> Field:
-    return Field(id=_short(call_text(call), _NAME_CHARS), kind=call.name, criticality=0.5)
+    about = [value[:_NAME_CHARS] for value in values_in(call)[:_ARGUMENTS]]
+    return Field(id=_short(call_text(call), _NAME_CHARS), kind=call.name, criticality=0.5, about=about)
 
 
 def value_of(result: Result) -> str:

@@ -15,15 +15,16 @@ from typing import Any
 
 from waystate.environments.datasets import digests
 from waystate.environments.interface import Setup
-from waystate.environments.tools import tasks
+from waystate.environments.tools import tasks, users
 from waystate.errors import EnvironmentFailure
 
 _Fill = Callable[[sqlite3.Connection], None]
+_Read = Callable[[Setup, tasks.Check, tasks.Claim], Iterator[tasks.Row]]
 _SHELF = contextvars.ContextVar["Shelf | None"]("shelf_of_indexes", default=None)
 _TABLES = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
-CREATE TABLE chosen (seed INTEGER PRIMARY KEY, id TEXT, has_expert INTEGER, mark TEXT, row BLOB);
+CREATE TABLE chosen (seed INTEGER PRIMARY KEY, id TEXT, has_expert INTEGER, has_user INTEGER, mark TEXT, row BLOB);
 CREATE TABLE seen (id TEXT PRIMARY KEY, place BLOB) WITHOUT ROWID;
 """
 
@@ -56,6 +57,10 @@ class Index:
     @property
     def has_expert(self) -> bool:
         return bool(self._column("SELECT 1 FROM chosen WHERE has_expert LIMIT 1"))
+
+    @property
+    def has_user(self) -> bool:
+        return bool(self._column("SELECT 1 FROM chosen WHERE has_user LIMIT 1"))
 
     def _column(self, query: str, *values: object) -> list[Any]:
         with self._reading, _explained():
@@ -110,13 +115,13 @@ def shared_on(shelf: Shelf) -> Iterator[None]:
         _SHELF.reset(token)
 
 
-def of(setup: Setup, check: Callable[[tasks.Row], object], rules: object) -> Index:
-    """The rows that `tasks.read` gives. `rules` is whatever `check` depends on."""
+def of(setup: Setup, read: _Read, check: Callable[[tasks.Row], object], rules: object) -> Index:
+    """The rows that `read` gives, which is like `tasks.read`. `rules` is whatever `check` depends on."""
     stamp = digests.stamp(path := tasks.path_of(setup))
     shelf = (_SHELF.get() if stamp else None) or Shelf()
     name = digests.of_value([str(path), stamp, setup.split, setup.task, rules])
     with _explained():
-        return shelf.index(name, functools.partial(_fill, setup=setup, check=check))
+        return shelf.index(name, functools.partial(_fill, setup=setup, read=read, check=check))
 
 
 def _built(path: Path, fill: _Fill) -> Index:
@@ -139,7 +144,9 @@ def _built(path: Path, fill: _Fill) -> Index:
     return Index(database)
 
 
-def _fill(database: sqlite3.Connection, setup: Setup, check: Callable[[tasks.Row], object]) -> None:
+def _fill(
+    database: sqlite3.Connection, setup: Setup, read: _Read, check: Callable[[tasks.Row], object]
+) -> None:
     def claim(row: tasks.Row) -> str:
         try:
             database.execute("INSERT INTO seen VALUES (?, ?)", (row.id, pickle.dumps(row.place)))
@@ -151,10 +158,11 @@ def _fill(database: sqlite3.Connection, setup: Setup, check: Callable[[tasks.Row
 
     database.executescript(_TABLES)
     last: dict[str, object] = {}  # Each row is yielded before the next is checked.
-    for seed, row in enumerate(tasks.read(setup, lambda row: last.update(mark=check(row)), claim)):
+    for seed, row in enumerate(read(setup, lambda row: last.update(mark=check(row)), claim)):
+        has_user = users.is_description(users.brief_in(row.fields))
         # A pickle, since Parquet has dates and decimals.
-        values = (seed, row.id, row.has_expert, last["mark"], pickle.dumps(tuple(row)))
-        database.execute("INSERT INTO chosen VALUES (?, ?, ?, ?, ?)", values)
+        values = (seed, row.id, row.has_expert, has_user, last["mark"], pickle.dumps(tuple(row)))
+        database.execute("INSERT INTO chosen VALUES (?, ?, ?, ?, ?, ?)", values)
     database.commit()
 
 

@@ -80,16 +80,24 @@ class Row(NamedTuple):
         return [step if isinstance(step, str) else json.dumps(step, ensure_ascii=False) for step in steps]
 
 
-def read(setup: Setup, check: Callable[[Row], object], claim: Callable[[Row], str]) -> Iterator[Row]:
+Check = Callable[[Row], object]
+Claim = Callable[[Row], str]
+
+
+def read(setup: Setup, check: Check, claim: Claim, columns: Mapping[str, str] = {}) -> Iterator[Row]:
     """The rows of `--split` and of the type that NAME:TASK asks for. `check` raises `BadInput` for a bad one.
 
-    `claim` is given every row, and returns the place of an earlier one with the same id, or "".
+    `claim` is given every row, and returns the place of an earlier one with the same id, or "". `columns` are
+    the file's names for our fields.
     """
     try:
-        rows = _rows(path_of(setup), check, claim)
-        yield from _labelled(_labelled(rows, "split", setup.split or ""), "type", setup.task)
+        yield from chosen(_rows(path_of(setup), check, claim, columns), setup)
     except BadInput as error:  # The file is the user's own.
         raise BadInput(str(error).removesuffix(OR_DOWNLOAD)) from None
+
+
+def chosen(rows: Iterator[Row], setup: Setup) -> Iterator[Row]:
+    return _labelled(_labelled(rows, "split", setup.split or ""), "type", setup.task)
 
 
 def path_of(setup: Setup) -> Path:
@@ -100,9 +108,9 @@ def path_of(setup: Setup) -> Path:
     return Path(setup.data).expanduser()
 
 
-def _rows(path: Path, check: Callable[[Row], object], claim: Callable[[Row], str]) -> Iterator[Row]:
+def _rows(path: Path, check: Check, claim: Claim, columns: Mapping[str, str]) -> Iterator[Row]:
     required, row = TypeAdapter(_Required), None
-    for fields, place, answer_cell in _records(path):
+    for fields, place, answer_cell in _records(path, columns):
         _check_depth(fields, place)
         known = valid(required, fields, place)
         if earlier := claim(row := Row(known.id, known.goal, fields, place, answer_cell)):
@@ -114,15 +122,16 @@ def _rows(path: Path, check: Callable[[Row], object], claim: Callable[[Row], str
         raise BadInput(f"{path} holds no tasks")
 
 
-def _records(path: Path) -> Iterator[tuple[dict[str, Any], str, str]]:
+def _records(path: Path, columns: Mapping[str, str]) -> Iterator[tuple[dict[str, Any], str, str]]:
     if sheets.is_sheet(path):
-        for record, place in sheets.rows(path, ("id", "goal")):
-            cells = _spelled(record, place)
+        for record, place in sheets.rows(path, [columns.get(name, name).lower() for name in ("id", "goal")]):
+            cells = _spelled(record, place, columns)
             fields = {name: _decoded(name, cell, place) for name, cell in cells.items()}
             yield fields, place, cells.get("answer", "")
     else:
         mapping = TypeAdapter(dict[str, Any])
-        yield from ((_spelled(valid(mapping, one, place), place), place, "") for one, place in placed(path))
+        for one, place in placed(path):
+            yield _spelled(valid(mapping, one, place), place, columns), place, ""
 
 
 def _decoded(name: str, cell: str, place: str) -> Any:
@@ -170,12 +179,15 @@ def _labelled(rows: Iterator[Row], name: str, wanted: str) -> Iterator[Row]:
     raise BadInput(f"no task has a `{name}` field, so none has the {name} {one_line(wanted, 60)!r}")
 
 
-def _spelled(record: dict[str, Any], place: str) -> dict[str, Any]:
-    """With our own fields in lower case."""
+def _spelled(record: dict[str, Any], place: str, columns: Mapping[str, str]) -> dict[str, Any]:
+    """With our own fields in lower case. One of the `columns` is there under both of its names."""
     names: dict[str, str] = {}
     for name in record:
         if (first := names.setdefault(name.lower() if name.lower() in _OURS else name, name)) != name:
             raise BadInput(f"{place}: {first!r} and {name!r} both name the task's {name.lower()}; rename one")
+    names |= {
+        ours: name for ours, theirs in columns.items() for name in record if name.lower() == theirs.lower()
+    }
     return {ours: record[name] for ours, name in names.items()}
 
 

@@ -1,0 +1,58 @@
+"""The `value` policy with tools.
+
+A call with side effects cannot be taken back, so all of the episode is at stake on what it rests on, and a step is
+worth spending whenever there is one to spare. Any other action can be put right later, and gets no probe.
+"""
+
+import re
+from collections.abc import Sequence
+
+from waystate.calls import values_in
+from waystate.v1.operators_pb2 import DecideRequest
+from waystate.v1.world_pb2 import Belief
+
+_STEPS_NEEDED = 3
+"""The probe, the call and the answer."""
+_NEAREST = 16
+_CUT = re.compile(r"… #\w{8}$")
+_WORD = re.compile(r"\w+")
+
+
+def to_repeat(request: DecideRequest) -> list[Belief]:
+    """What was read in the last step is as fresh as a probe would be."""
+    if not request.changing or request.horizon - request.step < _STEPS_NEEDED:
+        return []
+    return [belief for belief in basis(request) if belief.verified_at < request.step]
+
+
+def basis(request: DecideRequest) -> list[Belief]:
+    """The lookups that the action rests on, with the likeliest first. If nothing links any to it, the latest."""
+    latest = sorted(request.beliefs, key=lambda belief: -belief.verified_at)
+    if request.uses:
+        return [belief for belief in latest if belief.field.id in request.uses]
+    given = [value for call in request.changing for value in values_in(call)]
+    linked = [
+        belief
+        for belief in latest
+        if _shares(given, [belief.field.id, belief.value]) or _shares(belief.field.about, given)
+    ]
+    # An order leads to its customer, say. A lookup with no arguments, or whose result was cut, may bear on anything.
+    further = [
+        belief
+        for belief in latest
+        if _shares(belief.field.about, [each.value for each in linked[:_NEAREST]])
+        or not belief.field.about
+        or _CUT.search(belief.value)
+    ]
+    found = {belief.field.id: belief for belief in (*linked, *further)}
+    return list(found.values()) or [b for b in latest if b.verified_at == latest[0].verified_at]
+
+
+def _shares(values: Sequence[str], texts: Sequence[str]) -> bool:
+    """Whether one of the values stands, as whole words, in one of the texts."""
+    whole = "|".join(map(_spaced, texts))
+    return any(words in whole for words in map(_spaced, values) if words.strip())
+
+
+def _spaced(text: str) -> str:
+    return f" {' '.join(_WORD.findall(text.casefold()))} "

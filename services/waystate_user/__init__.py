@@ -1,0 +1,1 @@
+"""The user: a model that plays the person whom the agent serves."""
