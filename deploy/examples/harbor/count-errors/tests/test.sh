@@ -1,0 +1,3 @@
+#!/bin/bash
+[ "$(tr -d "[:space:]" < /app/errors.txt)" = 3 ]
+echo $((! $?)) > /logs/verifier/reward.txt

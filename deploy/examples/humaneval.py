@@ -1,0 +1,42 @@
+"""HumanEval (Chen et al., 2021), with a shell. `--data` is its HumanEval.jsonl, as it is published."""
+
+import json
+import secrets
+
+import waystate
+
+
+class HumanEval(waystate.SandboxEnvironment):
+    instructions = """
+        Write the function that the user gives you, with its imports, in the file solution.py.
+        You may try it out with python3. Reply without a call once the file is finished.
+    """
+    horizon = 10
+    sandbox_options = {"command_seconds": 20}  # noqa: RUF012
+    task_columns = {"id": "task_id", "goal": "prompt"}  # noqa: RUF012
+
+    def start(self, task: dict) -> None:
+        self.task = task
+
+    def expert(self) -> str:
+        if len(self.transcript) > 1:
+            return "It is in solution.py."
+        text = self.task["prompt"] + self.task["canonical_solution"]
+        return json.dumps({"name": "write_file", "arguments": {"path": "solution.py", "text": text}})
+
+    async def score(self, answer: str) -> waystate.Score:
+        try:
+            solution = await self.sandbox.read("solution.py")
+        except OSError as error:
+            return waystate.Score(0, explanation=str(error))
+        # The status would not do, since a solution could end the program before its tests have run.
+        mark, task = secrets.token_hex(8), self.task
+        program = (
+            f"{task['prompt']}\n{solution}\n{task['test']}\ncheck({task['entry_point']})\nprint('{mark}')"
+        )
+        async with self.fresh_sandbox() as clean:  # The agent may have changed anything in its own.
+            await clean.write("/tmp/check.py", program)
+            ran = await clean.run("{ rm /tmp/check.py; python3; } < /tmp/check.py")
+        return waystate.Score(
+            mark in ran.output.split(), explanation=ran.output.replace(mark, "")[-2000:].strip()
+        )

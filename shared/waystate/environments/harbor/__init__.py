@@ -1,0 +1,1 @@
+"""Tasks in Harbor's format, which is that of Terminal-Bench."""
