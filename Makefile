@@ -35,7 +35,7 @@ demo-alfworld: .venv/alfworld
 	touch $@
 
 test: install .venv/openenv/installed
-	-@for program in nats-server nats-server-newest java helm promtool chromium; do deploy/scripts/get-program.sh $$program; done
+	-@for program in nats-server nats-server-newest java helm promtool chromium bwrap podman; do deploy/scripts/get-program.sh $$program; done
 	-@$(BIN)/pip download --quiet --no-deps --dest .tools/data/bfcl bfcl-eval==2026.3.23
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Makes nats-server, promtool, helm, java or chromium available: from PATH, else from Debian's, conda-forge's or
-# Homebrew's package. The first three are one file each, which goes into .tools/bin and needs no root.
+# Makes nats-server, promtool, helm, java, chromium, bwrap or podman available: from PATH, else from Debian's,
+# conda-forge's or Homebrew's package. The first three are one file each, which goes into .tools/bin and needs no root.
 # nats-server-newest is the version that the Helm chart pins, from Debian's testing or unstable suite. Once Debian has
 # dropped that version, it is the one that took its place.
 set -euo pipefail
@@ -42,11 +42,17 @@ if has apt-get && [[ $file == nats-server || $program == promtool ]]; then
   mv -f unpacked/usr/*bin/"$file" "$tools/bin/$program"
 elif has apt-get && [[ $program != helm && $(id -u) == 0 ]]; then
   apt-get -qq update
-  DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends "${program/#java/default-jre-headless}"
+  case $program in
+    java) packages=(default-jre-headless) ;;
+    bwrap) packages=(bubblewrap python3) ;;
+    podman) packages=(podman runc) ;; # Its other runtime, crun, refuses a machine that has both versions of cgroups.
+    *) packages=("$program") ;;
+  esac
+  DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends "${packages[@]}"
 elif has micromamba && [[ $program == helm ]]; then
   micromamba create --yes --quiet --prefix "$work/helm" --channel conda-forge kubernetes-helm=4.2
   cp "$work/helm/bin/helm" "$tools/bin/"
-elif has brew && [[ $program != chromium && $program != *-newest ]]; then
+elif has brew && [[ $program != @(chromium|bwrap|podman|*-newest) ]]; then
   brew install "${package/#java/openjdk}"
   [[ $program != java ]] || ln -sf "$(brew --prefix openjdk)/bin/java" "$tools/bin/"
 else

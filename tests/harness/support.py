@@ -99,6 +99,20 @@ def journal_of(run, index=0, **options):
     return waystate.events(run.episodes[index].id, **options)
 
 
+def results_of(run, index=0, **options):
+    """What each of an episode's calls returned."""
+    return [
+        text
+        for acted in of_kind(journal_of(run, index, **options), "acted")
+        for text in acted.observation.results
+    ]
+
+
+def running(word):
+    """The processes that have it among their arguments."""
+    return [each for each in psutil.process_iter(["cmdline"]) if word in (each.info["cmdline"] or ())]
+
+
 def without_origin(events):
     """A trajectory, less its ids and timings."""
     return [str(getattr(event, event.WhichOneof("kind"))) for event in events[1:]]

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal
 from waystate.environments.interface import Setup
 from waystate.environments.sandbox import agents, choosing, settings
 from waystate.environments.sandbox.sandbox import Sandbox, apart, meanwhile
-from waystate.environments.sandbox.settings import Settings
+from waystate.environments.sandbox.settings import Layer, Settings
 from waystate.environments.sandbox.snapshots import Snapshots
 from waystate.environments.tools import results, tasks
 from waystate.environments.tools.environment import ToolEnvironment
@@ -154,9 +154,9 @@ class SandboxEnvironment(ToolEnvironment):
         folder = tasks.path_of(setup).absolute().parent
         return settings.layered(
             setup,
-            (type(self).sandbox_options, folder, "sandbox_options."),
-            (options or self._tasks_options(row), folder, f"{row.place}: sandbox."),
-            (setup.options.get("sandbox"), Path(setup.data_root or ""), "env_options.sandbox."),
+            Layer(type(self).sandbox_options, folder, "sandbox_options"),
+            Layer(options or self._tasks_options(row), folder, "sandbox", row.place),
+            Layer(setup.options.get("sandbox"), Path(setup.data_root or ""), "env_options.sandbox"),
         )
 
     def __kinds(self) -> list[Settings]:

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path, PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 
@@ -61,14 +61,22 @@ class Settings(Section):
     """The bytes of a command's output that are kept."""
 
 
-def layered(setup: Setup, *layers: tuple[object, Path, str]) -> Settings:
-    """Each layer overrides those before it. It is its values, the folder of its relative paths, and its name."""
+class Layer(NamedTuple):
+    values: object
+    folder: Path
+    """Where its relative paths begin."""
+    key: str
+    place: str = ""
+
+
+def layered(setup: Setup, *layers: Layer) -> Settings:
+    """Each overrides those before it."""
     values: dict[str, Any] = {}
-    for given, folder, name in layers:
+    for given, folder, name, place in layers:
         try:
             own = Settings.model_validate(given or {}).model_dump(exclude_unset=True)
         except ValidationError as error:
-            raise BadInput(explain(error, Settings, name)) from None
+            raise BadInput(f"{place}: " * bool(place) + explain(error, Settings, f"{name}.")) from None
         for key in own.keys() & {"files", "mounts"}:
             own[key] = {inside: _on_the_host(path, folder, setup) for inside, path in own[key].items()}
         if own.get("build"):

@@ -1,0 +1,200 @@
+"""A user who answers: written in code, or played by a model."""
+
+import json
+from pathlib import Path
+
+import pytest
+import support_desk
+
+import waystate
+from fakes.model import FakeModel, calling, completion, obeying
+from harness.support import cli, journal_of, of_kind
+from waystate.spec import Spec, stored_spec
+from waystate.training import steps
+
+EXAMPLES = Path(support_desk.__file__).parent
+ASK_ID, ASK_YES = "Which order?", "You would get 34 back. Shall I cancel it?"
+FIND, CANCEL = ("find_order", {"id": "A101"}), ("cancel_order", {"id": "A101"})
+CAREFUL = [ASK_ID, FIND, ASK_YES, CANCEL, "It is cancelled."]
+
+
+def acting(script):
+    def answer(body):
+        move = script[
+            min(sum(message["role"] == "assistant" for message in body["messages"]), len(script) - 1)
+        ]
+        return completion(move) if isinstance(move, str) else calling(move)
+
+    return answer
+
+
+def customer(body):
+    last = body["messages"][-1]["content"].rpartition("Agent: ")[2]
+    return completion("It is A101." if ASK_ID in last else "Yes." if ASK_YES in last else "[END]")
+
+
+@pytest.fixture
+def user():
+    with FakeModel() as server:
+        server.answer = obeying(customer)
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def talk(model, user):
+    def run(script=CAREFUL, **settings):
+        model.answer = acting(script)
+        given = {
+            "env": "support",
+            "data": str(EXAMPLES / "support_desk.jsonl"),
+            "tasks": ["lamp"],
+            "agent": "react",
+        }
+        return waystate.run({"user.model.base_url": user.url}, base_url=model.url, **given | settings)
+
+    return run
+
+
+def said_by_user(run):
+    return [acted.observation.goal for acted in of_kind(journal_of(run), "acted") if acted.observation.goal]
+
+
+def test_the_agent_must_ask_and_only_the_user_knows(talk, model, user):
+    run = talk()
+    assert run.episodes[0].success and said_by_user(run) == ["It is A101.", "Yes."]
+    assert "Maya" not in json.dumps(model.bodies) and all("Maya" in json.dumps(body) for body in user.bodies)
+    assert len(user.bodies) == 3 and "find_order" not in json.dumps(user.bodies)
+
+
+@pytest.mark.parametrize("script", [[ASK_ID, FIND, CANCEL, ASK_YES, "Done."], [ASK_ID, CANCEL, "Done."]])
+def test_the_support_desk_fails_an_agent_that_cancels_unconfirmed(talk, script):
+    episode = talk(script).episodes[0]
+    assert episode.success is False and "before the customer had confirmed" in episode.explanation
+
+
+def test_the_users_calls_are_priced_apart_and_never_trained_on(talk):
+    prices = {"model.price": {"input": 1e6, "output": 0}, "user.model.price": {"input": 0, "output": 1e6}}
+    run = talk(limits={"episode_tokens": 55}, **prices)  # Four calls of the agent's use 48.
+    episode = run.episodes[0]
+    assert (
+        episode.success
+        and episode.cost_by_operator == {"realizer": 50, "user": 6}
+        and episode.prompt_tokens == 50
+    )
+    trained = [call for step in steps.of(journal_of(run)) for call in step.calls]
+    assert len(trained) == 5 and not any("Maya" in str(call) for call in trained)
+    assert stored_spec(journal_of(run)[0].started.spec).model_of("user").frozen
+
+
+def test_a_fork_a_resume_and_a_rescore_ask_the_user_nothing_again(talk, model, user):
+    run = talk()
+    user.answer = lambda body: completion("[END]")
+    fork = waystate.fork(run.episodes[0].id, 3)
+    assert fork.episodes[0].success and len(user.bodies) == 4
+    assert waystate.rescore(run.run).episodes[0].success and len(user.bodies) == 4
+
+    user.answer, user.bodies[:] = customer, []
+    model.gate = lambda request: (401, {"error": {"message": "no"}}) if len(user.bodies) == 2 else None
+    with pytest.raises(waystate.WaystateError):
+        talk()
+    model.gate = lambda request: None
+    assert waystate.resume().episodes[0].success and len(user.bodies) == 3
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        lambda body: completion(""),
+        obeying(lambda body: completion("And also " * 5000)),
+        obeying(customer, context_tokens=20),
+    ],
+)
+def test_the_users_failure_is_not_the_agents(talk, user, answer):
+    user.answer = answer
+    run = talk()
+    assert (run.episodes[0].success, run.episodes[0].stop_reason) == (None, "call_failure")
+    assert waystate.rescore(run.run).episodes[0].success is None
+    user.answer = customer
+    assert waystate.resume(run.run).episodes[0].success
+
+
+def test_a_user_who_ends_too_soon_or_speaks_for_the_agent_is_put_right(talk, user):
+    replies = [
+        '**You:** "It is A101."\nAgent: Thanks! [END]',
+        "Yes, go ahead. [END]",
+        "Yes",
+        "Thanks! [end]",
+        "No",
+    ]
+    user.answer = lambda body: completion(replies.pop(0))
+    run = talk()
+    assert run.episodes[0].success and said_by_user(run) == ["It is A101.", "Yes, go ahead."] and not replies
+
+
+def test_a_user_who_never_leaves_is_cut_off_and_the_episode_is_scored(talk, user):
+    user.answer = lambda body: completion("Yes. It is A101.")
+    episode = talk(env_options={"user_turns": 24}).episodes[0]
+    assert episode.success and episode.steps == 27 and "cut off after the user's 24" in episode.explanation
+
+
+def test_on_the_bus_the_user_is_an_operator(talk, cluster, user):
+    cluster.serve("runner", flags=[f"--data-root={EXAMPLES}"])
+    cluster.serve("realizer", "user")
+    assert talk(server=cluster.url).episodes[0].success and len(user.bodies) == 3
+
+
+class Coded(waystate.ToolEnvironment):
+    tools = []  # noqa: RUF012
+
+    def start(self, task):
+        self.order = task["user"].split()[-1]
+
+    def user_reply(self, message):
+        return {"Which?": self.order, "Break": 7}[message] if message in ("Which?", "Break") else None
+
+    def score(self, answer):
+        return [each["content"] for each in self.transcript] == ["Help.", "Which?", self.order, answer]
+
+
+def write_row(path, **fields):
+    path.write_text(json.dumps({"id": 1, "goal": "Help.", "answer": "Done."} | fields))
+    return str(path)
+
+
+def test_a_user_in_code_needs_no_model_and_its_fault_is_no_loss(tmp_path):
+    for first, success in (("Which?", True), ("Break", None)):
+        data = write_row(
+            tmp_path / "t.jsonl", user="You are Ann, and your order is B7", expert=[first, "Done."]
+        )
+        episode = waystate.run(env=Coded, data=data, agent="expert").episodes[0]
+        assert episode.success is success and not episode.models
+
+
+@pytest.mark.parametrize(
+    ("user", "settings", "calls"),
+    [
+        ("Ann Lee", {}, 1),
+        ({"name": "Ann", "about": "She has been with us for years."}, {}, 1),
+        ("Ann Lee", {"user.enabled": True}, 2),
+        ("You are Ann, and you have a question.", {}, 2),
+        ("You are Ann, and you have a question.", {"user.enabled": False}, 1),
+    ],
+)
+def test_a_name_in_the_user_field_is_the_environments_own(model, tmp_path, user, settings, calls):
+    model.answer = lambda body: completion("[END]" if model.bodies[1:] else "Done.")
+    data = write_row(tmp_path / "t.jsonl", User=user)
+    assert waystate.run(settings, env="tasks", data=data, agent="react", base_url=model.url).success_rate == 1
+    assert len(model.bodies) == calls
+
+
+def test_a_run_that_a_release_stored_has_no_model_for_a_user():
+    assert stored_spec(Spec().model_dump_json(exclude={"user", "aids"})).user.enabled is False
+
+
+def test_a_check_calls_no_model(tmp_path):
+    data = write_row(
+        tmp_path / "t.jsonl", user="You are Ann, and you have a question.", expert=["Which?", "Done."]
+    )
+    result = cli("check", "--env=tasks", f"--data={data}")
+    assert result.returncode == 0 and "a model plays the user" in result.stdout
