@@ -49,6 +49,7 @@ async def examine(
         checks.append(Check(name=module, ok=found, detail=metadata.version(module) if found else cure))
     for name, path, cure in (
         ("java", shutil.which("java"), f"needed for twx and scienceworld; {INSTALL_JAVA}"),
+        ("bwrap", shutil.which("bwrap"), "needed for sandboxes that have no image; apt install bubblewrap"),
         ("nats-server", stack.nats_server(), f"needed for `waystate up`; {stack.INSTALL_NATS}"),
     ):
         checks.append(Check(name=name, ok=bool(path), detail=path or cure))
