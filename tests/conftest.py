@@ -71,6 +71,13 @@ def java():
     need(shutil.which("java"), "Java")
 
 
+@pytest.fixture
+def bubblewrap():
+    """The settings of such a sandbox."""
+    need(shutil.which("bwrap"), "bubblewrap")
+    return {}
+
+
 @pytest.fixture(scope="session")
 def small_model(tmp_path_factory):
     """The URL of the real model service. In float32, so that batching changes no choice."""

@@ -56,6 +56,7 @@ CASES = [
     ),
     Case("paired_interval.py --tiny", "n measure least median"),
     Case("rollout.py --tiny", "calls ours_calls_per_second ratio", "java"),
+    Case("sandboxes.py --tiny", "start_ms command_ms at_once won", "bubblewrap"),
     Case("scale.py --tiny", "stored"),
     Case("shares.py --tiny", "seconds_from_a_free_slot seconds_of_equal_runs"),
     Case("switch.py --tiny", "episodes on_nli failed slowest"),

@@ -11,12 +11,6 @@ from harness.support import need
 IMAGE = "localhost/waystate-test-empty"
 
 
-@pytest.fixture
-def bubblewrap():
-    need(shutil.which("bwrap"), "bubblewrap")
-    return {}
-
-
 @pytest.fixture(scope="session")
 def podman(tmp_path_factory):
     """The settings of a container that borrows this machine's programs, so that no registry is needed."""
