@@ -8,8 +8,9 @@ import waystate
 
 class HumanEval(waystate.SandboxEnvironment):
     instructions = """
-        Write the function that the user gives you, with its imports, in the file solution.py.
-        You may try it out with python3. Reply without a call once the file is finished.
+        The user gives you the start of a Python function. Complete it, and save it with its imports in a new file,
+        solution.py, by calling write_file. Only that file is graded. You can then try it out with bash and python3.
+        When it is finished, reply with the one word "Done".
     """
     horizon = 10
     sandbox_options = {"command_seconds": 20}  # noqa: RUF012
