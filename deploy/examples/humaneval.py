@@ -5,6 +5,15 @@ import secrets
 
 import waystate
 
+# Each part is compiled apart and none as the main program, so a solution may have any imports and tests of its own.
+CHECK = """
+import sys, types
+module = sys.modules["solution"] = types.ModuleType("solution")
+for part in {parts!r}:
+    exec(part, vars(module))
+print("\\n{mark}")
+"""
+
 
 class HumanEval(waystate.SandboxEnvironment):
     instructions = """
@@ -32,11 +41,9 @@ class HumanEval(waystate.SandboxEnvironment):
             return waystate.Score(0, explanation=str(error))
         # The status would not do, since a solution could end the program before its tests have run.
         mark, task = secrets.token_hex(8), self.task
-        program = (
-            f"{task['prompt']}\n{solution}\n{task['test']}\ncheck({task['entry_point']})\nprint('{mark}')"
-        )
+        parts = [task["prompt"], solution, task["test"], f"check({task['entry_point']})"]
         async with self.fresh_sandbox() as clean:  # The agent may have changed anything in its own.
-            await clean.write("/tmp/check.py", program)
+            await clean.write("/tmp/check.py", CHECK.format(parts=parts, mark=mark))
             ran = await clean.run("{ rm /tmp/check.py; python3; } < /tmp/check.py")
         return waystate.Score(
             mark in ran.output.split(), explanation=ran.output.replace(mark, "")[-2000:].strip()
