@@ -7,13 +7,14 @@ import pytest
 
 import waystate
 from harness.support import need
+from waystate.environments.datasets import digests
 
 IMAGE = "localhost/waystate-test-empty"
 
 
 @pytest.fixture(scope="session")
-def podman(tmp_path_factory):
-    """The settings of a container that borrows this machine's programs, so that no registry is needed."""
+def image_with(tmp_path_factory):
+    """Makes an image that has no programs, with these lines of a Dockerfile."""
     need(shutil.which("podman"), "Podman")
     root = tmp_path_factory.mktemp("image")
     for name in ("bin", "sbin", "lib", "lib64"):
@@ -22,14 +23,23 @@ def podman(tmp_path_factory):
     (root / "tmp").chmod(0o1777)
     with tarfile.open(archive := root.with_suffix(".tar"), "w") as file:
         file.add(root, ".")
-    path = "ENV PATH=/usr/sbin:/usr/bin"
-    made = subprocess.run(
-        ["podman", "import", "--change", path, archive, IMAGE], capture_output=True, text=True
-    )
-    if made.returncode:
-        pytest.skip(f"Podman does not work here: {made.stderr}")
+
+    def make(*lines):
+        name = f"{IMAGE}:{digests.of_value(lines)}"
+        changes = [f"--change={line}" for line in ("ENV PATH=/usr/sbin:/usr/bin", *lines)]
+        made = subprocess.run(["podman", "import", *changes, archive, name], capture_output=True, text=True)
+        if made.returncode:
+            pytest.skip(f"Podman does not work here: {made.stderr}")
+        return name
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def podman(image_with):
+    """The settings of a container that borrows this machine's programs, so that no registry is needed."""
     return {
-        "image": IMAGE,
+        "image": image_with(),
         "workdir": "/work",
         "mounts": {name: name for name in ("/usr", "/etc/alternatives")},
     }

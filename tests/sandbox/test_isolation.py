@@ -1,5 +1,7 @@
 """What a command in a sandbox can reach and use. Each hungry one is bounded, in case a limit does not hold."""
 
+import asyncio
+import contextlib
 import json
 import os
 import secrets
@@ -9,7 +11,11 @@ from pathlib import Path
 import pytest
 
 import waystate
-from harness.support import COMMAND, results_of, running, until
+from harness.support import COMMAND, eventually, results_of, running, until
+from waystate.environments.sandbox import containers
+from waystate.environments.sandbox.sandbox import Sandbox
+from waystate.environments.sandbox.settings import Settings
+from waystate.errors import EnvironmentCrash, EnvironmentFailure
 from waystate.system import processes
 
 
@@ -62,9 +68,16 @@ def test_a_task_gets_what_it_asks_for(play, model, tmp_path, monkeypatch):
         ({"files": {"/a": "missing"}}, "there is no .*missing"),
         ({"files": {"../a": "."}}, "absolute path"),
         ({"image": "--privileged"}, "sandbox.image"),
+        ({"image": "tarball:/backup.tar"}, "sandbox.image"),
+        ({"mounts": {"/a": "/etc"}}, "only what is inside"),
+        ({"files": {"/a": "link"}}, "only what is inside"),
+        ({"files": {"/a": ".env"}}, "only what is inside"),
+        ({"build": "."}, "only what is inside"),
     ],
 )
-def test_a_task_that_asks_wrongly_is_refused(play, asks, said):
+def test_a_task_that_asks_wrongly_is_refused(play, asks, said, tmp_path):
+    (tmp_path / ".env").touch()
+    (tmp_path / "link").symlink_to(__file__)
     with pytest.raises(waystate.BadInput, match=said):
         play({"sandbox": asks})
 
@@ -78,7 +91,8 @@ def test_without_a_sandbox_nothing_runs(play, tmp_path, monkeypatch):
     assert not (tmp_path / "ran").exists() and not waystate.runs()
 
 
-def test_hungry_commands_cost_only_their_own_episode(play, each_kind):
+def test_hungry_commands_cost_only_their_own_episode(play, each_kind, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     fill = "python3 -c 'import time; kept = b\"x\" * (60 << 20); time.sleep(4)'"
     forks = "import os, time\nfor _ in range(300): os.fork() or (time.sleep(4), os._exit(0))"
     hungry = {
@@ -97,6 +111,7 @@ def test_hungry_commands_cost_only_their_own_episode(play, each_kind):
     )
     assert [episode.success for episode in run.episodes] == [False] * len(hungry) + [True]
     assert [name for index, name in enumerate(hungry) if "FED\n" in "".join(results_of(run, index))] == []
+    assert not (tmp_path / "oom").exists()
 
 
 def test_the_kernels_unwatched_memory_is_out_of_reach(play):
@@ -116,7 +131,7 @@ def test_a_command_that_never_returns_is_stopped_and_a_daemon_ends_with_the_epis
     stuck, daemon = pause(), pause()
     commands = [
         f"setsid sh -c 'while echo alive; do sleep 0.05; done & exec sleep {daemon}' & echo started",
-        f"echo before; sleep {stuck}",
+        f"echo before; timeout 300 sleep {stuck}",
         "cat /proc/*/cmdline | tr '\\0' ' '",
     ]
     run = play(commands, sandbox=each_kind, step_timeout=2)
@@ -133,11 +148,11 @@ def test_a_sandbox_is_gone_when_its_runner_is_killed(each_kind, tmp_path):
     row = {
         "id": 1,
         "goal": "Work.",
-        "sandbox": each_kind,
         "expert": [{"name": "bash", "arguments": {"command": command}}],
     }
     (data := tmp_path / "tasks.jsonl").write_text(json.dumps(row))
     arguments = [*COMMAND, "run", "--env=shell", "--agent=expert", f"--data={data}"]
+    arguments += ["--set", f"env_options.sandbox={json.dumps(each_kind)}"]
     with subprocess.Popen(arguments, env=processes.python_environment(), stderr=subprocess.DEVNULL) as runner:
         try:
             (found,) = until(lambda: running(daemon))
@@ -166,6 +181,69 @@ def test_text_goes_in_and_out_as_it_is(play):
         printed
         == f"{'x' * 50_000}\n[100,004 bytes of output are left out here.]\n{'x' * 49_996}end\n[Exit status 3]"
     )
+
+
+async def test_files_are_moved_however_short_a_commands_time_is(bubblewrap, tmp_path):
+    (given := tmp_path / "given").mkdir(0o700)
+    (given / "a").write_text("copied")
+    settings = Settings(command_seconds=1e-6, files={"/dev/shm": str(given)})
+    async with contextlib.aclosing(await Sandbox.start(settings)) as sandbox:
+        assert await sandbox.read("/dev/shm/a") == "copied"
+        assert await sandbox.output_of("stat -c %a /dev/shm") == b"755\n"
+    with pytest.raises(
+        EnvironmentFailure, match="cannot prepare"
+    ):  # No scorer is to take it for the agent's doing.
+        await Sandbox.start(Settings(files={"/usr/given": str(given)}))
+
+
+async def test_the_agent_learns_that_its_processes_were_killed_and_a_command_can_be_given_up(bubblewrap):
+    async with contextlib.aclosing(await Sandbox.start(Settings(processes=16))) as sandbox:
+        await sandbox.write("many", "for n in $(seq 20); do sleep 30 & done")
+        with contextlib.suppress(OSError):
+            await sandbox.output_of("sh many")
+        await eventually(lambda: sandbox.backend.news)
+        with contextlib.suppress(OSError):
+            await sandbox.read("many")
+        assert "were killed" in (await sandbox.run("true")).output
+        for tenths_of_a_millisecond in range(1, 30):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(sandbox.run("true"), tenths_of_a_millisecond / 10_000)
+        assert (await sandbox.run("echo here")).output.startswith("here")
+
+
+@pytest.mark.slow
+async def test_a_container_takes_any_bytes_and_an_entry_point_that_stays(podman, image_with, tmp_path):
+    (entry := tmp_path / "entry").write_text('set -o pipefail; "$@" | sed -u "s/$/ and a server talks/"')
+    image = image_with('ENTRYPOINT ["bash", "/entry"]')
+    mounts = podman["mounts"] | {"/entry": str(entry)}
+    settings = Settings(image=image, mounts=mounts, entrypoint=True, build_seconds=60, command_seconds=30)
+    async with contextlib.aclosing(await Sandbox.start(settings)) as sandbox:
+        assert await sandbox.output_of("cat", b"\x10") == b"\x10"
+        with pytest.raises(EnvironmentCrash):
+            for _ in range(10):
+                await sandbox.run("kill -9 -1")
+
+
+async def test_docker_gets_no_proxy_nor_more_cores_than_it_has_and_a_new_image_after_chmod(
+    tmp_path, monkeypatch
+):
+    info = json.dumps({"MemoryLimit": True, "PidsLimit": True, "NCPU": 1})
+    (docker := tmp_path / "docker").write_text(
+        f"#!/bin/sh\necho '{info}'; echo \"$*\" > {tmp_path}/asked; [ $1 != run ]"
+    )
+    docker.chmod(0o755)
+    (script := tmp_path / "image/entry").parent.mkdir()
+    script.touch()
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(containers, "_INFO", {})
+    asked = set()
+    for mode in (0o644, 0o755):
+        script.chmod(mode)
+        with pytest.raises(EnvironmentFailure, match="could not start"):
+            await Sandbox.start(Settings(kind="docker", build=str(script.parent), cpus=2))
+        asked |= set((tmp_path / "asked").read_text().split())
+    assert {"--cpus=1", "--env=HTTPS_PROXY=", "--env=http_proxy="} < asked
+    assert sum("waystate-task:" in word for word in asked) == 2
 
 
 def test_a_class_from_python_has_a_sandbox_too(play):

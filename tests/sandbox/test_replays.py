@@ -41,7 +41,8 @@ def test_a_fork_has_the_very_files_and_the_servers_of_its_parent(play, each_kind
     run = play({"commands": commands, "check": STATE}, sandbox=each_kind)
     fork = waystate.fork(run.episodes[0].id, 2)
     assert results_of(fork)[-1] == results_of(run)[-1] and results_of(run)[-1].endswith("outside\n")
-    assert waystate.rescore(run.run).episodes[0].explanation == run.episodes[0].explanation != ""
+    if not each_kind:  # A rescore puts the files back as a fork does, and a container is slow.
+        assert waystate.rescore(run.run).episodes[0].explanation == run.episodes[0].explanation != ""
 
 
 def test_a_step_that_is_too_large_to_keep_must_print_the_same(play):
@@ -49,6 +50,25 @@ def test_a_step_that_is_too_large_to_keep_must_print_the_same(play):
     run = play([f"{big}; echo made", "ls"], [f"{big}; md5sum big", "ls"])
     assert results_of(waystate.fork(run.episodes[0].id, 1))[-1] == "big\n"
     assert waystate.fork(run.episodes[1].id, 1).episodes[0].stop_reason == "replay_mismatch"
+
+
+def test_a_command_that_ends_in_another_way_is_not_passed_over(play, tmp_path):
+    (given := tmp_path / "given").mkdir()
+    run = play(
+        ["touch made; cp /given/* /tmp || mkdir /tmp/a/b", "ls"], sandbox={"mounts": {"/given": str(given)}}
+    )
+    (given / "new").touch()
+    assert waystate.fork(run.episodes[0].id, 1).episodes[0].stop_reason == "replay_mismatch"
+
+
+def test_a_fork_starts_from_the_same_files_and_knows_which_is_newer(play, tmp_path):
+    (tmp_path / "built").write_text("first")
+    commands = [f"touch /tmp/older; sleep 0.02; {RANDOM} > source", "[ source -nt /tmp/older ] && echo newer"]
+    run = play({"commands": commands, "sandbox": {"files": {"/work/built": "built"}}})
+    assert results_of(waystate.fork(run.episodes[0].id, 1))[-1] == "newer\n"
+    (tmp_path / "built").write_text("second")
+    with pytest.raises(waystate.BadInput, match="has been changed"):
+        waystate.fork(run.episodes[0].id, 1)
 
 
 def test_a_resume_goes_on_in_the_same_files(play, model):
@@ -129,6 +149,14 @@ def test_an_agent_that_fails_inside_loses(inside):
     assert (episode.success, episode.stop_reason) == (False, "agent_failure") and "137" in episode.detail
 
 
+def test_an_agent_that_removes_its_own_program_loses(inside, tmp_path):
+    (tmp_path / "link").mkdir()
+    (tmp_path / "link/own-python").symlink_to("/usr/bin/python3")
+    row, given = {"goal": ["One.", "Two."]}, {"files": {"/opt/bin": str(tmp_path / "link")}}
+    episode = inside(["rm /opt/bin/own-python"], row, "own-python", sandbox=given).episodes[0]
+    assert (episode.success, episode.stop_reason) == (False, "agent_failure")
+
+
 def test_only_a_command_can_run_inside(play, tmp_path):
     (tmp_path / "a.py").write_text("def main(text): ...")
     with pytest.raises(waystate.BadInput, match="needs a SandboxEnvironment"):
@@ -139,11 +167,20 @@ def test_humaneval_is_won_by_its_solutions_and_by_nothing_less(bubblewrap, model
     data = sample("humaneval") / "HumanEval.jsonl"
     task = {"env": "deploy/examples/humaneval.py", "data": str(data), "episodes": 3}
     assert waystate.run(agent="expert", **task).success_rate == 1
-    texts = iter(["", "import os; os._exit(0)", json.loads(data.read_text().partition("\n")[0])["prompt"]])
+    first, _, third, *_ = map(json.loads, data.read_text().splitlines())
+    right = third["prompt"] + third["canonical_solution"]
+    unusual = (
+        f"from __future__ import annotations\n{right}\nprint(end='x')\nif __name__ == '__main__': exit()"
+    )
+    texts = iter([first["prompt"], "import os; os._exit(0)", unusual])
     model.answer = lambda body: (
         completion("Done.")
         if body["messages"][-1]["role"] == "tool"
         else calling(("write_file", {"path": "solution.py", "text": next(texts)}))
     )
     run = waystate.run(agent="react", base_url=model.url, concurrency=1, **task)
-    assert [(episode.success, episode.steps) for episode in run.episodes] == [(False, 2)] * 3
+    assert [(episode.success, episode.steps) for episode in run.episodes] == [
+        (False, 2),
+        (False, 2),
+        (True, 2),
+    ]

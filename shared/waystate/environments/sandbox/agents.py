@@ -1,5 +1,6 @@
 """Somebody's own agent, as a command that runs inside the sandbox."""
 
+import contextlib
 import os
 import shlex
 import shutil
@@ -11,9 +12,11 @@ from waystate.environments.sandbox import choosing, tunnel
 from waystate.environments.sandbox.bubblewrap import PROGRAMS
 from waystate.environments.sandbox.sandbox import EVALUATE, Sandbox
 from waystate.environments.sandbox.settings import Settings
-from waystate.errors import BadInput, one_line
+from waystate.errors import BadInput, EnvironmentCrash, EnvironmentFailure, one_line
 
 _FOLDER = "/tmp/agent"
+_INPUT, _ERRORS = "/tmp/agent.input", "/tmp/agent.errors"
+"""Not in that folder, which may be another user's."""
 _ERROR_BYTES = 1500
 
 
@@ -74,24 +77,39 @@ def _is_the_systems(path: Path) -> bool:
     )
 
 
-async def run(sandbox: Sandbox, words: list[str], launch: Launch) -> Ending:
+async def run(sandbox: Sandbox, words: list[str], launch: Launch, *, is_first: bool) -> Ending:
     """In the sandboxes' own event loop. It takes as long as it likes, since the runner keeps the time."""
     shell, user = sandbox.shell, sandbox.user
-    storing = f"mkdir -p {_FOLDER} && cat >{_FOLDER}/input"
-    await shell.run(storing, launch.text.encode(), seconds=60, most=100, user=user)
-    if (await shell.run(f"command -v {shlex.quote(words[0])}", seconds=60, most=100, user=user)).status:
-        raise BadInput(
-            f"the sandbox has no program {one_line(words[0], 80)!r} to start as the agent; add it to the image or to "
-            "env_options.sandbox.mounts, or run the agent outside with agent_options.sandbox=false"
-        )
-    async with tunnel.leading_to(launch.port, sandbox.backend) as port:
+    async with contextlib.AsyncExitStack() as stack:
+        try:
+            await _prepare(sandbox, words[0], launch.text)
+            port = await stack.enter_async_context(tunnel.leading_to(launch.port, sandbox.backend))
+        except (BadInput, EnvironmentCrash, OSError) as error:
+            said = f"the agent cannot start: {one_line(error) or type(error).__name__}"
+            if not is_first:  # It could, before it had been at work there.
+                raise EnvironmentCrash(said) from error
+            raise error if isinstance(error, BadInput) else EnvironmentFailure(said) from None
         variables = {
             name: value.replace(f":{launch.port}", f":{port}") for name, value in launch.variables.items()
         }
-        command = sandbox.prepared(f"exec {shlex.join(words)} <{_FOLDER}/input 2>{_FOLDER}/errors", variables)
+        command = sandbox.prepared(f"exec {shlex.join(words)} <{_INPUT} 2>{_ERRORS}", variables)
         found = await shell.run(EVALUATE, command, seconds=None, most=launch.most, user=user)
     errors = await shell.run(
-        f"tail -c {_ERROR_BYTES} {_FOLDER}/errors", seconds=60, most=2 * _ERROR_BYTES, user=user
+        f"tail -c {_ERROR_BYTES} {_ERRORS}", seconds=60, most=2 * _ERROR_BYTES, user=user
     )
-    told = f"{errors.head.decode(errors='replace').strip()} {found.notice}".strip()
+    told = f"{errors.head.decode(errors='replace').strip()} {sandbox.notice(found)}".strip()
     return Ending(found.status, None if found.left_out else found.head.decode(errors="replace"), told)
+
+
+async def _prepare(sandbox: Sandbox, program: str, text: str) -> None:
+    shell, user = sandbox.shell, sandbox.user
+    if (
+        await shell.run(f"mkdir -p /tmp && cat >{_INPUT}", text.encode(), seconds=60, most=100, user=user)
+    ).status:
+        raise OSError(f"its task cannot be written to {_INPUT}")
+    looking = sandbox.prepared(f"command -v {shlex.quote(program)}", {})
+    if (await shell.run(EVALUATE, looking, seconds=60, most=100, user=user)).status:
+        raise BadInput(
+            f"the sandbox has no program {one_line(program, 80)!r} to start as the agent; add it to the image or to "
+            "env_options.sandbox.mounts, or run the agent outside with agent_options.sandbox=false"
+        )

@@ -140,8 +140,11 @@ class Bubblewrap(Backend):
             await self._process.wait()
 
     async def _order(self, script: str) -> bool:
-        self._writer.write(f'{script}; echo "done $?"\n'.encode())
-        return await self._reader.readline() == b"done 0\n"
+        """An earlier one may have been given up, and have left its answer."""
+        self._writer.write(f'{script}; echo "{(number := next(self._numbers))} $?"\n'.encode())
+        while (line := await self._reader.readline()) and not line.startswith(b"%d " % number):
+            pass
+        return line == b"%d 0\n" % number
 
     def _opened(self, folder: str) -> int:
         """Before any command has run, so that no link can lead elsewhere."""

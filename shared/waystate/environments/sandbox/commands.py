@@ -1,6 +1,6 @@
 """Running one script in any kind of sandbox, within its time and its output.
 
-The shell prints the script's process group first and its status last. So the script is over when it has ended, and not
+The shell prints the script's session first and its status last. So the script is over when it has ended, and not
 only when all that it left in the background has.
 """
 
@@ -21,6 +21,11 @@ _OPEN_SECONDS = 30
 _FLOOD_BYTES = 64 * 2**20
 _CHUNK_BYTES = 2**16
 _MOST_LINGERING = 64
+_KILLING = (
+    "kill -9 -$0; for file in /proc/[0-9]*/stat; do read -r line <$file; set -- ${line##*) }; "
+    '[ "$4" != $0 ] || kill -9 -$3; done'
+)
+"""Every process group of a session, since `timeout` and the like make one of their own."""
 
 
 class Outcome(NamedTuple):
@@ -73,9 +78,8 @@ class Shell:
             ends: list[asyncio.Future[object]] = [running, backend.ended]  # type: ignore[list-item]
             await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             if running.done() and (running.exception() or running.result().status == KILLED):
-                await asyncio.wait(
-                    [backend.ended], timeout=2 if running.exception() else 0.3
-                )  # It may know why.
+                # The backend may be about to learn why.
+                await asyncio.wait([backend.ended], timeout=2 if running.exception() else 0.3)
             if backend.ended.done():
                 raise backend.ended.result()
             return running.result()
@@ -93,9 +97,9 @@ class Shell:
             f'head -c {len(given)} | {{ setsid "$(command -v bash || echo sh)" -c {inner}; '
             f"printf '%s%s%3d' {' '.join(halves)} $?; }} 2>/dev/null | cat"
         )
-        channel, group = await self._started(wrapped, user)
+        channel, session = await self._started(wrapped, user)
         if not channel:
-            return output.outcome(KILLED, self._news())
+            return output.outcome(KILLED, "")
         giving, notice = asyncio.create_task(_give(channel, given)), ""
         try:
             try:
@@ -106,14 +110,14 @@ class Shell:
             if status is None:
                 status, notice = KILLED, f"The command was stopped after {output.size:,} bytes of output."
             if notice:
-                await self._kill(group, user)
+                await self._kill(session, user)
         finally:
             giving.cancel()
             self._let_linger(channel)
-        return output.outcome(status, " ".join(filter(None, [notice, self._news()])))
+        return output.outcome(status, notice)
 
     async def _started(self, script: str, user: str | None) -> tuple[Channel | None, int]:
-        """With its process group. There is no channel if it was killed at once, with all other processes."""
+        """With its session. There is no channel if it was killed at once, with all other processes."""
         channel, said = None, b""
         with contextlib.suppress(ConnectionError, TimeoutError, ValueError):
             async with asyncio.timeout(_OPEN_SECONDS):
@@ -129,13 +133,10 @@ class Shell:
         why = one_line(said.decode(errors="replace"), 200)
         raise EnvironmentCrash(f"the sandbox can no longer start a command{f': {why}' * bool(why)}")
 
-    async def _kill(self, group: int, user: str | None) -> None:
-        if (channel := (await self._started(f"kill -9 -{group} 2>/dev/null; echo 0", user))[0]) is not None:
+    async def _kill(self, session: int, user: str | None) -> None:
+        channel, _ = await self._started(f"sh -c {shlex.quote(_KILLING)} {session} 2>/dev/null; echo 0", user)
+        if channel:
             channel.close()
-
-    def _news(self) -> str:
-        news, self._backend.news = self._backend.news, ""
-        return news
 
     def _let_linger(self, channel: Channel) -> None:
         async def discard() -> None:

@@ -9,6 +9,7 @@ import contextlib
 import fcntl
 import json
 import os
+import re
 import resource
 import secrets
 import shutil
@@ -27,12 +28,11 @@ from waystate.system.home import home, make_private
 
 LABEL = "waystate.sandbox"
 
-_READY = b"The sandbox is ready.\n"
+_READY = re.compile(rb"Ready in process (\d+)\.")
 _WAITING = "while read -r _; do :; done"
-_FIRST = (
-    f"echo {_READY.decode().strip()}; command -v bash >/dev/null && exec bash -c '{_WAITING}'; {_WAITING}"
-)
+_FIRST = f"echo Ready in process $$.; command -v bash >/dev/null && exec bash -c '{_WAITING}'; {_WAITING}"
 """Unlike other shells, bash reaps the processes that it inherits while it reads."""
+_PROXIES = [f"{kind}_proxy" for kind in ("http", "https", "ftp", "all", "no")]
 _ORDER_SECONDS = 60
 _INFO: dict[str, dict[str, Any]] = {}
 
@@ -65,25 +65,28 @@ class Container(Backend):
         self._process = process = await self._spawn("run", *self._arguments(image))
         assert process.stdout
         said = b""
-        while not said.endswith(_READY) and (line := await process.stdout.read(2**16)):
-            said = (said + line)[-2000:]
-        if not said.endswith(_READY):
+        while not (ready := _READY.search(said)) and (more := await process.stdout.read(2**16)):
+            said = said[-2000:] + more
+        if not ready:
             raise EnvironmentFailure(f"{self._engine} could not start {image}: {_end_of(said)}")
+        self._is_first = ready[1] == b"1"
         self._chores = [asyncio.create_task(chore()) for chore in (self._watch_disk, self._wait)]
 
     async def open(self, script: str, user: str | None) -> Channel:
         ours, theirs = socket.socketpair()
         reader, writer = await asyncio.open_unix_connection(sock=ours)
         with theirs:
-            words = ("exec", "-i", *([f"--user={user}"] if user else []), self._name, "sh", "-c", script)
-            process = await self._spawn(*words, streams=theirs.fileno())
+            # Podman looks for the keys that detach even where there is no terminal, and holds such bytes back.
+            flags = ("-i", "--detach-keys=", *([f"--user={user}"] if user else []))
+            process = await self._spawn(
+                "exec", *flags, self._name, "sh", "-c", script, streams=theirs.fileno()
+            )
 
         def close() -> None:
             if process.returncode is None and not reader.at_eof():
                 with contextlib.suppress(ProcessLookupError):
-                    os.kill(
-                        process.pid, signal.SIGKILL
-                    )  # `process.kill` might reap it behind asyncio's back.
+                    # `process.kill` might reap it behind asyncio's back.
+                    os.kill(process.pid, signal.SIGKILL)
             writer.transport.abort()
 
         return Channel(reader, writing_to(writer), close)
@@ -105,17 +108,15 @@ class Container(Backend):
     async def _image(self) -> str:
         settings = self.settings
         if settings.build:
-            image = (
-                f"localhost/waystate-task:{(await digests.sha256(Path(settings.build), hidden=True))[:24]}"
-            )
-            making = ("build", "--tag", image, "--file", f"{settings.build}/Dockerfile", settings.build)
+            image = f"localhost/waystate-task:{await _digest(Path(settings.build))}"
+            making = ["build", "--tag", image, "--file", f"{settings.build}/Dockerfile", settings.build]
         else:
-            making = ("pull", image := str(settings.image))  # type: ignore[assignment]
+            making = ["pull", image := str(settings.image)]
         if await self._has(image):
             return image
-        make_private(folder := home() / "locks")
-        with (folder / digests.of_value(image)).open("w") as lock:  # Episodes of one task start together.
-            await asyncio.to_thread(fcntl.flock, lock, fcntl.LOCK_EX)
+        with (_folder() / digests.of_value(image)).open("w") as lock:  # Episodes of one task start together.
+            while not _has_taken(lock.fileno()):
+                await asyncio.sleep(0.1)
             if not await self._has(image):
                 await self._order(*making, seconds=settings.build_seconds)
         return image
@@ -126,19 +127,21 @@ class Container(Backend):
         return False
 
     def _arguments(self, image: str) -> Iterator[str]:
-        settings = self.settings
+        settings, info = self.settings, _INFO[self._engine]
         yield from ("--rm", "-i", f"--name={self._name}", f"--label={LABEL}", "--log-driver=none")
         yield from (f"--memory={settings.memory_mb}m", f"--memory-swap={settings.memory_mb}m")
         yield from (f"--pids-limit={settings.processes}", f"--ulimit=fsize={settings.disk_mb * MB}")
         yield from ("--ulimit=core=0", "--cap-drop=NET_RAW", "--cap-drop=MKNOD")
-        if "host" in _INFO[self._engine]:  # Podman, also where it goes by the name `docker`.
+        if "host" in info:  # Podman, also where it goes by the name `docker`.
             yield from ("--http-proxy=false", "--image-volume=ignore")
             # For root it would ask for more than a root that is itself confined may have.
             for name, kind in {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}.items():
                 if os.geteuid() == 0 and (most := resource.getrlimit(kind)[1]) > 0:
                     yield f"--ulimit={name}={min(most, 2**15)}"
-        if settings.cpus:
-            yield f"--cpus={min(settings.cpus, os.cpu_count() or 1):g}"
+        else:  # Docker passes on the proxies in its config.json, with their passwords.
+            yield from (f"--env={each}=" for name in _PROXIES for each in (name, name.upper()))
+        if settings.cpus:  # The engine may be in a virtual machine, which has fewer cores than this one.
+            yield f"--cpus={min(settings.cpus, info.get('NCPU') or info['host']['cpus']):g}"
         if not settings.network:
             yield "--network=none"
         for inside, source in settings.mounts.items():
@@ -165,11 +168,12 @@ class Container(Backend):
         await self._kill()
 
     async def _wait(self) -> None:
-        """Nothing inside can kill the first process, so a signal has come from outside. 125 is the engine's own."""
+        """Nothing inside can kill our shell, unless an entry point is the first process. 125 is the engine's own."""
         assert self._process and self._process.stdout
         while await self._process.stdout.read(2**16):
             await asyncio.sleep(0.01)
-        if (status := await self._process.wait()) in (1, 125, 128 + 9, 128 + 15) or status < 0:
+        status = await self._process.wait()
+        if status < 0 or status == 125 or (self._is_first and status in (1, 128 + 9, 128 + 15)):
             self.end(EnvironmentFailure(f"the container was stopped from outside, with status {status}"))
         self.end(EnvironmentCrash("a command has broken the sandbox"))
 
@@ -197,8 +201,34 @@ class Container(Backend):
         # Podman's monitor has to outlive this process in order to remove the container, so it is not marked as ours.
         variables = {name: value for name, value in os.environ.items() if name not in (strays.MARK, "TMPDIR")}
         return await asyncio.create_subprocess_exec(
-            self._engine, *words, stdin=streams, stdout=streams, stderr=errors, env=variables
+            self._engine, *words, stdin=streams, stdout=streams, stderr=errors, env=variables, cwd=_folder()
         )
+
+
+def _folder() -> Path:
+    """For locks, and for the file `oom`, which Podman leaves where it was started."""
+    make_private(folder := home() / "containers")
+    return folder
+
+
+def _has_taken(lock: int) -> bool:
+    """A thread that waited for it could not be cancelled."""
+    with contextlib.suppress(BlockingIOError):
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+async def _digest(context: Path) -> str:
+    """Permissions, links and empty folders also go into an image."""
+
+    def layout() -> list[tuple[str, int, object]]:
+        return [
+            (str(path.relative_to(context)), path.lstat().st_mode, path.is_symlink() and path.readlink())
+            for path in sorted(context.rglob("*"))
+        ]
+
+    return digests.of_value([await digests.sha256(context, hidden=True), await asyncio.to_thread(layout)])
 
 
 def _free(folder: Path) -> int:

@@ -1,12 +1,14 @@
 """A tool environment in which each episode has a sandbox of its own."""
 
 import contextlib
+import re
 import shlex
 from collections.abc import AsyncIterator, Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+from waystate.environments.datasets import digests
 from waystate.environments.interface import Setup
 from waystate.environments.sandbox import agents, choosing, settings
 from waystate.environments.sandbox.sandbox import Sandbox, apart, meanwhile
@@ -15,11 +17,13 @@ from waystate.environments.sandbox.snapshots import Snapshots
 from waystate.environments.tools import results, tasks
 from waystate.environments.tools.environment import ToolEnvironment
 from waystate.environments.tools.functions import marked_methods, tool
-from waystate.errors import ReplayMismatch
+from waystate.errors import BadInput, EnvironmentFailure, ReplayMismatch
 from waystate.spec import own_agents
 from waystate.v1.origin_pb2 import ToolCall
 from waystate.v1.training_pb2 import SurveyResponse
 from waystate.v1.world_pb2 import Observation, Task
+
+_STATUS = re.compile(r"\[Exit status \d+\]\Z")
 
 
 class SandboxEnvironment(ToolEnvironment):
@@ -72,6 +76,7 @@ class SandboxEnvironment(ToolEnvironment):
     async def reset(self, seed: int) -> tuple[Task, Observation]:
         await self.release()
         task, first = await super().reset(seed)
+        task.digest = await self._with_files(task.digest)
         task.reaches_out = self.sandbox.settings.network and not _declares_replay(type(self))
         self.__snapshots = (
             Snapshots(self.sandbox) if type(self).replay != "never" and not task.reaches_out else None
@@ -87,8 +92,9 @@ class SandboxEnvironment(ToolEnvironment):
         return seen
 
     async def release(self) -> None:
-        if self.__running:
-            self.__running.cancel()
+        if running := self.__running:
+            self.__running = None
+            running.cancel()
         if sandbox := self.__open:
             self.__open = None
             await sandbox.aclose()
@@ -107,7 +113,10 @@ class SandboxEnvironment(ToolEnvironment):
 
     async def _restore_step(self, was: Observation, now: Observation) -> None:
         """In a replay, after a step of calls."""
-        if was.snapshot and self.__snapshots and await self.__snapshots.restore(was.snapshot):
+        if _statuses(was) != _statuses(now):  # What it did outside the working folder cannot be put back.
+            raise ReplayMismatch("a command ended with another status when it ran again")
+        kept, snapshots = was.snapshot, self.__snapshots
+        if kept and snapshots and (kept == now.snapshot or await snapshots.restore(kept)):
             return
         if not results.agree(was, now):
             raise ReplayMismatch(
@@ -119,18 +128,25 @@ class SandboxEnvironment(ToolEnvironment):
         self.__agent = own_agents.words(command)
 
     def _start_agent(self, launch: agents.Launch) -> None:
-        self.__running = meanwhile(agents.run(self.sandbox, self.__words, launch))
+        self.__running = meanwhile(
+            agents.run(self.sandbox, self.__words, launch, is_first=not self.__running)
+        )
 
     def _agents_ending(self) -> agents.Ending | None:
         assert self.__running
-        return self.__running.result() if self.__running.done() else None
+        try:
+            return self.__running.result() if self.__running.done() else None
+        except BadInput as error:
+            layers = self.__layers(self.__row)
+            if (own := settings.layered(self.__setup, layers[1])).image or own.build:
+                raise EnvironmentFailure(str(error)) from None  # Other tasks' images may have what it needs.
+            raise
 
     async def _surveyed(self) -> SurveyResponse:
         """A run is refused before its model is loaded."""
         for wanted in self.__kinds():
-            if choosing.kinds_for(wanted) == [
-                "bubblewrap"
-            ]:  # Only a start shows whether the system allows it.
+            # Only a start shows whether the system allows it.
+            if choosing.kinds_for(wanted) == ["bubblewrap"]:
                 await (await Sandbox.start(wanted)).aclose()
             else:
                 await apart(choosing.usable(wanted))
@@ -143,17 +159,27 @@ class SandboxEnvironment(ToolEnvironment):
     def _tasks_options(self, row: tasks.Row) -> object:
         return next((value for name, value in row.fields.items() if name.lower() == "sandbox" and value), {})
 
+    async def _with_files(self, digest: str) -> str:
+        """A task is another once the files that it starts from have changed."""
+        own = settings.layered(self.__setup, *self.__layers(self.__row)[:-1])
+        brought = [await digests.sha256(Path(path)) for path in (*own.files.values(), own.build) if path]
+        return digests.of_value([digest, *brought]) if brought else digest
+
+    def _tasks_folder(self, row: tasks.Row) -> Path:
+        return tasks.path_of(self.__setup).absolute().parent
+
     @contextlib.asynccontextmanager
     async def _sandbox_of(self, options: object) -> AsyncIterator[Sandbox]:
         async with contextlib.aclosing(await Sandbox.start(self.__settings(self.__row, options))) as sandbox:
             yield sandbox
 
     def __settings(self, row: tasks.Row, options: object = None) -> Settings:
-        """`options` take the place of the task's."""
-        setup = self.__setup
-        folder = tasks.path_of(setup).absolute().parent
-        return settings.layered(
-            setup,
+        return settings.layered(self.__setup, *self.__layers(row, options))
+
+    def __layers(self, row: tasks.Row, options: object = None) -> tuple[Layer, Layer, Layer]:
+        """The class's, the task's and the run's. `options` take the place of the task's."""
+        setup, folder = self.__setup, self._tasks_folder(row)
+        return (
             Layer(type(self).sandbox_options, folder, "sandbox_options"),
             Layer(options or self._tasks_options(row), folder, "sandbox", row.place),
             Layer(setup.options.get("sandbox"), Path(setup.data_root or ""), "env_options.sandbox"),
@@ -167,6 +193,10 @@ class SandboxEnvironment(ToolEnvironment):
         """On a service, a command can have the host's files only if the owner has listed it."""
         allowed = self.__setup.allowed_commands
         return allowed is None or words in map(shlex.split, allowed)
+
+
+def _statuses(seen: Observation) -> list[list[str]]:
+    return [_STATUS.findall(result[-40:]) for result in seen.results]
 
 
 class _Assumed(str):

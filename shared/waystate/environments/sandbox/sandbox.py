@@ -3,10 +3,8 @@
 import asyncio
 import contextlib
 import functools
-import io
 import os
 import shlex
-import tarfile
 import threading
 import weakref
 from collections.abc import Coroutine, Mapping
@@ -16,18 +14,19 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from waystate.calls import storable
 from waystate.environments import relaying
-from waystate.environments.sandbox import choosing
+from waystate.environments.sandbox import archives, choosing
 from waystate.environments.sandbox.backend import Backend
 from waystate.environments.sandbox.commands import SLACK_SECONDS, Outcome, Shell
 from waystate.environments.sandbox.settings import MB, Settings
-from waystate.errors import BadInput, EnvironmentFailure, one_line
+from waystate.errors import EnvironmentCrash, EnvironmentFailure, one_line
 
 T = TypeVar("T")
 
 MAX_READ_BYTES = 64 * MB
 EVALUATE = 'eval "$(cat)" </dev/null'
 
-_EXTRACT = "tar -x --no-same-owner -f - -C /"
+_CHORE_SECONDS = 120
+"""For moving files in and out. A short limit on the agent's commands must not fail that on a busy machine."""
 
 
 class Ran(NamedTuple):
@@ -56,8 +55,10 @@ class Sandbox:
             await apart(self._start())
             for inside, source in settings.files.items():
                 await self.copy(source, inside)
-        except BaseException:
+        except BaseException as error:
             await self.aclose()
+            if isinstance(error, EnvironmentCrash | OSError):  # No agent has been in it.
+                raise EnvironmentFailure(f"cannot prepare a sandbox: {one_line(error)}") from error
             raise
         return self
 
@@ -76,13 +77,19 @@ class Sandbox:
     ) -> Ran:
         """In a new shell, in the working folder. What it leaves in the background goes on."""
         given = self.prepared(command, variables)
+        seconds = seconds or self.settings.command_seconds or await relaying.ask(relaying.MoreTime(0))
+        assert seconds
         found = await self.execute(EVALUATE, given, seconds=seconds, most=self.settings.max_output, user=user)
         cut = f"\n[{found.left_out:,} bytes of output are left out here.]\n" if found.left_out else ""
         text = cut.join(part.decode(errors="replace") for part in (found.head, found.tail))
-        return Ran(
-            f"{text.removesuffix(chr(10))}\n[{found.notice}]".lstrip("\n") if found.notice else text,
-            found.status,
-        )
+        if notice := self.notice(found):
+            text = f"{text.removesuffix(chr(10))}\n[{notice}]".lstrip("\n")
+        return Ran(text, found.status)
+
+    def notice(self, found: Outcome) -> str:
+        """For the agent, who is told only once what has been done to its processes."""
+        news, self.backend.news = self.backend.news, ""
+        return f"{found.notice} {news}".strip()
 
     async def read(self, path: str | os.PathLike[str]) -> str:
         """Raises `FileNotFoundError`, or another `OSError`."""
@@ -94,29 +101,32 @@ class Sandbox:
         await self.output_of(f'mkdir -p -- "$(dirname -- {file})" && cat >{file}', data)
 
     async def copy(self, source: str | os.PathLike[str], path: str, *, user: str | None = None) -> None:
-        """From the host. A link in a folder stays a link, so it brings in nothing from outside that folder."""
-        archive = await asyncio.to_thread(self._archived, Path(source), PurePosixPath(self.workdir, path))
-        await self.output_of(_EXTRACT, archive, user=user)
+        """A file of the host's, or all that is in a folder."""
+        source, target = Path(source), PurePosixPath(self.workdir, path)
+        archive = await asyncio.to_thread(archives.of_host, source, target.name, self.settings.disk_mb * MB)
+        folder = self._quoted(target if source.is_dir() else target.parent)
+        await self.output_of(
+            f"mkdir -p {folder} && tar -x --no-same-owner -f - -C {folder}", archive, user=user
+        )
 
     async def output_of(
         self, script: str, given: bytes = b"", *, most: int = MAX_READ_BYTES, user: str | None = None
     ) -> bytes:
         """All of it, or an `OSError`."""
-        found = await self.execute(script, given, seconds=None, most=most, user=user)
+        seconds = _CHORE_SECONDS + len(given) // MB
+        found = await self.execute(script, given, seconds=seconds, most=most, user=user)
         if found.left_out:
             raise OSError(f"it has more than {most:,} bytes")
         if found.status:
-            said = found.notice or one_line(found.head[-300:].decode(errors="replace"))
+            said = found.notice or one_line(found.head[-300:].decode(errors="replace")) or self.backend.news
             raise (FileNotFoundError if "No such file" in said else OSError)(said)
         return found.head
 
     async def execute(
-        self, script: str, given: bytes, *, seconds: float | None, most: int, user: str | None = None
+        self, script: str, given: bytes, *, seconds: float, most: int, user: str | None = None
     ) -> Outcome:
         if not self._closing.alive:
             raise EnvironmentFailure("the sandbox is gone, since its episode has ended")
-        seconds = seconds or self.settings.command_seconds or await relaying.ask(relaying.MoreTime(0))
-        assert seconds
         await relaying.ask(relaying.MoreTime(seconds + SLACK_SECONDS))
         return await apart(self.shell.run(script, given, seconds=seconds, most=most, user=user or self.user))
 
@@ -151,18 +161,6 @@ class Sandbox:
         if "\0" in (whole := storable(str(PurePosixPath(self.workdir, path)))) or len(whole) > 4096:
             raise OSError(f"{one_line(path, 60)!r} cannot be a path")
         return shlex.quote(whole)
-
-    def _archived(self, source: Path, path: PurePosixPath) -> bytes:
-        def measured(member: tarfile.TarInfo) -> tarfile.TarInfo:
-            if data.tell() + member.size > self.settings.disk_mb * MB:
-                raise BadInput(
-                    f"{source} does not fit in the sandbox; raise its disk_mb, or list it in its mounts"
-                )
-            return member
-
-        with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as archive:
-            archive.add(source.resolve(), str(path), filter=measured)
-        return data.getvalue()
 
 
 async def apart(work: Coroutine[Any, Any, T]) -> T:

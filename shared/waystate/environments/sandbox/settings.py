@@ -28,13 +28,15 @@ def _absolute(path: str) -> str:
 
 _Inside = Annotated[str, AfterValidator(_absolute)]
 _Name = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+_IMAGE = r"^\w[\w.-]*((:\d+)?(/\w[\w.-]*)+)?(:\w[\w.-]*)?(@\w+:\w+)?$"
+"""Podman would also take the likes of `tarball:/path`, which reads the host's files."""
 _Names = Annotated[list[_Name], BeforeValidator(lambda names: [names] if isinstance(names, str) else names)]
 
 
 class Settings(Section):
     kind: Kind | None = None
     """Unset: bubblewrap or, with an image, Podman or Docker."""
-    image: str | None = Field(default=None, pattern=r"^\w[\w./:@-]*$")
+    image: str | None = Field(default=None, pattern=_IMAGE)
     build: str | None = None
     """A folder with a Dockerfile, in place of `image`."""
     build_seconds: float = Field(default=600, gt=0)
@@ -67,20 +69,22 @@ class Layer(NamedTuple):
     """Where its relative paths begin."""
     key: str
     place: str = ""
+    """That of the task which gave them. A task may come from anybody, so it has only what came with it."""
 
 
 def layered(setup: Setup, *layers: Layer) -> Settings:
     """Each overrides those before it."""
     values: dict[str, Any] = {}
-    for given, folder, name, place in layers:
+    for layer in layers:
+        given, _, name, place = layer
         try:
             own = Settings.model_validate(given or {}).model_dump(exclude_unset=True)
         except ValidationError as error:
             raise BadInput(f"{place}: " * bool(place) + explain(error, Settings, f"{name}.")) from None
         for key in own.keys() & {"files", "mounts"}:
-            own[key] = {inside: _on_the_host(path, folder, setup) for inside, path in own[key].items()}
+            own[key] = {inside: _on_the_host(path, layer, setup) for inside, path in own[key].items()}
         if own.get("build"):
-            own = {"image": None} | own | {"build": _on_the_host(own["build"], folder, setup)}
+            own = {"image": None} | own | {"build": _on_the_host(own["build"], layer, setup)}
         elif own.get("image"):
             own["build"] = None
         values = merged(values, own)
@@ -91,13 +95,20 @@ def is_on_a_service(setup: Setup) -> bool:
     return setup.allowed_urls is not None
 
 
-def _on_the_host(path: str, folder: Path, setup: Setup) -> str:
-    found = str(folder / os.path.expanduser(path))  # noqa: PTH111  Unlike Path's, it takes an unknown user.
+def _on_the_host(path: str, layer: Layer, setup: Setup) -> str:
+    found = str(layer.folder / os.path.expanduser(path))  # noqa: PTH111  Unlike Path's, it takes an unknown user.
     if is_on_a_service(setup):
         found = confinement.data_path(found, Path(setup.data_root) if setup.data_root else None)
     if not os.path.exists(found):  # noqa: PTH110  Unlike Path's, it takes any text.
         raise BadInput(f"there is no {one_line(found, 200)} to give to the sandbox")
-    return os.path.realpath(found)
+    real, folder = Path(found).resolve(), layer.folder.resolve()
+    is_beside = folder in real.parents and not any(part[0] == "." for part in real.relative_to(folder).parts)
+    if layer.place and not is_beside:
+        raise BadInput(
+            f"{layer.place}: a task may give its sandbox only what is inside {folder} and not hidden, unlike "
+            f"{one_line(real, 200)}; move that there, or give it in sandbox_options or env_options.sandbox"
+        )
+    return str(real)
 
 
 def _allowed(settings: Settings, setup: Setup) -> Settings:
