@@ -1,4 +1,6 @@
+import io
 import shutil
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -8,6 +10,7 @@ from fakes.model import calling, completion
 from harness.support import journal_of, results_of
 from waystate.environments.harbor import folders
 from waystate.environments.interface import Setup
+from waystate.environments.sandbox import archives
 
 EXAMPLES = Path(__file__).parents[2] / "deploy/examples/harbor"
 REWARD = "/logs/verifier/reward.txt"
@@ -84,20 +87,85 @@ def test_an_agent_can_neither_see_the_tests_nor_write_the_reward(harbor, podman,
 
 
 @pytest.mark.slow
-def test_a_task_that_cannot_be_played_is_left_out_and_named(harbor, podman, tmp_path):
+def test_a_task_that_cannot_be_played_is_left_out_and_named(harbor, podman, model, tmp_path):
     write_task(tmp_path / "tasks/a", "gpus = 1")
     write_task(
         tmp_path / "tasks/b", **{"task.toml": "", "environment/Dockerfile": "FROM scratch\nCOPY missing ."}
     )
-    write_task(
-        tmp_path / "tasks/c", test="echo no reward", image=podman["image"], **{"solution/solve.sh": ":"}
-    )
-    run = harbor(agent="expert")
-    assert [episode.success for episode in run.episodes] == [None, None, False]
-    for episode, said in zip(
-        run.episodes, ("needs an accelerator", "build failed", "wrote no reward"), strict=True
+    for name, toml, test in (
+        ("c", "", "echo no reward"),
+        ("d", "[verifier]\ntimeout_sec = 0.5", f"echo 1 > {REWARD}; sleep 30"),
+        ("e", "", f"echo -1 > {REWARD}"),
     ):
-        assert said in episode.detail
+        write_task(tmp_path / "tasks" / name, toml, test, podman["image"])
+    model.answer = lambda body: completion("Done.")
+    run = harbor(agent="react", base_url=model.url)
+    assert [episode.success for episode in run.episodes] == [None, None, False, False, None]
+    said = ("needs an accelerator", "build failed", "wrote no reward", "stopped after 0.5 s", "from 0 to 1")
+    for episode, words in zip(run.episodes, said, strict=True):
+        assert words in f"{episode.detail} {episode.explanation}"
+
+
+@pytest.mark.slow
+def test_a_separate_verifier_gets_the_artifacts_as_they_are_and_no_way_out_of_them(harbor, podman, tmp_path):
+    toml = """workdir = "/app"\nhealthcheck = {command = "touch checked"}\n[verifier]\nenvironment_mode = "separate" """
+    files = {
+        "environment/out/removed": "",
+        "environment/given": "",
+        "solution/solve.sh": "rm out/removed; touch out/made; ln -s made out/near; ln -s /tests/test.sh out/far",
+    }
+    write_task(
+        task := tmp_path / "tasks/a", toml, f"echo * out/*; echo 1 > {REWARD}", podman["image"], **files
+    )
+    (task / "task.toml").write_text('artifacts = ["/app/out/"]\n' + (task / "task.toml").read_text())
+    assert harbor(agent="expert").episodes[0].explanation == "given out out/made out/near"
+
+
+@pytest.mark.slow
+def test_an_agent_inside_runs_as_the_tasks_user_and_one_bad_image_ends_no_run(
+    harbor, podman, model, tmp_path
+):
+    write_task(tmp_path / "tasks/a", 'env = {PATH = "/nowhere"}', image=podman["image"])
+    write_task(tmp_path / "tasks/b", "[agent]\nuser = 1234", image=podman["image"])
+    (script := tmp_path / "agent.sh").write_text("id -u >&2; cat >&2; exit 3")
+    script.chmod(0o644)
+    lacking, ran = harbor(agent=f"command:sh {script}", base_url=model.url).episodes
+    assert lacking.success is None and "no program 'sh'" in lacking.detail
+    assert "1234" in ran.detail and "Do it." in ran.detail
+
+
+def test_a_forged_archive_gives_nothing_but_the_artifact():
+    members = [
+        ("out", tarfile.DIRTYPE, ""),
+        ("out/in", tarfile.DIRTYPE, ""),
+        ("out/in/up", tarfile.SYMTYPE, ".."),
+        ("out/file", tarfile.REGTYPE, ""),
+        ("out/same", tarfile.LNKTYPE, "out/file"),
+        ("out/in/up/through", tarfile.SYMTYPE, "../.."),
+        ("out/past", tarfile.SYMTYPE, "in/up/../tests"),
+        ("out/hard", tarfile.LNKTYPE, "tests/test.sh"),
+        ("out/pipe", tarfile.FIFOTYPE, ""),
+        ("out/../tests", tarfile.REGTYPE, ""),
+        ("tests", tarfile.REGTYPE, ""),
+    ]
+    with tarfile.open(fileobj=(data := io.BytesIO()), mode="w") as archive:
+        for name, kind, target in members:
+            member = tarfile.TarInfo(name)
+            member.type, member.linkname = kind, target
+            archive.addfile(member)
+    with tarfile.open(fileobj=io.BytesIO(archives.only("out", data.getvalue()))) as archive:
+        assert archive.getnames() == [name for name, *_ in members[:5]]
+
+
+@pytest.mark.parametrize("part", ["instruction.md", "environment", "tests", "solution"])
+def test_a_link_may_stand_for_a_task_but_not_lead_out_of_one(tmp_path, part):
+    write_task(task := tmp_path / "all/one", **{"environment/a": "", "solution/solve.sh": ""})
+    (tmp_path / "few").mkdir()
+    (tmp_path / "few/one").symlink_to(task)
+    assert [row.id for row in rows(tmp_path / "few")] == ["one"]
+    (task / part).symlink_to((task / part).rename(tmp_path / "private"))
+    with pytest.raises(waystate.BadInput, match="leads out of its task"):
+        rows(tmp_path / "all")
 
 
 def test_a_task_is_read_as_harbor_reads_it(tmp_path):
@@ -120,6 +188,7 @@ def test_a_task_is_read_as_harbor_reads_it(tmp_path):
         ({"task.toml": ""}, "neither environment/Dockerfile nor"),
         ({"task.toml": "[verifier]\ntimeout_sec = 'long'"}, "timeout_sec"),
         ({"instruction.md": "\n"}, "is empty"),
+        ({"toml": '[verifier]\nenv = {KEY = "${NOT_LISTED}"}'}, "asks for NOT_LISTED"),
         (
             {"tests/test.sh": "apt-get update && apt-get install -y curl"},
             "does not say whether it needs a network",

@@ -33,6 +33,7 @@ class Healthcheck(_Table):
     interval_sec: float = 5
     timeout_sec: _Seconds = 30
     start_period_sec: float = 0
+    start_interval_sec: float = 5
     retries: int = 3
 
 

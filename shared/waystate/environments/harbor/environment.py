@@ -3,13 +3,14 @@
 import asyncio
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from waystate.calls import arguments_of, as_json, call_of
 from waystate.environments import relaying
 from waystate.environments.datasets import digests
 from waystate.environments.harbor import folders, verifying
-from waystate.environments.harbor.config import Place, resolved
+from waystate.environments.harbor.config import Healthcheck, Place, resolved
 from waystate.environments.harbor.folders import Folder
 from waystate.environments.interface import Setup
 from waystate.environments.sandbox.environment import SandboxEnvironment
@@ -17,10 +18,10 @@ from waystate.environments.sandbox.sandbox import Sandbox
 from waystate.environments.tools import environment as tools
 from waystate.environments.tools import tasks
 from waystate.environments.tools.score import Score
-from waystate.errors import BadInput, EnvironmentFailure, Missing, one_line
+from waystate.errors import BadInput, EnvironmentCrash, EnvironmentFailure, Missing, one_line
 from waystate.v1.origin_pb2 import ToolCall
 from waystate.v1.training_pb2 import SurveyResponse
-from waystate.v1.world_pb2 import Observation, Task
+from waystate.v1.world_pb2 import Observation
 
 
 class Harbor(SandboxEnvironment):
@@ -37,17 +38,11 @@ class Harbor(SandboxEnvironment):
         Setup(options=setup.options).check(options=["sandbox", *tools.Options.model_fields])
         super().__init__(setup)
 
-    async def reset(self, seed: int) -> tuple[Task, Observation]:
-        task, first = await super().reset(seed)
-        task.digest = self._digest[:16]
-        return task, first
-
     async def start(self, task: dict[str, Any]) -> None:
         folder, sandbox = self._folder, self.sandbox
-        await _settle(sandbox, folder.config.environment)
-        if folder.has_loose_files:
-            await sandbox.copy(folder.path / "environment", ".", user=verifying.ROOT)
-        self._had_tests = not (await sandbox.run("[ -e /tests ]")).status
+        self._had_tests = await _settle(sandbox, folder.config.environment, folder.loose_files)
+        if check := folder.config.environment.healthcheck:
+            await _until_healthy(sandbox, check)
         sandbox.user = folder.config.agent.user
 
     def expert(self) -> str:
@@ -69,13 +64,11 @@ class Harbor(SandboxEnvironment):
         folder, config, sandbox = self._folder, self._folder.config, self.sandbox
         sandbox.user, sandbox.variables = None, self._variables | resolved(config.environment.env)
         if not config.verifier.is_separate:
-            if not self._had_tests:
-                await sandbox.output_of("rm -rf /tests", user=verifying.ROOT)
-            await verifying.put(sandbox, folder.path / "tests", "/tests")
+            await verifying.put(sandbox, folder.path / "tests", "/tests", is_emptied=not self._had_tests)
             return await verifying.verdict(sandbox, config, is_shared=True)
         options, has_tests = folder.verifiers_sandbox()
         async with self._sandbox_of(options) as other:
-            await _settle(other, config.verifiers_place)
+            await _settle(other, config.verifiers_place, None if has_tests else folder.loose_files)
             await verifying.carry_over(config, sandbox, other)
             if has_tests:
                 await other.run("chmod a+x /tests/test.sh", user=verifying.ROOT)
@@ -102,6 +95,13 @@ class Harbor(SandboxEnvironment):
         folder: Folder = row.fields["folder"]
         return {"image": "none"} if folder.lacking() else folder.agents_sandbox()
 
+    async def _with_files(self, digest: str) -> str:
+        return self._digest[:16]
+
+    def _tasks_folder(self, row: tasks.Row) -> Path:
+        folder: Folder = row.fields["folder"]
+        return folder.path
+
     async def _surveyed(self) -> SurveyResponse:
         every: dict[str, Folder] = {row.id: row.fields["folder"] for row in self._every_task()}
         if "network" not in (self.setup.options.get("sandbox") or {}):
@@ -110,6 +110,9 @@ class Harbor(SandboxEnvironment):
                     f"the task {name} downloads something, and does not say whether it needs a network. Harbor would "
                     "give it one, and waystate does only when asked; set env_options.sandbox.network to true or false"
                 )
+        for config in (folder.config for folder in every.values() if not folder.lacking()):
+            for part in (config.environment, config.verifiers_place, config.verifier):
+                resolved(part.env)  # Before a model is paid for work that cannot be scored.
         found = await super()._surveyed()
         if left_out := [name for name, folder in every.items() if folder.lacking()]:
             needs = " and ".join(every[left_out[0]].lacking())
@@ -119,18 +122,24 @@ class Harbor(SandboxEnvironment):
         return found
 
 
-async def _settle(sandbox: Sandbox, place: Place) -> None:
-    """Until it is as a task expects to find it."""
+async def _settle(sandbox: Sandbox, place: Place, loose_files: Path | None) -> bool:
+    """Make it as a task expects to find it, and say whether its image has /tests."""
     sandbox.variables |= resolved(place.env)
     try:
-        await sandbox.output_of(verifying.FOLDERS, user=verifying.ROOT)
-    except OSError as error:
-        raise EnvironmentFailure(f"cannot make /logs in the sandbox: {error}") from None
-    if not (check := place.healthcheck):
-        return
+        if loose_files:
+            await sandbox.copy(loose_files, ".", user=verifying.ROOT)
+        looking = f"{verifying.FOLDERS} && if [ -e /tests ]; then echo found; fi"
+        return (await sandbox.output_of(looking, user=verifying.ROOT)).endswith(b"found\n")
+    except (OSError, EnvironmentCrash) as error:
+        raise EnvironmentFailure(f"cannot prepare the task's container: {error}") from None
+
+
+async def _until_healthy(sandbox: Sandbox, check: Healthcheck) -> None:
     failures, counted_from = 0, time.monotonic() + check.start_period_sec
     while (ran := await sandbox.run(check.command, seconds=check.timeout_sec)).status:
         if (failures := failures + (time.monotonic() >= counted_from)) >= check.retries:
             raise EnvironmentFailure(f"the task's health check has failed: {one_line(ran.output)}")
-        await relaying.ask(relaying.MoreTime(check.interval_sec))
-        await asyncio.sleep(check.interval_sec)
+        await relaying.ask(
+            relaying.MoreTime(pause := check.interval_sec if failures else check.start_interval_sec)
+        )
+        await asyncio.sleep(pause)

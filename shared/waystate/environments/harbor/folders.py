@@ -15,6 +15,7 @@ from waystate.environments.harbor.config import Config, Place
 from waystate.environments.interface import Setup
 from waystate.environments.tools import tasks
 from waystate.errors import BadInput, one_line
+from waystate.spec import confinement
 
 _CANARY = re.compile(r"\A(?:[ \t]*(?:<!--.*canary.*-->|#.*canary.*)[ \t]*\n)+", re.IGNORECASE)
 """Such lines mark a benchmark's files for those who filter training data. Harbor shows them to no agent."""
@@ -23,6 +24,9 @@ _FETCHES = re.compile(
     r"|git +clone +\S*://|(curl|wget) .*https://)",
     re.MULTILINE,
 )
+_PARTS = """task.toml instruction.md environment environment/Dockerfile solution solution/solve.sh tests
+tests/Dockerfile tests/test.sh""".split()
+"""Those at which a link would be followed on the host."""
 _MAX_CHARS = tasks.MAX_GOAL_CHARS
 _CONFIG = TypeAdapter(Config)
 
@@ -61,9 +65,10 @@ class Folder(NamedTuple):
         ), bool(image)
 
     @property
-    def has_loose_files(self) -> bool:
+    def loose_files(self) -> Path | None:
         """With a ready image and no Dockerfile, whatever is in `environment` belongs in the working folder."""
-        return (place := self.path / "environment").is_dir() and not (place / "Dockerfile").exists()
+        place = self.path / "environment"
+        return place if place.is_dir() and not (place / "Dockerfile").exists() else None
 
     def _image(self) -> dict[str, str]:
         image = self.config.environment.docker_image
@@ -90,6 +95,8 @@ def rows(setup: Setup, check: tasks.Check, claim: tasks.Claim) -> Iterator[tasks
     def every() -> Iterator[tasks.Row]:
         row = None
         for path in _found(root):
+            if setup.data_root:
+                confinement.data_path(str(path), Path(setup.data_root))
             if earlier := claim(row := _row(path)):
                 raise BadInput(f"{path} and {earlier} have the same name; rename one")
             check(row)
@@ -101,13 +108,23 @@ def rows(setup: Setup, check: tasks.Check, claim: tasks.Claim) -> Iterator[tasks
 
 
 def _found(root: Path) -> Iterator[Path]:
-    for folder, inner, files in os.walk(root):
-        inner[:] = [] if "task.toml" in files else sorted(name for name in inner if name[0] != ".")
-        if "task.toml" in files:
-            yield Path(folder)
+    """A link may stand for a task, as in a chosen few of a large set, but is not searched for more."""
+    if _is_task(root):
+        yield root
+        return
+    for path in sorted(filter(Path.is_dir, root.glob("[!.]*"))):
+        if not path.is_symlink() or _is_task(path):
+            yield from _found(path)
+
+
+def _is_task(folder: Path) -> bool:
+    return os.path.isfile(folder / "task.toml")  # noqa: PTH113  Unlike Path's, it takes a folder that is closed to us.
 
 
 def _row(path: Path) -> tasks.Row:
+    for part in _PARTS:
+        if not Path(os.path.realpath(path / part)).is_relative_to(path.resolve()):
+            raise BadInput(f"{path / part} is a link that leads out of its task; put a copy in its place")
     try:
         config = valid(_CONFIG, tomllib.loads(_read(path / "task.toml")), str(path / "task.toml"))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
