@@ -48,11 +48,11 @@ async def run_remote(
         await follower.check_store(refusing=True)
         if key:
             progress.run_id = await queue.run_for_key(bus, key, progress.run_id)
-            if not spec.aids and (earlier := await queue.entry(bus, progress.run_id)):
-                spec = spec.model_copy(update={"aids": earlier.settings.aids})
+            if earlier := await queue.entry(bus, progress.run_id):
+                spec = starting.as_decided(spec, earlier.settings)
         spec = starting.with_aids(spec, await served_names(bus, spec))
         spec = starting.with_user(spec, found := await _survey(bus, spec))
-        if found.has_user:
+        if spec.plays_user:
             await require(bus, spec.services)
         entry = starting.first_entry(spec, found, fork)
         for warning in found.warnings:

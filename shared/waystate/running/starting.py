@@ -47,6 +47,13 @@ def with_user(spec: Spec, found: SurveyResponse) -> Spec:
     return spec.model_copy(update={"user": spec.user.model_copy(update={"enabled": True})})
 
 
+def as_decided(spec: Spec, earlier: Spec) -> Spec:
+    """For a run that is submitted again. What it leaves open was settled the first time, perhaps by another release."""
+    enabled = earlier.user.enabled if spec.user.enabled is None else spec.user.enabled
+    user = spec.user.model_copy(update={"enabled": enabled})
+    return spec.model_copy(update={"aids": spec.aids or earlier.aids, "user": user})
+
+
 def first_entry(spec: Spec, found: SurveyResponse, fork: Forking | None = None) -> RunEntry:
     # Unasked, only a user's own file of tasks is counted. All of it is played, unless tasks are chosen.
     if found.count and not spec.tasks and not spec.model_fields_set & {"episodes", "seed"}:
