@@ -5,7 +5,7 @@ worth spending whenever there is one to spare. Any other action can be put right
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 from waystate.calls import values_in
 from waystate.v1.operators_pb2 import DecideRequest
@@ -30,17 +30,20 @@ def basis(request: DecideRequest) -> list[Belief]:
     latest = sorted(request.beliefs, key=lambda belief: -belief.verified_at)
     if request.uses:
         return [belief for belief in latest if belief.field.id in request.uses]
-    given = [value for call in request.changing for value in values_in(call)]
+    given = _phrases(value for call in request.changing for value in values_in(call))
+    passed = "|".join(given)
     linked = [
         belief
         for belief in latest
-        if _shares(given, [belief.field.id, belief.value]) or _shares(belief.field.about, given)
+        if _shares(given, _text([belief.field.id, belief.value]))
+        or _shares(_phrases(belief.field.about), passed)
     ]
+    learned = _text(belief.value for belief in linked[:_NEAREST])
     # An order leads to its customer, say. A lookup with no arguments, or whose result was cut, may bear on anything.
     further = [
         belief
         for belief in latest
-        if _shares(belief.field.about, [each.value for each in linked[:_NEAREST]])
+        if _shares(_phrases(belief.field.about), learned)
         or not belief.field.about
         or _CUT.search(belief.value)
     ]
@@ -48,11 +51,14 @@ def basis(request: DecideRequest) -> list[Belief]:
     return list(found.values()) or [b for b in latest if b.verified_at == latest[0].verified_at]
 
 
-def _shares(values: Sequence[str], texts: Sequence[str]) -> bool:
-    """Whether one of the values stands, as whole words, in one of the texts."""
-    whole = "|".join(map(_spaced, texts))
-    return any(words in whole for words in map(_spaced, values) if words.strip())
+def _shares(phrases: Iterable[str], text: str) -> bool:
+    return any(phrase in text for phrase in phrases)
 
 
-def _spaced(text: str) -> str:
-    return f" {' '.join(_WORD.findall(text.casefold()))} "
+def _text(values: Iterable[str]) -> str:
+    return "|".join(_phrases(values))
+
+
+def _phrases(values: Iterable[str]) -> set[str]:
+    """With a space around each word, so that only whole words match."""
+    return {f" {' '.join(words)} " for value in values if (words := _WORD.findall(value.casefold()))}
