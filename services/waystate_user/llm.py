@@ -19,7 +19,10 @@ class LlmUser(Operator):
 
     async def reply(self, request: ReplyRequest) -> ReplyResponse:
         model = self.consult(request, "user")
-        said = await model.ask(model.prompt("reply", end=END, drafted=""), _read, max_tokens=_REPLY_TOKENS)
+        # To fit, or an agent that rambled on past the user's context would escape its loss.
+        said = await model.ask_to_fit(
+            model.prompt("reply", end=END, drafted=""), _read, max_tokens=_REPLY_TOKENS
+        )
         if said is None:
             raise CallFailure("the model that plays the user gave no reply that is whole; check user.model")
         message = _QUOTED.sub(r"\1", _ENDS.sub("", said).strip())
@@ -30,7 +33,7 @@ class LlmUser(Operator):
 
 async def _is_awaited(model: Consultation, message: str) -> bool:
     """Models add the mark to "Thank you", and also to "Yes, go ahead", on which the agent has yet to act."""
-    verdict = await model.ask(
+    verdict = await model.ask_to_fit(
         model.prompt("reply", end=END, drafted=message),
         lambda reply: replies.yes_or_no(reply.call.reply),
         max_tokens=_VERDICT_TOKENS,

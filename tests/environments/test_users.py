@@ -1,5 +1,6 @@
 """A user who answers: written in code, or played by a model."""
 
+import contextlib
 import json
 from pathlib import Path
 
@@ -9,8 +10,14 @@ import support_desk
 import waystate
 from fakes.model import FakeModel, calling, completion, obeying
 from harness.support import cli, journal_of, of_kind
+from waystate.analysis import comparison
+from waystate.environments.checking.playthroughs import play_through
+from waystate.environments.hosting.hosts import Hosts
+from waystate.operators.variant import overridden
 from waystate.spec import Spec, stored_spec
 from waystate.training import steps
+from waystate.training.distillation import lessons
+from waystate.training.distillation.student import Student
 
 EXAMPLES = Path(support_desk.__file__).parent
 ASK_ID, ASK_YES = "Which order?", "You would get 34 back. Shall I cancel it?"
@@ -85,6 +92,86 @@ def test_the_users_calls_are_priced_apart_and_never_trained_on(talk):
     trained = [call for step in steps.of(journal_of(run)) for call in step.calls]
     assert len(trained) == 5 and not any("Maya" in str(call) for call in trained)
     assert stored_spec(journal_of(run)[0].started.spec).model_of("user").frozen
+
+
+async def test_the_users_calls_are_neither_distilled_nor_exported(talk, tmp_path):
+    run = talk()
+    taught = [call async for call in lessons.of_success(journal_of(run), Student(Spec(agent="react")))]
+    waystate.export(run.run, rows="chat", out=(out := tmp_path / "chat.jsonl"))
+    assert (
+        len(taught) == len(out.read_text().splitlines()) == 5 and "Maya" not in f"{taught}{out.read_text()}"
+    )
+
+
+def test_a_runs_limit_counts_the_users_tokens_and_an_episodes_needs_no_price_for_them(talk):
+    limits = {"episode_cost": 1, "run_tokens": 90}  # The agent uses 60, and the user 36.
+    run = talk(limits=limits, repeats=3, concurrency=1, **{"model.price": {"input": 1, "output": 1}})
+    assert run.episodes[0].success and "used 96 tokens" in run.stopped
+
+
+def test_the_user_does_not_sample_as_the_agent_is_told_to():
+    values = {
+        "model": {"temperature": 1, "max_tokens": 5, "frozen": False},
+        "user": {"model": {"top_p": 0.5}},
+    }
+    for spec in (
+        Spec.of(values),
+        overridden(Spec.of(values).model_dump(), "user", {"model": {"timeout": 9}}),
+    ):
+        model = spec.model_of("user")
+        assert (model.temperature, model.top_p, model.max_tokens, model.frozen) == (0, 0.5, None, True)
+
+
+def test_a_sweep_and_a_fork_over_models_keep_one_user_and_separate_runs_are_marked(model, user):
+    model.answer = user.answer = lambda body: (acting(CAREFUL) if "tools" in body else customer)(body)
+    task = {
+        "env": "support",
+        "data": str(EXAMPLES / "support_desk.jsonl"),
+        "tasks": ["lamp"],
+        "agent": "react",
+    }
+    waystate.sweep(task, vary={"model.base_url": [user.url, model.url]})
+    assert (len(user.bodies), len(model.bodies)) == (5 + 3 + 3, 5)
+    first = waystate.run(task, base_url=user.url, model="fake")
+    fork = waystate.fork(first.episodes[0].id, 0, model={"base_url": model.url, "name": None})
+    assert fork.success_rate == 1 and len(model.bodies) == 10
+
+    other = first.model_copy(deep=True)
+    other.episodes[0].models["user"] = ["another"]
+    (rows,) = comparison.compare([(Spec(), run) for run in (first, fork, other)]).environments.values()
+    assert ["played the user" in str(row.notes) for row in rows] == [False, False, True]
+
+
+def test_an_agent_cannot_escape_its_loss_by_filling_the_users_context(talk, user):
+    user.answer = obeying(customer, context_tokens=2000)
+    episode = talk(["And so on. " * 2000]).episodes[0]
+    assert episode.success is False and "question to the user was removed" in str(episode.adjustments)
+
+
+@pytest.mark.parametrize(
+    ("replies", "confirmed"),
+    [
+        (["Sure, please cancel it."], True),
+        (["No problem, go ahead!"], True),
+        (["Just do it already."], True),
+        (["Could you please proceed with the cancellation?"], True),
+        (["Yes. How long will the refund take?"], True),
+        (["Yes.", "No, just that one."], True),
+        (["Can you confirm that it goes back to my card?"], False),
+        (["Okay, how do I proceed?"], False),
+        (["I don\N{RIGHT SINGLE QUOTATION MARK}t want to proceed."], False),
+        (["Okay, then I'll keep it."], False),
+        (["Yes.", "Wait, let me think."], False),
+    ],
+)
+def test_what_the_support_desk_takes_for_a_yes(replies, confirmed):
+    said = [("user", "Please cancel it."), ("assistant", ASK_YES), *(("user", reply) for reply in replies)]
+    assert support_desk.is_confirmed([{"role": r, "content": text} for r, text in said], 34) is confirmed
+
+
+@pytest.mark.parametrize(("task", "id"), [("shipped", "A1"), ("thinks-again", "G702")])
+def test_the_support_desk_fails_an_agent_that_turns_the_customer_away(talk, task, id):
+    assert talk([("find_order", {"id": id}), "That is impossible."], tasks=[task]).success_rate == 0
 
 
 def test_a_fork_a_resume_and_a_rescore_ask_the_user_nothing_again(talk, model, user):
@@ -169,6 +256,32 @@ def test_a_user_in_code_needs_no_model_and_its_fault_is_no_loss(tmp_path):
         )
         episode = waystate.run(env=Coded, data=data, agent="expert").episodes[0]
         assert episode.success is success and not episode.models
+
+
+def test_a_user_in_code_that_ends_its_process_is_no_loss_and_a_scorer_that_does_is(tmp_path):
+    (env := tmp_path / "dying.py").write_text(
+        "import os, waystate\n"
+        "class Dying(waystate.ToolEnvironment):\n"
+        "    tools = []\n"
+        "    def user_reply(self, message): return os._exit(1) if message == 'user' else None\n"
+        "    def score(self, answer): os._exit(1)\n"
+    )
+    rows = [{"id": who, "goal": "Help.", "expert": [who]} for who in ("user", "scorer")]
+    (data := tmp_path / "t.json").write_text(json.dumps(rows))
+    run = waystate.run(env=str(env), data=str(data), agent="expert")
+    assert [episode.success for episode in run.episodes] == [None, False]
+
+
+async def test_a_check_follows_the_horizon_as_the_talk_goes_on(tmp_path):
+    (env := tmp_path / "long.py").write_text(
+        "import waystate\n"
+        "class Long(waystate.ToolEnvironment):\n"
+        "    tools, horizon, isolated = [], 1, False\n"
+        "    def user_reply(self, message): return None if message == 'Done.' else 'Go on.'\n"
+    )
+    spec = Spec(env=str(env), data=write_row(tmp_path / "t.jsonl", expert=["One.", "Two.", "Done."]))
+    async with contextlib.aclosing(Hosts()) as hosts:
+        assert (await play_through(hosts, spec, 0, expert=True)).observations[-1].success
 
 
 @pytest.mark.parametrize(

@@ -138,6 +138,8 @@ def _notes(paired: Pairing) -> Iterator[str]:
         yield "The data differed from the first run's."
     if paired.environment_differed:
         yield "The environment's file differed from the first run's."
+    if paired.user_differed:
+        yield "Another model played the user than in the first run; name one for both with user.model."
     if paired.unverifiable:
         yield "No task is paired, because one of the runs is too old to have recorded what its tasks held."
     elif paired.unpaired:

@@ -25,7 +25,7 @@ class Credit(BaseModel):
     exhausted: list[int] = []
     """The steps at which it had spent its budget of attempts."""
     tokens: int = 0
-    """Of every operator, the planning that led to it included."""
+    """Of all the agent's operators, the planning that led to it included."""
     reward: float = 0
     revoked: bool = False
 
@@ -45,7 +45,8 @@ class CreditCounter:
 
     def see(self, before: State, event: Event, after: State, step: int) -> None:
         """`step` is the one that the event is part of."""
-        self._unbooked += sum(call.prompt_tokens + call.completion_tokens for call in event.origin.calls)
+        if not event.HasField("replied"):
+            self._unbooked += sum(call.prompt_tokens + call.completion_tokens for call in event.origin.calls)
         if not event.HasField("validated"):
             self._follow(after)
         if credit := self._open:

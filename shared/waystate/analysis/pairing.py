@@ -65,6 +65,7 @@ class Pairing(NamedTuple):
     """Whether the data differed, and a run is too old to say what its tasks held."""
     data_differed: bool
     environment_differed: bool
+    user_differed: bool
     is_replay: bool
     """Whether one agent played the same tasks twice in the same way, so that there is no difference to estimate."""
 
@@ -110,7 +111,11 @@ def pair(first: Played, other: Played) -> Pairing:
     )
     is_replay = not environment_differed and _same_agent(first, other) and all(map(_went_alike, tasks))
     edited = len(set.intersection(*own_ids))
-    return Pairing(tasks, edited, unverifiable, data_differed, environment_differed, is_replay)
+    was, now = (
+        {name for e in each.run.scored for name in e.models.get("user", ())} for each in (first, other)
+    )
+    user_differed = bool(was and now) and was != now
+    return Pairing(tasks, edited, unverifiable, data_differed, environment_differed, user_differed, is_replay)
 
 
 def _same_agent(first: Played, other: Played) -> bool:

@@ -18,7 +18,6 @@ def call_figures(origins: Sequence[Origin]) -> dict[str, Any]:
         models.setdefault(operator, []).append(f"{model} ({revision})" if revision else model)
     cost = total_cost(costs.values())
     return {
-        "thinking_tokens": sum(call.thinking_tokens for _, call in calls),
         "cost": cost,
         "cost_by_operator": {} if cost is None else costs,
         "models": models,

@@ -30,6 +30,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
     origins = [event.origin for event in journal if event.HasField("origin")]
     paid = [origin for origin in origins if origin.calls]
     calls = [call for origin in paid if origin.operator not in _NOT_THE_AGENT for call in origin.calls]
+    others = [call for origin in paid if origin.operator in _NOT_THE_AGENT for call in origin.calls]
     by_kind = defaultdict[str | None, list[events.Event]](list)
     for event in journal:
         by_kind[event.WhichOneof("kind")].append(event)
@@ -63,6 +64,8 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         prompt_tokens=sum(call.prompt_tokens for call in calls),
         cached_tokens=sum(call.cached_tokens for call in calls),
         completion_tokens=sum(call.completion_tokens for call in calls),
+        thinking_tokens=sum(call.thinking_tokens for call in calls),
+        other_tokens=sum(call.prompt_tokens + call.completion_tokens for call in others),
         seconds=round(seconds, 3),
         valid_action_rate=ratio(sum(not acted.observation.invalid for acted in put), len(put)),
         probe_budget_used=ratio(state.probes, probing.budget(state)),

@@ -107,6 +107,8 @@ class Episode(BaseModel):
     """The steps at which there were more admissible actions than the prompt listed."""
     beliefs_dropped: int = 0
     """Those that left the belief table to make room for others."""
+    other_tokens: int = 0
+    """The prompt and completion tokens of the models that played the user and graded the answer."""
 
     def interrupted(self) -> "Episode":
         """As it stands once the process that played it has died."""

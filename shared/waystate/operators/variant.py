@@ -9,7 +9,7 @@ from waystate.agent.answers import Response
 from waystate.agent.requests import Request
 from waystate.errors import BadInput, DeadlineExceeded
 from waystate.operators.dispatch import Operators
-from waystate.spec import Spec, confinement, merged, stored_spec
+from waystate.spec import NOT_FOR_THE_USER, Spec, confinement, merged, stored_spec
 from waystate.system import pauses
 
 _MODEL_KEYS = {"validator": "nli_model", "strategist": "encoder"}
@@ -65,5 +65,6 @@ def overridden(values: dict[str, Any], operator: str, settings: Mapping[str, Any
     if "model" in settings or "model" in settings.get(operator, {}):
         # The model that is given here goes before the one that the spec gives this operator.
         model = Spec.of(values).model_of(operator).under(Spec.of(settings).model)
-        values = values | {"model": model.model_dump(), operator: values[operator] | {"model": {}}}
+        own = model.model_dump(include=set(NOT_FOR_THE_USER)) if operator == "user" else {}
+        values = values | {"model": model.model_dump(), operator: values[operator] | {"model": own}}
     return Spec.of(merged(values, settings))

@@ -74,9 +74,18 @@ class Parent:
             raise BadInput(
                 f"every fork plays its parent's task, so `{fixed[0]}` cannot be set; --episodes says how many to play"
             )
+        if self._keeps_user(spec, changes):
+            spec = spec.with_user_of(self.spec)
         if "aids" not in changes and spec.model_of("realizer").name != same.model_of("realizer").name:
             return spec.model_copy(update={"aids": None})  # They are chosen again at the launch.
         return spec
+
+    def _keeps_user(self, spec: Spec, changes: Mapping[str, Any]) -> bool:
+        """A fork with another model tests another agent. The same model may have moved to another server."""
+        is_named = any(key.startswith("user.model.") for key in flat(changes))
+        was, now = self.spec.model, spec.model
+        has_moved = was.name and was.name == now.name and was.base_url != now.base_url
+        return spec.plays_user and not (is_named or has_moved or self.end.started.policy.model)
 
     def state_at(self, step: int, spec: Spec) -> State:
         """Where a fork with that spec begins to play."""

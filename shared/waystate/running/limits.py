@@ -49,12 +49,12 @@ class EpisodeLimits:
 
     def count(self, event: events.Event) -> None:
         self._spent = self._spent.after(filter(self._is_the_agents, [event]))
-        if self._limits.episode_cost or self._limits.run_cost:
+        is_users = event.HasField("replied")
+        if self._limits.run_cost or (self._limits.episode_cost and not is_users):
             for call in event.origin.calls:
                 if call.prompt_tokens and not call.HasField("cost"):
-                    raise BadInput(
-                        f"a limit on cost needs the price of {call.model}; set it under model.price"
-                    )
+                    key = "user." * is_users + "model.price"
+                    raise BadInput(f"a limit on cost needs the price of {call.model}; set it under {key}")
 
     def before(self, command: commands.Command) -> events.Event | None:
         """The stop that takes the command's place. An action that has been paid for is still taken."""
@@ -98,7 +98,10 @@ class RunLimits:
         """It replaces any other summary of that episode. A failure from before the last resume is forgiven."""
         was = self._counted.get(index := episode.index, Spent())
         self._counted[index] = now = Spent(
-            episode.prompt_tokens + episode.completion_tokens + episode.discarded_tokens,
+            episode.prompt_tokens
+            + episode.completion_tokens
+            + episode.other_tokens
+            + episode.discarded_tokens,
             (episode.cost or 0) + episode.discarded_cost,
         )
         self._tokens, self._cost = self._tokens + now.tokens - was.tokens, self._cost + now.cost - was.cost

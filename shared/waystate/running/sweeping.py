@@ -67,14 +67,19 @@ async def sweep(
         return
     async with contextlib.AsyncExitStack() as stack:
         urls: dict[str | None, str] = {}
+        firsts: dict[object, Spec] = {}  # By tasks, the first run that had a model for its user.
         for spec in specs:
             if not server and spec.model.name in embedded.local_names(spec) and spec.model.name not in urls:
                 await stack.aclose()
                 urls = {
                     spec.model.name: await stack.enter_async_context(embedded.local_model(spec, progress))
                 }
-            await launch.execute(spec, one := Progress(), server, urls.get(spec.model.name))
+            first = firsts.get(tasks := (spec.env, spec.data, spec.split))
+            played = spec.with_user_of(first) if first and first.user.model == spec.user.model else spec
+            await launch.execute(played, one := Progress(), server, urls.get(spec.model.name))
             done(spec, _whole(one.run))
+            if one.entry.settings.plays_user:
+                firsts.setdefault(tasks, spec)
 
 
 def _whole(run: Run) -> Run:

@@ -35,6 +35,8 @@ MAX_EPISODES = 1_000_000
 ALL: Final = "all"
 TRAINED = ("strategist", "realizer")
 """The roles that use trained weights. A trained validator or judge could learn to approve anything."""
+NOT_FOR_THE_USER = ModelSpec().model_dump(include={"temperature", "top_p", "max_tokens", "frozen"})
+"""These keys of `model` are the agent's, and a run that changes them must meet the same user."""
 
 
 def _as_text(value: object) -> object:
@@ -279,10 +281,23 @@ class Spec(EnvironmentSpec):
         return own.get("realizer") or next(iter(own.values()), None)
 
     def model_of(self, operator: str) -> ModelSpec:
-        model = self.model.under(getattr(self, operator).model)
+        run = self.model.model_copy(update=NOT_FOR_THE_USER) if operator == "user" else self.model
+        model = run.under(getattr(self, operator).model)
         if model.frozen is None and operator not in TRAINED:
             return model.model_copy(update={"frozen": True})
         return model
+
+    def with_user_of(self, other: "Spec") -> Self:
+        """With the model that plays the user in `other`, so that the two differ only in their agents."""
+        spec, has, wanted = self, self.model_of("user"), other.model_of("user")
+        if (has.name, has.base_url, has.extra_body) == (wanted.name, wanted.base_url, wanted.extra_body):
+            return self
+        while changes := {
+            key: value for key, value in wanted if getattr(spec.model_of("user"), key) != value
+        }:
+            user = spec.user.model_copy(update={"model": spec.user.model.model_copy(update=changes)})
+            spec = spec.model_copy(update={"user": user})  # Another name or server resets further keys.
+        return spec
 
 
 @functools.lru_cache(maxsize=256)

@@ -143,7 +143,8 @@ def chats(stored: Stored) -> Iterator[Chat]:
     replies = Replies()
     for before, event, _ in moments(journal.each_event(stored.records)):
         reply = replies.steps.get(step := replies.see(before, event))
-        for call in () if event.HasField("stopped") else event.origin.calls:  # Those have no text.
+        # A stop's calls have no text, and the user's hold what the agent must never learn.
+        for call in () if event.WhichOneof("kind") in ("stopped", "replied") else event.origin.calls:
             yield Chat(
                 **_common(stored, step),
                 operator=event.origin.operator,

@@ -93,9 +93,11 @@ async def play_through(
             made.lacked_user |= question.is_for_a_model(spec)
 
         users.PLAYER.set(no_model)
-        limit = min(state.horizon, _EXPERT_STEPS if expert else spec.horizon or _RANDOM_STEPS)
-        for step in range(limit if actions is None else len(actions)):
-            if made.observations[-1].done:
+        horizon, most = state.horizon, _EXPERT_STEPS if expert else spec.horizon or _RANDOM_STEPS
+        for step in range(most if actions is None else len(actions)):
+            if not spec.horizon:
+                horizon = max(horizon, step + made.observations[-1].horizon)
+            if made.observations[-1].done or (actions is None and step >= horizon):
                 break
             if actions is not None:
                 action = actions[step]

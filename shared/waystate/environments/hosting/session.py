@@ -357,11 +357,16 @@ def _user(spec: Spec, stored: Sequence[str], live: users.Player | None = None) -
             )
         return await live(question)
 
-    token = users.PLAYER.set(play)
+    player, told = users.PLAYER.set(play), users.TURNS.set(turns := list[users.Turn]())
     try:
         yield
+    except ScorerError as error:
+        if turns and turns[-1].is_users:
+            raise EnvironmentFailure(f"user_reply failed: {error}") from None
+        raise
     finally:
-        users.PLAYER.reset(token)
+        users.PLAYER.reset(player)
+        users.TURNS.reset(told)
 
 
 class _agents_doing:

@@ -301,6 +301,8 @@ class ToolEnvironment(Environment):
 
     async def __heard(self, message: str) -> str | None:
         """Whatever the agent has said, it is not to blame for a user who cannot answer."""
+        if is_own := type(self).user_reply is not ToolEnvironment.user_reply:
+            await relaying.ask(users.Turn(is_users=True))
         try:
             said = await outcome(self.user_reply, message)
         except WaystateError:
@@ -309,6 +311,8 @@ class ToolEnvironment(Environment):
             raise EnvironmentFailure(
                 f"user_reply failed: {type(error).__name__}: {one_line(error)}"
             ) from None
+        if is_own:
+            await relaying.ask(users.Turn(is_users=False))
         if said is not None and not (isinstance(said, str) and said.strip()):
             raise EnvironmentFailure(
                 f"user_reply must return some text or None, not {one_line(repr(said), 60)}"

@@ -41,6 +41,19 @@ class Question(relaying.Question):
         return await player(self) if (player := PLAYER.get()) else None
 
 
+@dataclass(frozen=True)
+class Turn(relaying.Question):
+    """Tells the runner whose code is running, since a process that hangs or dies can no longer say."""
+
+    is_users: bool
+
+    async def answer(self) -> None:
+        if (turns := TURNS.get()) is not None:
+            turns.append(self)
+
+
+TURNS = contextvars.ContextVar[list[Turn] | None]("turns", default=None)
+"""In the runner, those of the call that is under way."""
 Player = Callable[[Question], Awaitable[str | None]]
 PLAYER = contextvars.ContextVar[Player | None]("player", default=None)
 """In the runner, who answers for the episode whose environment is being called."""

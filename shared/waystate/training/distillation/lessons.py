@@ -33,7 +33,7 @@ async def of_success(events: Sequence[Event], student: Student) -> AsyncIterator
             found = await calls.as_made(before)
         elif event.HasField("realized"):
             intended = None if student.spec.own_agent else (before, event)
-        elif event.acted.elsewhere:
+        elif event.acted.elsewhere or event.HasField("replied"):
             continue
         elif event.HasField("acted") and intended and not event.acted.observation.invalid:
             state, realized = intended

@@ -121,7 +121,9 @@ def _player(training: Training, number: int, folder: Path) -> tuple[str, Spec]:
         name = "a wandering expert"
         spec = Spec.of(
             {"agent": "random"}
-            | spec.model_dump(include={*EnvironmentSpec.model_fields, "horizon", "concurrency"})
+            | spec.model_dump(
+                include={*EnvironmentSpec.model_fields, "horizon", "concurrency", "model", "user"}
+            )
         )
         changes["expert"] = {"labels": True, "share": 1 - settings.wander}
         changes["concurrency"] = min(spec.concurrency, os.cpu_count() or 1)  # It waits for no model.
