@@ -293,3 +293,15 @@ async def test_the_checker_calls_tools_and_finds_one_that_is_not_read_only(tmp_p
     )
     failed = [check.name for check in await examine(Spec(**DESK | {"env": str(path)})) if not check.ok]
     assert failed == ["probes"]
+
+
+def test_a_subclass_may_have_its_own_methods_for_tasks(tmp_path):
+    class Own(waystate.ToolEnvironment):
+        tools = []  # noqa: RUF012
+
+        def _read_tasks(self): ...
+        def _check_task(self): ...
+        def _prepare_task(self): ...
+
+    (data := tmp_path / "t.jsonl").write_text('{"id": 1, "goal": "Say a.", "answer": "a", "expert": ["a"]}')
+    assert waystate.run(env=Own, data=str(data), agent="expert").success_rate == 1

@@ -80,15 +80,15 @@ class Harbor(SandboxEnvironment):
     def _solving(self) -> dict[str, str]:
         return {"command": f"/solution/solve.sh # {self._digest[-16:]}"}
 
-    def _read_tasks(self, setup: Setup, check: tasks.Check, claim: tasks.Claim) -> Iterator[tasks.Row]:
+    def _read_task_rows(self, setup: Setup, check: tasks.Check, claim: tasks.Claim) -> Iterator[tasks.Row]:
         return folders.rows(setup, check, claim)
 
-    async def _prepare_task(self, row: tasks.Row) -> None:
+    async def _prepare_task_row(self, row: tasks.Row) -> None:
         self._folder: Folder = row.fields["folder"]
         if lacking := self._folder.lacking():
             raise EnvironmentFailure(f"the task {row.id} needs {' and '.join(lacking)}, which waystate lacks")
         self._digest = await digests.sha256(self._folder.path)
-        await super()._prepare_task(row)
+        await super()._prepare_task_row(row)
         self._variables = dict(self.sandbox.variables)
 
     def _tasks_options(self, row: tasks.Row) -> object:

@@ -102,7 +102,7 @@ class SandboxEnvironment(ToolEnvironment):
     async def close(self) -> None:
         await self.release()
 
-    async def _prepare_task(self, row: tasks.Row) -> None:
+    async def _prepare_task_row(self, row: tasks.Row) -> None:
         self.__row, chosen = row, self.__settings(row)
         if self.__agent and self.__may_bring(self.__agent):
             self.__words, chosen = agents.provided(self.__agent, chosen)
@@ -152,9 +152,9 @@ class SandboxEnvironment(ToolEnvironment):
                 await apart(choosing.usable(wanted))
         return await super()._surveyed()
 
-    def _check_task(self, row: tasks.Row) -> str:
+    def _check_task_row(self, row: tasks.Row) -> str:
         self.__settings(row)
-        return super()._check_task(row)
+        return super()._check_task_row(row)
 
     def _tasks_options(self, row: tasks.Row) -> object:
         return next((value for name, value in row.fields.items() if name.lower() == "sandbox" and value), {})

@@ -150,7 +150,9 @@ class ToolEnvironment(Environment):
         self.__functions = [Function(getattr(self, name), mark) for name, mark in marked_methods(kind)]
         self.__functions += [Function(function, mark_of(function) or Mark()) for function in kind.tools]
         self.__task = _task_type(self.start)
-        self.__rows = task_index.of(setup, self._read_tasks, self._check_task, [kind, self.__options.scorer])
+        self.__rows = task_index.of(
+            setup, self._read_task_rows, self._check_task_row, [kind, self.__options.scorer]
+        )
 
     def start(self, task: Any) -> Any:
         """Set up the state for one row. Text and images that it returns are shown to the model with the first request.
@@ -193,7 +195,7 @@ class ToolEnvironment(Environment):
             raise EnvironmentFailure(str(error)) from None
         self.__episode = episode = _Episode(row, {}, [image for some in given.values() for image in some])
         episode.transcript.append({"role": "user", "content": row.requests[0]} | _with_images(episode.shown))
-        await self._prepare_task(row)
+        await self._prepare_task_row(row)
         opening = await outcome(self.start, valid(self.__task, copy.deepcopy(row.fields), row.place))
         episode.offer(await self._offered(), first := _opening(opening))
         if not episode.offered and kind.tools is ToolEnvironment.tools:
@@ -254,13 +256,13 @@ class ToolEnvironment(Environment):
         self.__episode.moves += len(calls)
         self.__episode.record(calls, seen)
 
-    def _read_tasks(self, setup: Setup, check: tasks.Check, claim: tasks.Claim) -> Iterator[tasks.Row]:
+    def _read_task_rows(self, setup: Setup, check: tasks.Check, claim: tasks.Claim) -> Iterator[tasks.Row]:
         return tasks.read(setup, check, claim, type(self).task_columns)
 
     def _every_task(self) -> Iterator[tasks.Row]:
         return map(self.__rows.__getitem__, range(len(self.__rows)))
 
-    async def _prepare_task(self, row: tasks.Row) -> None:
+    async def _prepare_task_row(self, row: tasks.Row) -> None:
         """Before `start`."""
 
     async def _surveyed(self) -> SurveyResponse:
@@ -347,7 +349,7 @@ class ToolEnvironment(Environment):
                 return any(scorers.contains(answer, wanted) for wanted in row.answers)
         return any(scorers.exact(answer, wanted) for wanted in row.answers)
 
-    def _check_task(self, row: tasks.Row) -> str:
+    def _check_task_row(self, row: tasks.Row) -> str:
         valid(self.__task, row.fields, row.place)
         if type(self).score is ToolEnvironment.score:
             scorers.check(self.__options.scorer or "exact", row)
