@@ -43,7 +43,7 @@ operators:
   judge:
     default: {}
     # default: {model: {url: "https://api.anthropic.com/v1", name: MODEL, existingSecret: judge-key}}
-  user: {default: {}}
+  user: {default: {}}  # Plays the user of a task that has one.
   strategist:
     default:
       image: torch  # For the sentence encoder.
@@ -63,6 +63,26 @@ gateway:
   env: {}       # With `secrets`, the variables for the agents' own tools.
   drain: 300    # An agent that is still running after this is interrupted, unless it may be replayed.
   resources: {requests: {cpu: 250m, memory: 2Gi}}
+
+# A pod for each episode of a SandboxEnvironment or of `--env harbor`. Without it, such a run is refused.
+sandboxes:
+  enabled: false
+  namespace: ""  # One that you have made, and that holds nothing else. Default: the chart makes NAMESPACE-RELEASE-sandboxes.
+  runtimeClassName: ""  # Such as gvisor or kata. Without one, a sandbox shares its node's kernel.
+  image: docker.io/library/python:3.12-slim  # For an environment that names none. A key of `images`, or a whole reference.
+  builtImage: ""  # Where you pushed the images of tasks that have a Dockerfile, such as REGISTRY/{name}:1.
+  # For a cluster that does not enforce NetworkPolicies: take each pod's interfaces down before it starts.
+  # That needs NET_ADMIN in an init container, so the namespace no longer enforces the `baseline` standard.
+  unplug: false
+  # What a sandbox may reach if its task asks for a network and runner.env.WAYSTATE_SANDBOX_NETWORK is 1.
+  egress:
+    - ports: [{port: 53, protocol: UDP}, {port: 53, protocol: TCP}]
+    - to:
+        - ipBlock:
+            cidr: 0.0.0.0/0
+            except: [10.0.0.0/8, 100.64.0.0/10, 168.63.129.16/32, 169.254.0.0/16, 172.16.0.0/12, 192.168.0.0/16]
+  pod: {}        # As in `defaults`, from which a sandbox takes nothing.
+  container: {}
 
 # The MCP servers, OpenEnv servers, graders and agents that a spec may name. Anyone who can submit a run can use them.
 allowed:
@@ -149,7 +169,7 @@ networkPolicy:
   # Without any, the gateway reaches only NATS, DNS, and the Service that monitoring.otlpEndpoint names.
   agentEgress: []
 
-# Subjects of RoleBindings, for `--server k8s://NAMESPACE/RELEASE`. The services themselves have no API access.
+# Subjects of RoleBindings, for `--server k8s://NAMESPACE/RELEASE`. No service has API access, but for the runner with `sandboxes`.
 rbac:
   users: []   # May use the bus, and see the pods.
   admins: []  # May also scale, and add and remove variants.

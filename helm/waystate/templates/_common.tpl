@@ -33,6 +33,10 @@ http://{{ include "waystate.name" . }}-model:8000/v1
 {{- end -}}
 {{- end }}
 
+{{- define "waystate.natsUrl" -}}
+{{ .Values.nats.url | default (printf "nats://%s-nats:4222" (include "waystate.name" .)) }}
+{{- end }}
+
 {{- define "waystate.natsToken" -}}
 name: WAYSTATE_NATS_TOKEN
 valueFrom:
@@ -57,6 +61,10 @@ securityContext:
   fsGroup: 10001
   fsGroupChangePolicy: OnRootMismatch
   seccompProfile: {type: RuntimeDefault}
+{{- include "waystate.pullSecrets" . }}
+{{- end }}
+
+{{- define "waystate.pullSecrets" -}}
 {{- with .Values.images.pullSecrets }}
 imagePullSecrets:
   {{- range . }}

@@ -10,7 +10,7 @@
 {{- $values := .root.Values -}}
 {{- $external := and $values.nats.url $values.nats.existingSecret -}}
 env:
-  - {name: WAYSTATE_SERVER, value: {{ $values.nats.url | default (printf "nats://%s-nats:4222" (include "waystate.name" .root)) | quote }}}
+  - {name: WAYSTATE_SERVER, value: {{ include "waystate.natsUrl" .root | quote }}}
   {{- if not $values.nats.url }}
   - {{ include "waystate.natsToken" .root | indent 4 | trim }}
   {{- end }}

@@ -7,4 +7,12 @@
 {{- if or .Values.nats.storage.limit (not .Values.nats.url) }}
 {{- $_ := set $env "WAYSTATE_STORE_LIMIT" (include "waystate.storeLimit" .) }}
 {{- end }}
-{{- include "waystate.workload" (dict "root" . "service" "runner" "path" "runner" "own" .Values.runner "env" $env) }}
+{{- /* Even if they are off, so that no other kind is tried in the runner's own pod. */}}
+{{- $_ := set $env "WAYSTATE_SANDBOX" "kubernetes" }}
+{{- $own := deepCopy .Values.runner }}
+{{- if .Values.sandboxes.enabled }}
+{{- $_ := set $env "WAYSTATE_SANDBOX_PODS" (include "waystate.sandboxPlan" . | fromYaml | toJson | replace "$" "$$") }}
+{{- $account := dict "serviceAccountName" (include "waystate.runnersAccount" .) "automountServiceAccountToken" true }}
+{{- $own = mergeOverwrite $own (dict "pod" $account) }}
+{{- end }}
+{{- include "waystate.workload" (dict "root" . "service" "runner" "path" "runner" "own" $own "env" $env) }}

@@ -36,4 +36,8 @@ def kinds_for(settings: Settings) -> list[str]:
 
 
 def _made(kind: str, settings: Settings) -> Backend:
+    if kind == "kubernetes":
+        from waystate.environments.sandbox.pods.backend import Pod  # No other kind needs an HTTP client.
+
+        return Pod(settings)
     return Bubblewrap(settings) if kind == "bubblewrap" else Container(settings, kind)

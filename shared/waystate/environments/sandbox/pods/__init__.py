@@ -1,0 +1,1 @@
+"""Sandboxes on Kubernetes, for a runner that the Helm chart has deployed."""
