@@ -24,6 +24,7 @@ EXTERNAL = [
     "--set=rbac.admins[0].kind=Group,rbac.admins[0].name=platform,console.existingSecret=viewers",
     "--set=retention.days=30,defaults.packages={mine==1.2},defaults.secrets={index},allowed.urls={http://mcp:8000}",
     "--set=gateway.packages={/data/agent.whl},gateway.autoscaling.max=4,allowed.agents={node /app/agent.js}",
+    "--set=sandboxes.enabled=true,sandboxes.runtimeClassName=gvisor",
     "--set-json",
     'operators.validator.nli={"image": "torch", "replicas": 2, "set": {"validator.implementation": "nli"}}',
 ]
@@ -77,6 +78,8 @@ def test_the_manifests_meet_the_schemas_and_our_commands_take_their_arguments(fl
         ("runner.autoscaling.keda=true,runner.autoscaling.max=2,nats.url=nats://bus", "nats.monitor"),
         ("allowed.urls={http://a},runner.env.WAYSTATE_ALLOWED_URLS=http://b", "keep one"),
         ("allowed.agents={a},gateway.env.WAYSTATE_ALLOWED_COMMANDS=b", "keep one"),
+        ("sandboxes.enabled=true,sandboxes.namespace=default", "must not be the release's own"),
+        ("sandboxes.builtImage=registry/tasks:1", "builtImage"),
         ("gateway.packages={my-agent==1.2}", "add your index to networkPolicy.agentEgress"),
     ],
 )
