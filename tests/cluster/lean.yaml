@@ -14,5 +14,6 @@ runner:
   packages: [--no-index, /data/shell-1-py3-none-any.whl]
   env: {WAYSTATE_SANDBOX_NETWORK: 1}
   resources: {requests: {cpu: 50m, memory: 256Mi}}
+gateway: {replicas: 1, resources: {requests: {cpu: 10m, memory: 96Mi}}}
 sandboxes:
   image: slim

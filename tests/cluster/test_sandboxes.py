@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import shlex
 import shutil
 
@@ -77,7 +78,7 @@ class Lean(Installation):
             (task / "task.toml").write_text((task / "task.toml").read_text().replace("[environment]", ready))
         other = shutil.copytree(data / "harbor/count-errors", data / "users/nobody")
         config = (other / "task.toml").read_text().replace("[agent]", '[agent]\nuser = "nobody"')
-        (other / "task.toml").write_text(config)
+        (other / "task.toml").write_text(config.replace("/app", "/tmp"))
         (other / "solution/solve.sh").write_text("id -un > /tmp/who")
         (other / "tests/test.sh").write_text("cat /tmp/who; id -un; echo 1 > /logs/verifier/reward.txt")
         with (data / "tasks.jsonl").open("w") as file:
@@ -227,7 +228,10 @@ def test_an_agent_inside_reaches_the_model_through_the_gateway(release):
 
 def test_the_user_operator_answers_the_agent(release):
     episode = play(release, "talks", agent="react")["talks"]
-    assert episode["success"] and episode["models"]["user"] == ["idler"]
+    assert episode["success"]
+    script = "import urllib.request as web; print(web.urlopen('http://127.0.0.1:9100/metrics').read().decode())"
+    metrics = release.kubectl("exec", f"deployment/{RELEASE}-user", "--", "python", "-c", script)
+    assert re.search(r'operator_calls_total{.*operator="user".*status="OK".*} 1', metrics)
 
 
 def test_a_limit_is_the_agents_to_keep_and_the_clusters_trouble_is_not(release):
