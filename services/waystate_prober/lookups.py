@@ -19,10 +19,11 @@ _WORD = re.compile(r"\w+")
 
 
 def to_repeat(request: DecideRequest) -> list[Belief]:
-    """What was read in the last step is as fresh as a probe would be."""
+    """All or none, since a read that a probe left out would be stale after it, and call for another."""
     if not request.changing or request.horizon - request.step < _STEPS_NEEDED:
         return []
-    return [belief for belief in basis(request) if belief.verified_at < request.step]
+    reads = basis(request)[:_NEAREST]
+    return reads if any(belief.verified_at < request.step for belief in reads) else []
 
 
 def basis(request: DecideRequest) -> list[Belief]:

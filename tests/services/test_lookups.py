@@ -33,7 +33,13 @@ READS = [
         ({"note": "About A12, please."}, [], {}, [1]),
         ({"id": "A12"}, [("balance", {}, "7"), ("search", {"q": "x"}, "y " * 900)], {}, [1, 5, 4]),
         ({"id": "other"}, [], {}, [3]),
-        ({"id": "A1"}, [], {"step": 3}, [0]),
+        ({"id": "A1"}, [], {"step": 3}, [0, 2]),
+        (
+            {"id": "Z9"},
+            [("page", {"n": n}, "Z9") for n in range(100, 117)],
+            {"step": 21, "horizon": 40},
+            list(range(20, 4, -1)),
+        ),
         ({"id": "A1"}, [], {"horizon": 11}, []),
         ({"id": "A1"}, [], {"changing": []}, []),
         ({"id": "A1"}, [], {"uses": ['weather(city="Oslo")']}, [3]),
@@ -50,6 +56,10 @@ def test_which_reads_a_call_rests_on(arguments, more, state, repeated):
         beliefs=beliefs, **{"step": 9, "horizon": 20, "changing": [call_of("do", arguments)]} | state
     )
     assert list(map(beliefs.index, lookups.to_repeat(request))) == repeated
+    request.step += bool(repeated)
+    for index in repeated:
+        request.beliefs[index].verified_at = request.step
+    assert not lookups.to_repeat(request)
 
 
 def trusting(body):
