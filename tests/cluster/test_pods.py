@@ -1,9 +1,11 @@
 """What the chart and the runner make of a sandbox, with no cluster. test_sandboxes.py has what needs one."""
 
+import asyncio
 import json
 import socket
 import subprocess
 import sys
+from unittest.mock import AsyncMock
 
 import kubernetes_validate
 import pytest
@@ -11,6 +13,7 @@ import pytest
 from harness.manifests import containers, named, rendered
 from waystate.environments.sandbox import choosing
 from waystate.environments.sandbox.pods import guard, jobs, status
+from waystate.environments.sandbox.pods.backend import Pod
 from waystate.environments.sandbox.settings import Settings
 from waystate.errors import BadInput, EnvironmentCrash, EnvironmentFailure
 
@@ -124,3 +127,15 @@ def conditions(**statuses):
 )
 def test_the_ends_that_one_healthy_node_cannot_show_are_blamed_rightly(told, blamed):
     assert type(status.ending({"metadata": {}, "spec": {}, "status": told}, Settings())) is blamed
+
+
+@pytest.mark.parametrize(("said", "blamed"), [("", EnvironmentFailure), (jobs.NOT_FIRST, EnvironmentCrash)])
+async def test_an_agent_that_kills_the_shell_under_an_entry_point_has_lost(said, blamed):
+    pod, reader = Pod(Settings()), asyncio.StreamReader()
+    reader.feed_data(f"{jobs.SAYS}{said}\n".encode())
+    reader.feed_eof()
+    pod._first = AsyncMock(reader=reader)
+    pod._pod = AsyncMock(return_value={"metadata": {}, "spec": {}, "status": stopped(137)})
+    await pod._listen()
+    await pod._look()
+    assert type(pod.ended.result()) is blamed

@@ -38,7 +38,7 @@ class Pod(Backend):
         self._chores: set[asyncio.Task[None]] = set()
         self._questions: dict[str, asyncio.Future[None]] = {}
         self._switches: dict[str | None, str] = {None: ""}
-        self._is_attached = False
+        self._is_attached, self._is_first = False, True
 
     async def check(self) -> None:
         self._plan = jobs.Plan.given()
@@ -190,6 +190,7 @@ class Pod(Backend):
             for word in (line.decode(errors="replace").rpartition(jobs.SAYS)[2] for line in lines):
                 if answer := self._questions.pop(word, None):
                     answer.set_result(None)
+                self._is_first &= word != jobs.NOT_FIRST
             if any(line.endswith(f"{jobs.SAYS}{jobs.KILLED}".encode()) for line in lines):
                 self.news = (
                     "All the sandbox's processes were killed, because they numbered more than "
@@ -218,7 +219,7 @@ class Pod(Backend):
 
     async def _look(self) -> None:
         with contextlib.suppress(EnvironmentFailure):
-            if why := status.ending(await self._pod(), self.settings):
+            if why := status.ending(await self._pod(), self.settings, is_first=self._is_first):
                 self.end(why)
 
     def _meanwhile(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:

@@ -19,7 +19,7 @@ LABEL = "waystate/sandbox"
 GUARD, MAIN = "guard", "sandbox"
 LEASE_SECONDS = 90
 """A Job's deadline is only this far off, and is put off for as long as its episode lasts."""
-SAYS, KILLED = "waystate says ", "killed"
+SAYS, KILLED, NOT_FIRST = "waystate says ", "killed", "not first"
 
 _KEPT_SECONDS = 30
 """Long enough to read why a pod has ended."""
@@ -30,7 +30,7 @@ most=$1
 over() {{ set -- /proc/[0-9]*/task/*; [ $# -gt $most ]; }}
 while read -r word; do
   if over && {{ [ "$BASH" ] || (:); over; }}; then kill -9 -1; echo {SAYS}{KILLED}; fi
-  [ -z "$word" ] || echo "{SAYS}$word"
+  [ -z "$word" ] || {{ [ $$ = 1 ] || echo {SAYS}{NOT_FIRST}; echo "{SAYS}$word"; }}
 done
 exit 0
 """

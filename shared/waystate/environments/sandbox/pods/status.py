@@ -12,8 +12,8 @@ _Object = dict[str, Any]
 _ON_ITS_WAY = ("ContainerCreating", "PodInitializing")
 _OBSTACLES = ("FailedCreate", "FailedCreatePodSandBox", "FailedMount")
 """The reasons of events. A pod that only lacks a node is not among them, since other sandboxes will end."""
-_FROM_OUTSIDE = (0, 128 + 9, 255)
-"""Nothing inside can end the first process's input, or kill it. The last is for a node that has restarted."""
+_FROM_OUTSIDE = (0, 255)
+"""Nothing inside can end our shell's input. The second is for a node that has restarted."""
 
 
 def is_running(pod: _Object) -> bool:
@@ -48,8 +48,11 @@ def latest(events: list[_Object]) -> str:
     return _told(_last(events)) if events else "Kubernetes gives no reason"
 
 
-def ending(pod: _Object | None, settings: Settings) -> EnvironmentFailure | None:
-    """Why it has ended. None if it has not, or if the kubelet has yet to say why."""
+def ending(pod: _Object | None, settings: Settings, *, is_first: bool = True) -> EnvironmentFailure | None:
+    """Why it has ended. None if it has not, or if the kubelet has yet to say why.
+
+    Nothing inside can kill our shell if that `is_first`, as it is unless an entry point has stayed.
+    """
     status = (pod or {}).get("status", {})
     if status.get("reason") == "Evicted" and all(
         word in status.get("message", "") for word in ("ephemeral", "limit")
@@ -72,7 +75,7 @@ def ending(pod: _Object | None, settings: Settings) -> EnvironmentFailure | None
     # On cgroup v1 this reason stays from any command that was killed for its memory, even if the sandbox went on.
     if name == MAIN and end.get("reason") == "OOMKilled" and end["exitCode"]:
         return EnvironmentCrash(f"the sandbox used more than {settings.memory_mb:,} MB of memory")
-    if name != MAIN or end["exitCode"] in _FROM_OUTSIDE:
+    if name != MAIN or end["exitCode"] in _FROM_OUTSIDE or (is_first and end["exitCode"] == 128 + 9):
         return EnvironmentFailure(
             f"the pod's container `{name}` stopped with status {end['exitCode']}: {_told(end)}"
         )
