@@ -54,7 +54,8 @@ def test_the_runner_alone_has_rights_and_only_where_there_are_no_secrets_and_no_
     assert with_tokens(manifests) == {"ws-runner": "ws-runner"}
     binding = named(manifests, "RoleBinding", "ws-sandboxes")
     assert binding["subjects"] == [{"kind": "ServiceAccount", "name": "ws-runner", "namespace": "lab"}]
-    assert binding["metadata"]["namespace"] == (plan := jobs.Plan.given()).namespace == "lab-ws-sandboxes"
+    plan = jobs.Plan.given()
+    assert binding["metadata"]["namespace"] == plan.namespace == "lab-ws-sandboxes"
     assert "baseline" in named(manifests, "Namespace", plan.namespace)["metadata"]["labels"].values()
     policies = [each["spec"] for each in manifests if each["kind"] == "NetworkPolicy"]
     for network in (False, True):
