@@ -140,3 +140,12 @@ async def test_an_agent_that_kills_the_shell_under_an_entry_point_has_lost(said,
     await pod._listen()
     await pod._look()
     assert type(pod.ended.result()) is blamed
+
+
+async def test_a_cluster_that_cannot_be_reached_is_to_blame_even_if_the_wait_for_its_reason_is_cut_short():
+    pod = Pod(Settings())
+    pod._api, pod._first = AsyncMock(), AsyncMock()
+    pod._api.connect.side_effect = unreached = EnvironmentFailure("no reply")
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(pod.open("true", None), 0.01)
+    assert pod.ended.result() is unreached

@@ -76,8 +76,10 @@ class Pod(Backend):
         try:
             streams = await self._api.connect(self._name, "exec", container=jobs.MAIN, command=command)
         except EnvironmentFailure as error:
-            await self._settle(_ANSWER_SECONDS)
-            self.end(error)
+            try:
+                await self._settle(_ANSWER_SECONDS)
+            finally:  # `Shell` may give up first, and would blame the agent.
+                self.end(error)
             raise ConnectionError from None
         relaying = self._meanwhile(self._relay(streams))
 
