@@ -24,7 +24,7 @@ class LlmUser(Operator):
             model.prompt("reply", end=END, drafted=""), _read, max_tokens=_REPLY_TOKENS
         )
         if said is None:
-            raise CallFailure("the model that plays the user gave no reply that is whole; check user.model")
+            raise CallFailure("each try was empty or cut short; check user.model")
         message = _QUOTED.sub(r"\1", _ENDS.sub("", said).strip())
         if _ENDS.search(said) and not (re.search(r"\w", message) and await _is_awaited(model, message)):
             message = ""

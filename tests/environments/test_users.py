@@ -195,12 +195,16 @@ def test_a_fork_a_resume_and_a_rescore_ask_the_user_nothing_again(talk, model, u
         lambda body: completion(""),
         obeying(lambda body: completion("And also " * 5000)),
         obeying(customer, context_tokens=20),
+        lambda body: (
+            (400, {"error": {"message": "No."}}) if "Which order" in str(body) else completion("Hi.")
+        ),
     ],
 )
 def test_the_users_failure_is_not_the_agents(talk, user, answer):
     user.answer = answer
     run = talk()
     assert (run.episodes[0].success, run.episodes[0].stop_reason) == (None, "call_failure")
+    assert run.episodes[0].detail.count("plays the user") == 1
     assert waystate.rescore(run.run).episodes[0].success is None
     user.answer = customer
     assert waystate.resume(run.run).episodes[0].success

@@ -114,7 +114,7 @@ class Stepper:
         said = [ChatMessage(role=role, content=text) for role, text in question.said]
         try:
             event = event_for(state, await self.call(requests.reply(state, question.text, said), math.inf))
-        except (ContextOverflow, ReplyLimit) as error:
+        except (CallFailure, ContextOverflow, ReplyLimit) as error:
             failure = CallFailure(f"the model that plays the user gave no reply: {error}")
             failure.spent = error.spent
             raise failure from None
