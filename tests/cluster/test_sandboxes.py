@@ -229,7 +229,9 @@ def test_an_agent_inside_reaches_the_model_through_the_gateway(release):
 def test_the_user_operator_answers_the_agent(release):
     episode = play(release, "talks", agent="react")["talks"]
     assert episode["success"]
-    script = "import urllib.request as web; print(web.urlopen('http://127.0.0.1:9100/metrics').read().decode())"
+    script = (
+        "import urllib.request as web; print(web.urlopen('http://127.0.0.1:9100/metrics').read().decode())"
+    )
     metrics = release.kubectl("exec", f"deployment/{RELEASE}-user", "--", "python", "-c", script)
     assert re.search(r'operator_calls_total{.*operator="user".*status="OK".*} 1', metrics)
 

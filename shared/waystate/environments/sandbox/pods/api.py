@@ -22,7 +22,7 @@ ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 Object = dict[str, Any]
 """As the API server sends it."""
 
-_REQUEST_SECONDS = 15
+_REQUEST_SECONDS, _PING_SECONDS = 15, 25
 _PROTOCOL = "v4.channel.k8s.io"
 """Each message starts with the number of its stream."""
 _INPUT, _RESULT = b"\0", b"\3"
@@ -117,7 +117,8 @@ class Streams(asyncio.ReadTransport):
 
     async def relay(self) -> Object | None:
         """Feed the reader until the process has ended, and return how it did. None if the connection broke."""
-        async with self._socket:
+        async with self._socket, contextlib.AsyncExitStack() as stack:
+            stack.callback(asyncio.create_task(self._keep_alive()).cancel)
             async for message in self._socket:
                 if message.type != aiohttp.WSMsgType.BINARY:
                     break
@@ -127,6 +128,13 @@ class Streams(asyncio.ReadTransport):
                 elif message.data[1:]:
                     return dict(json.loads(message.data[1:]))
         return None
+
+    async def _keep_alive(self) -> None:
+        """A load balancer would cut off a silent command. No answer is awaited, since the reader may be paused."""
+        with contextlib.suppress(ConnectionError):
+            while True:
+                await asyncio.sleep(_PING_SECONDS)
+                await self._socket.ping()
 
 
 def _credentials() -> dict[str, str]:

@@ -24,6 +24,8 @@ SAYS, KILLED, NOT_FIRST = "waystate says ", "killed", "not first"
 _KEPT_SECONDS = 30
 """Long enough to read why a pod has ended."""
 _POLICY_SECONDS = 10
+_STAYS = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
+"""An autoscaler would take a Job's pod for one that can start again elsewhere."""
 _WATCHING = f"""
 trap '' HUP INT QUIT TERM
 most=$1
@@ -105,7 +107,7 @@ def job(name: str, plan: Plan, settings: Settings, forbidden: list[tuple[str, in
             "backoffLimit": 0,
             "activeDeadlineSeconds": LEASE_SECONDS,
             "ttlSecondsAfterFinished": _KEPT_SECONDS,
-            "template": {"metadata": {"labels": labels}, "spec": pod},
+            "template": {"metadata": {"labels": labels, "annotations": _STAYS}, "spec": pod},
         },
     }
 
