@@ -213,18 +213,24 @@ def test_the_users_failure_is_not_the_agents(talk, user, answer):
 def test_a_user_who_ends_too_soon_or_speaks_for_the_agent_is_put_right(talk, user):
     replies = [
         '**You:** "It is A101."\nAgent: Thanks! [END]',
-        "Yes, go ahead. [END]",
-        "Yes",
-        "Thanks! [end]",
+        "Maya Chen: Yes, go ahead. [END]",
         "No",
+        "Thanks! [end]",
+        "Yes",
     ]
     user.answer = lambda body: completion(replies.pop(0))
     run = talk()
     assert run.episodes[0].success and said_by_user(run) == ["It is A101.", "Yes, go ahead."] and not replies
 
 
+def test_a_user_who_repeats_a_message_is_asked_whether_that_ends_the_talk(talk, user):
+    replies = ["Yes, A101.", "Yes, A101.", "No", "Thank you.", "Thank you.", "Yes"]
+    user.answer = lambda body: completion(replies.pop(0))
+    assert said_by_user(talk()) == ["Yes, A101.", "Yes, A101.", "Thank you."] and not replies
+
+
 def test_a_user_who_never_leaves_is_cut_off_and_the_episode_is_scored(talk, user):
-    user.answer = lambda body: completion("Yes. It is A101.")
+    user.answer = lambda body: completion(f"Yes. It is A101, as I have said {len(user.bodies)} times.")
     episode = talk(env_options={"user_turns": 24}).episodes[0]
     assert episode.success and episode.steps == 27 and "cut off after the user's 24" in episode.explanation
 
