@@ -1,6 +1,7 @@
 """HumanEval (Chen et al., 2021), with a shell. `--data` is its HumanEval.jsonl, as it is published."""
 
 import json
+import re
 import secrets
 
 import waystate
@@ -13,6 +14,7 @@ for part in {parts!r}:
     exec(part, vars(module))
 print("\\n{mark}")
 """
+CODE = re.compile(r"```python\n(.*?)```", re.DOTALL)
 
 
 class HumanEval(waystate.SandboxEnvironment):
@@ -35,16 +37,20 @@ class HumanEval(waystate.SandboxEnvironment):
         return json.dumps({"name": "write_file", "arguments": {"path": "solution.py", "text": text}})
 
     async def score(self, answer: str) -> waystate.Score:
+        """The metric `knew_how` also counts right code that the model only showed, and never saved."""
         try:
-            solution = await self.sandbox.read("solution.py")
+            passed, output = await self.tested(await self.sandbox.read("solution.py"))
         except OSError as error:
-            return waystate.Score(0, explanation=str(error))
+            shown = CODE.search(answer)
+            knew_how = bool(shown) and (await self.tested(shown[1]))[0]
+            return waystate.Score(0, {"knew_how": knew_how}, str(error))
+        return waystate.Score(passed, {"knew_how": passed}, output)
+
+    async def tested(self, solution: str) -> tuple[bool, str]:
         # The status would not do, since a solution could end the program before its tests have run.
         mark, task = secrets.token_hex(8), self.task
         parts = [task["prompt"], solution, task["test"], f"check({task['entry_point']})"]
         async with self.fresh_sandbox() as clean:  # The agent may have changed anything in its own.
             await clean.write("/tmp/check.py", CHECK.format(parts=parts, mark=mark))
             ran = await clean.run("{ rm /tmp/check.py; python3; } < /tmp/check.py")
-        return waystate.Score(
-            mark in ran.output.split(), explanation=ran.output.replace(mark, "")[-2000:].strip()
-        )
+        return mark in ran.output.split(), ran.output.replace(mark, "")[-2000:].strip()

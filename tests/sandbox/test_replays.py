@@ -184,3 +184,6 @@ def test_humaneval_is_won_by_its_solutions_and_by_nothing_less(bubblewrap, model
         (False, 2),
         (True, 2),
     ]
+    model.answer = lambda body: completion(f"```python\n{right}```")
+    unsaved = waystate.run(agent="react", base_url=model.url, **task | {"seed": 1, "episodes": 2}).episodes
+    assert [(each.success, each.metrics["knew_how"]) for each in unsaved] == [(False, 0), (False, 1)]
