@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import shlex
 import shutil
 
@@ -31,7 +30,7 @@ LOOKS = (
 CONNECTS = "timeout 3 bash -c ': > /dev/tcp/$KUBERNETES_SERVICE_HOST/$KUBERNETES_SERVICE_PORT'"
 TASKS = {
     "plain": {},
-    "talks": {"user": "You want nothing."},
+    "talks": {"user": "You are a customer who wants nothing."},
     "looks": {"check": f"{LOOKS}; ! {CONNECTS}"},
     "random": {"commands": ["head -c 500K /dev/urandom > noise", "true"], "check": "md5sum noise"},
     "listens": {"check": "grep 'will not' heard"},
@@ -228,12 +227,7 @@ def test_an_agent_inside_reaches_the_model_through_the_gateway(release):
 
 def test_the_user_operator_answers_the_agent(release):
     episode = play(release, "talks", agent="react")["talks"]
-    assert episode["success"]
-    script = (
-        "import urllib.request as web; print(web.urlopen('http://127.0.0.1:9100/metrics').read().decode())"
-    )
-    metrics = release.kubectl("exec", f"deployment/{RELEASE}-user", "--", "python", "-c", script)
-    assert re.search(r'operator_calls_total{.*operator="user".*status="OK".*} 1', metrics)
+    assert episode["success"] and episode["models"]["user"] == ["idler"]
 
 
 def test_a_limit_is_the_agents_to_keep_and_the_clusters_trouble_is_not(release):
