@@ -9,7 +9,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 install: .venv/installed
 
 # The demos need less than the tests do. Only its own demo gets ALFWorld, which needs a compiler and minutes.
-.venv/installed: EXTRAS = train,wandb,mlflow,k8s,parquet,twx,scienceworld,webshop,travelplanner,assistantbench,openenv,bfcl,dev
+.venv/installed: EXTRAS = train,optimize,wandb,mlflow,k8s,parquet,twx,scienceworld,webshop,travelplanner,assistantbench,openenv,bfcl,dev
 .venv/demos: EXTRAS = train,twx
 .venv/alfworld: EXTRAS = train,twx,alfworld
 .venv/installed .venv/demos .venv/alfworld: pyproject.toml requirements.lock

@@ -24,6 +24,7 @@ from waystate.local import stack
 from waystate.local.doctor import examine
 from waystate.local.starting import start
 from waystate.local.stores import reading
+from waystate.optimizing import launch as optimizing
 from waystate.running import forking, launch, rescoring, sweeping
 from waystate.running.classes import Classes
 from waystate.running.progress import Progress
@@ -180,6 +181,16 @@ def train(
     with contextlib.closing(Tracking(checkpoint.training, checkpoints.folder)) as tracking:
         _wait(training.execute(checkpoint, checkpoints, tracking, server, resume=bool(resume)), classes)
     return training.Trained.of(checkpoint, checkpoints)
+
+
+def optimize(
+    spec: str | Path | Mapping[str, Any] | None = None, /, *, server: str | None = None, **settings: Any
+) -> optimizing.Optimized:
+    """As `waystate optimize`. Keywords are as for `run`, with the section `optimize` among them."""
+    values = layered(*_layers(spec, settings, classes := Classes(server)))
+    return _wait(
+        reading(server, lambda stores: optimizing.optimize(stores, values, Progress(), server)), classes
+    )
 
 
 def runs(

@@ -46,7 +46,7 @@ def check(
 
     stdout = output.reserve_stdout()
     values = files.read_file(spec_file) if spec_file else {}
-    values.pop("train", None)
+    values = {key: value for key, value in values.items() if key not in ("train", "optimize")}
     flags = {"env": env, "episodes": episodes, "seed": seed, "data": data, "split": split}
     spec = files.spec_from(values, files.settings_of(flags), files.parse_settings(settings or []))
     _conclude(asyncio.run(checker.examine(spec)), "warning", as_json, stdout)

@@ -17,6 +17,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from waystate.errors import BadInput, one_line
 from waystate.v1.origin_pb2 import ChatMessage
 
+FAILED = "a prompt template failed"
+
 # Sandboxed, because a spec that arrives over the bus may carry its own templates.
 _JINJA = ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
 
@@ -52,7 +54,7 @@ def render(
             messages += [block("question", "user", shown), block("answer", "assistant", shown)]
         return [*messages, block("question", "user", values)]
     except (jinja2.TemplateError, TypeError) as error:
-        raise BadInput(f"a prompt template failed: {one_line(error)}; it has {', '.join(values)}") from None
+        raise BadInput(f"{FAILED}: {one_line(error)}; it has {', '.join(values)}") from None
 
 
 def with_schema(chat: Sequence[ChatMessage], schema: object, description: str) -> list[ChatMessage]:

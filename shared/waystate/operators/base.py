@@ -39,6 +39,10 @@ class Operator:
         return Consultation(self, request, operator)
 
 
+def source_of(kind: type[Operator], name: str, settings: OperatorSpec) -> str:
+    return settings.prompts.get(name) or prompts.packaged(kind.__module__.rpartition(".")[0], name)
+
+
 class Consultation:
     """The model calls that go into one answer. `origin` lists them."""
 
@@ -82,8 +86,7 @@ class Consultation:
     def _render(
         self, name: str, examples: Iterable[Mapping[str, Any]], values: Mapping[str, Any]
     ) -> list[ChatMessage]:
-        package = type(self._owner).__module__.rpartition(".")[0]
-        source = self._settings.prompts.get(name) or prompts.packaged(package, name)
+        source = source_of(type(self._owner), name, self._settings)
         names = [field.name for field in self._request.DESCRIPTOR.fields if field.name != "call"]
         fields = {name: getattr(self._request, name) for name in names}
         if "tools" in fields:

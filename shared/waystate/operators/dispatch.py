@@ -10,7 +10,7 @@ from waystate.agent.requests import Request
 from waystate.errors import BadInput, WaystateError, one_line
 from waystate.model import prompts
 from waystate.model.client import ModelClient, recorded
-from waystate.operators.base import Operator
+from waystate.operators.base import Operator, source_of
 from waystate.rpc import Method, method_of
 from waystate.spec import Spec, stored_spec
 from waystate.spec.sections import OperatorSpec
@@ -37,11 +37,22 @@ def check_operator(operator: str, spec: Spec) -> None:
     _check_prompts(operator, kind, settings)
 
 
+def template(operator: str, name: str, spec: Spec) -> str:
+    """The text of one of an operator's prompts, under this spec."""
+    settings: OperatorSpec = getattr(spec, operator)
+    _require_template(operator, kind := _installed(operator, settings.implementation), name)
+    return source_of(kind, name, settings)
+
+
 def _check_prompts(operator: str, kind: type[Operator], settings: OperatorSpec) -> None:
     for name, source in settings.prompts.items():
-        if name not in kind.templates:
-            raise plugins.unknown(f"prompt of the {operator}", name, list(kind.templates))
+        _require_template(operator, kind, name)
         prompts.compiled(source)
+
+
+def _require_template(operator: str, kind: type[Operator], name: str) -> None:
+    if name not in kind.templates:
+        raise plugins.unknown(f"prompt of the {operator}", name, list(kind.templates))
 
 
 class _Choice(NamedTuple):

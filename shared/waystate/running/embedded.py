@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -93,14 +93,15 @@ async def model_client(
     local_url: str | None = None,
     threads: int | None = None,
     dtype: str | None = None,
+    more: Sequence[ModelSpec] = (),
 ) -> AsyncIterator[ModelClient]:
     """A client whose servers have been checked. `local_url` already serves the spec's main model.
 
-    If that model needs a server, `dtype` is the type of its weights.
+    If that model needs a server, `dtype` is the type of its weights. `more` are wanted beside the spec's.
     """
     async with contextlib.AsyncExitStack() as stack:
         urls = {spec.model.name: local_url} if local_url else {}
-        wanted = [name for name in local_names(spec) if name not in urls]
+        wanted = [name for name in local_names(spec, *more) if name not in urls]
         for name in wanted:  # A wrong name should not have to wait for another model to load.
             hub.check_model(name or DEFAULT_MODEL)
         for name in wanted:
@@ -111,14 +112,15 @@ async def model_client(
         models = ModelClient(spec.model.base_url or urls.get(spec.model.name), local=urls)
         stack.push_async_callback(models.aclose)
         with pauses.watched(progress.paused):
-            for settings in {(m.base_url, m.name, m.key_name): m for m in spec.models.values()}.values():
+            every = (*spec.models.values(), *more)
+            for settings in {(m.base_url, m.name, m.key_name): m for m in every}.values():
                 await models.check(settings)
         yield models
 
 
-def local_names(spec: Spec) -> list[str | None]:
+def local_names(spec: Spec, *more: ModelSpec) -> list[str | None]:
     """The models that the spec gives no server for. None is the default one."""
-    return list(dict.fromkeys(model.name for model in spec.models.values() if not model.base_url))
+    return list(dict.fromkeys(model.name for model in (*spec.models.values(), *more) if not model.base_url))
 
 
 def local_model(

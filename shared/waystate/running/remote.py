@@ -51,7 +51,7 @@ async def run_remote(
             if earlier := await queue.entry(bus, progress.run_id):
                 spec = starting.as_decided(spec, earlier.settings)
         spec = starting.with_aids(spec, await served_names(bus, spec))
-        spec = starting.with_user(spec, found := await _survey(bus, spec))
+        spec = starting.with_user(spec, found := await survey(bus, spec))
         if spec.plays_user:
             await require(bus, spec.services)
         entry = starting.first_entry(spec, found, fork)
@@ -88,7 +88,7 @@ async def resume_remote(bus: Bus, changes: Mapping[str, Any], progress: Progress
         return
     await require(bus, spec.services)
     await follower.check_store(refusing=True)
-    entry = starting.next_entry(was, spec, await _survey(bus, spec), progress)
+    entry = starting.next_entry(was, spec, await survey(bus, spec), progress)
     starting.limits_left(entry, progress.episodes.values())
     await _require_reader(bus, entry, run_id)
     progress.entry = await queue.resubmit(bus, entry, run_id, progress.settled)
@@ -122,7 +122,7 @@ async def served_names(bus: Bus, spec: Spec) -> list[str]:
     return await discovery.model_names(bus, variant, spec.for_episode)
 
 
-async def _survey(bus: Bus, spec: Spec) -> SurveyResponse:
+async def survey(bus: Bus, spec: Spec) -> SurveyResponse:
     """The data is with the runners, so one is asked if there is any, or if tasks must be looked up."""
     if not (spec.tasks or spec.data):
         return SurveyResponse(versions=versions(spec))

@@ -54,7 +54,7 @@ def explain(error: ValidationError, section: type[BaseModel], prefix: str = "") 
     if first["type"] == "extra_forbidden":
         if isinstance(first["input"], Mapping) and first["input"]:
             key += f".{next(iter(first['input']))}"
-        for name, command in (("vary", "sweep"), ("train", "train")):
+        for name, command in (("vary", "sweep"), ("train", "train"), ("optimize", "optimize")):
             if first["loc"] == (name,):
                 return f"this spec has a `{name}` section; run it with `waystate {command}`"
         same_leaf = [known for known in known_keys if known.endswith(f".{key.lower()}")]

@@ -10,11 +10,17 @@ from waystate.spec import ALL, Spec
 from waystate.training.settings import Training
 from waystate.v1.training_pb2 import SurveyResponse
 
-_HELD_OUT_SEED = 500_000_000
+FAR_SEED = 500_000_000
+"""Where tasks are made up, those from here on are not the ones that a run plays."""
 _REDRAW_STRIDE = 10_000_019
 """A prime, so that a redraw lands on another task of a list, and far ahead among tasks that are made up."""
 _SHARE = 4
 """At most one task in this many is set aside."""
+
+
+def set_aside(count: int, most: int) -> list[int]:
+    """Lists are often sorted by kind. The draw is always the same, so that runs can be compared."""
+    return sorted(random.Random(0).sample(range(count), count)[: min(most, max(1, count // _SHARE))])
 
 
 class Tasks:
@@ -22,15 +28,13 @@ class Tasks:
         """The counts are those of the two splits. They are 0 where an environment makes up a task for each seed."""
         self._train, self._first, self._count = training.train, training.spec.seed, count
         evaluation, same_split = training.train.evaluation, training.held_out_split == training.spec.split
-        first = evaluation.seed if evaluation.seed is not None else _HELD_OUT_SEED * same_split
+        first = evaluation.seed if evaluation.seed is not None else FAR_SEED * same_split
         self.held_out: Sequence[int] = range(first, first + min(evaluation.episodes, held_out_count or 2**30))
         """Seeds."""
         self._kept: Sequence[int] = range(count)
         if count and same_split and evaluation.episodes:
             if evaluation.seed is None:
-                # Lists are often sorted by kind. The draw ignores `train.seed`, so that runs can be compared.
-                size = min(evaluation.episodes, max(1, count // _SHARE))
-                self.held_out = sorted(random.Random(0).sample(range(count), count)[:size])
+                self.held_out = set_aside(count, evaluation.episodes)
             self._kept = sorted(set(range(count)) - {seed % count for seed in self.held_out})
             if not self._kept:
                 raise BadInput(

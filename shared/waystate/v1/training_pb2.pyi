@@ -135,7 +135,7 @@ class SurveyRequest(_message.Message):
     def __init__(self, spec: _Optional[str] = ...) -> None: ...
 
 class SurveyResponse(_message.Message):
-    __slots__ = ("seeds", "count", "versions", "data_sha256", "environment_sha256", "tasks_digest", "warnings", "images_digest", "has_user")
+    __slots__ = ("seeds", "count", "versions", "data_sha256", "environment_sha256", "tasks_digest", "warnings", "images_digest", "has_user", "instructions")
     class VersionsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -152,6 +152,7 @@ class SurveyResponse(_message.Message):
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
     IMAGES_DIGEST_FIELD_NUMBER: _ClassVar[int]
     HAS_USER_FIELD_NUMBER: _ClassVar[int]
+    INSTRUCTIONS_FIELD_NUMBER: _ClassVar[int]
     seeds: _containers.RepeatedScalarFieldContainer[int]
     count: int
     versions: _containers.ScalarMap[str, str]
@@ -161,4 +162,5 @@ class SurveyResponse(_message.Message):
     warnings: _containers.RepeatedScalarFieldContainer[str]
     images_digest: str
     has_user: bool
-    def __init__(self, seeds: _Optional[_Iterable[int]] = ..., count: _Optional[int] = ..., versions: _Optional[_Mapping[str, str]] = ..., data_sha256: _Optional[str] = ..., environment_sha256: _Optional[str] = ..., tasks_digest: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., images_digest: _Optional[str] = ..., has_user: _Optional[bool] = ...) -> None: ...
+    instructions: str
+    def __init__(self, seeds: _Optional[_Iterable[int]] = ..., count: _Optional[int] = ..., versions: _Optional[_Mapping[str, str]] = ..., data_sha256: _Optional[str] = ..., environment_sha256: _Optional[str] = ..., tasks_digest: _Optional[str] = ..., warnings: _Optional[_Iterable[str]] = ..., images_digest: _Optional[str] = ..., has_user: _Optional[bool] = ..., instructions: _Optional[str] = ...) -> None: ...

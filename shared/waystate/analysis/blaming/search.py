@@ -1,35 +1,27 @@
 """Playing forks of lost episodes, a round at a time, until a step is singled out or the budget is spent."""
 
 import asyncio
-import contextlib
 import itertools
-import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from waystate import journal
 from waystate.agent import forks
 from waystate.analysis.blaming import verdicts
-from waystate.bus import discovery
-from waystate.bus.connection import Bus
-from waystate.environments.hosting.hosts import Hosts
-from waystate.errors import BadInput, Missing, Unavailable
+from waystate.errors import BadInput, Missing
 from waystate.journal.run_summary import Run
 from waystate.journal.stores import Stores
 from waystate.journal.summary import Episode
-from waystate.operators.dispatch import Dispatcher
-from waystate.running import embedded, launch, own_servers, remote, starting
+from waystate.running import launch, own_servers, staging, starting
 from waystate.running.forking import Parent, bus_for
 from waystate.running.progress import Progress
-from waystate.running.stages import FileStage, Stage, StreamStage, alongside, first_error
+from waystate.running.stages import Stage, first_error
 from waystate.spec import Spec, merged
 from waystate.spec.checking import flat
 from waystate.spec.runs import RunEntry
-from waystate.system import pauses
 
 BUDGET, EPISODES = 100, 20
 
-_CHECK_SECONDS = 2
 _FIRST_DRAW = 2**16
 """Past those of the parent's repeats, and of forks that a user has made."""
 
@@ -60,7 +52,6 @@ async def blame(
             f"{name} {'has no lost episode' if index is None else 'was not lost'}; nothing is to blame"
         )
     first = await Parent.read(stores, lost[0])
-    changes = merged({"name": f"blame of {name}"}, _sampled(first, changes))
     spec, bus = first.changed(changes), await bus_for(stores, name, server)
     if bool(spec.own_agent) != first.end.is_own:
         raise BadInput(
@@ -71,15 +62,29 @@ async def blame(
     if not bus:
         own_servers.require(spec, changes)
     with first_error():
-        async with (
-            _on_the_bus(bus, spec) if bus else _embedded(spec, progress) as (stage, served),
-            stage.run(RunEntry(blames=name)) as progress.run_id,
-            asyncio.TaskGroup() as workers,
-        ):
+        async with staging.opened(bus, spec, progress) as opened:
             progress.began()
-            search, names = _Search(stage, served, spec, progress, budget), iter(lost)
-            for _ in range(spec.concurrency):
-                workers.create_task(search.work(stores, names, changes, shares=bool(bus)))
+            return await examine(opened, stores, name, lost, changes, progress, budget, shares=bool(bus))
+
+
+async def examine(
+    opened: staging.Opened,
+    stores: Stores,
+    name: str,
+    lost: Sequence[str],
+    changes: Mapping[str, Any],
+    progress: Progress,
+    budget: int,
+    *,
+    shares: bool = False,
+) -> verdicts.Blames:
+    """The episodes `lost` of `name`, on a stage that is open. With `shares`, it is a bus that may not have them."""
+    first = await Parent.read(stores, lost[0])
+    spec = first.changed(changes := merged({"name": f"blame of {name}"}, _sampled(first, changes)))
+    async with opened.stage.run(RunEntry(blames=name)) as progress.run_id, asyncio.TaskGroup() as workers:
+        search, names = _Search(opened.stage, opened.served, spec, progress, budget), iter(lost)
+        for _ in range(spec.concurrency):
+            workers.create_task(search.work(stores, names, changes, shares=shares))
     return await verdicts.read(stores, progress.run_id)
 
 
@@ -157,28 +162,3 @@ class _Search:
         if fork.ends_run and (error := launch.fatal(Run(run=run_id, episodes=[fork]))):
             raise error
         return fork
-
-
-@contextlib.asynccontextmanager
-async def _embedded(spec: Spec, progress: Progress) -> AsyncIterator[tuple[Stage, list[str]]]:
-    """The stage, and its server's names for the acting model."""
-    async with contextlib.aclosing(Hosts(spec.concurrency)) as hosts:
-        await embedded.check(spec, hosts)
-        async with embedded.model_client(spec, progress) as models:
-            served = await models.names_of(acting) if (acting := spec.acting_model) else []
-            with pauses.watched(progress.paused):
-                yield FileStage(Dispatcher(models), hosts), served
-
-
-@contextlib.asynccontextmanager
-async def _on_the_bus(bus: Bus, spec: Spec) -> AsyncIterator[tuple[Stage, list[str]]]:
-    async def watch() -> None:
-        seen = time.monotonic()
-        while time.monotonic() - seen < bus.patience:
-            await asyncio.sleep(_CHECK_SECONDS)
-            seen = time.monotonic() if await discovery.is_up(bus, "runner") else seen
-        raise Unavailable(f"no runner has answered for {bus.patience:g} s")
-
-    await remote.require(bus, spec.services)
-    async with alongside(watch()):
-        yield StreamStage(bus), await remote.served_names(bus, spec)

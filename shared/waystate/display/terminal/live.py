@@ -32,6 +32,9 @@ class Count(Progress):
     def waiting(self, reason: str) -> None:
         self.live.console.print(Text(printable(reason), "dim"))
 
+    def warn(self, text: str) -> None:
+        self.live.console.print(Text(printable(f"note: {text}"), "yellow"))
+
     def finished(self, episode: Episode) -> None:
         self.done += 1
         self.live.update(Spinner("dots", f"{self.done} {self._what}"))

@@ -202,11 +202,10 @@ class ToolEnvironment(Environment):
             raise BadInput(
                 f"{kind.__name__} has no tools; mark a method with @waystate.tool, or set tools = []"
             )
-        own = self.__options.instructions or inspect.cleandoc(kind.instructions)
         return Task(
             goal=row.requests[0],
             horizon=kind.horizon * len(row.requests),
-            instructions="\n\n".join(filter(None, [own, *self._instructions_of_tools()])),
+            instructions="\n\n".join(filter(None, [self.__instructions, *self._instructions_of_tools()])),
             split=row.label("split").lower(),
             type=row.label("type"),
             instance=row.id,
@@ -271,8 +270,15 @@ class ToolEnvironment(Environment):
         own = inspect.unwrap(type(self).user_reply)
         asks_a_model = own is ToolEnvironment.user_reply or "user_reply" in own.__code__.co_names
         return SurveyResponse(
-            images_digest=digest, warnings=warnings, has_user=asks_a_model and self.__rows.has_user
+            images_digest=digest,
+            warnings=warnings,
+            has_user=asks_a_model and self.__rows.has_user,
+            instructions=self.__instructions,
         )
+
+    @property
+    def __instructions(self) -> str:
+        return self.__options.instructions or inspect.cleandoc(type(self).instructions)
 
     def _transcript(self) -> list[dict[str, Any]]:
         return self.__episode.transcript

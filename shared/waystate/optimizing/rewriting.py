@@ -1,0 +1,87 @@
+"""Showing a model what was lost, and reading the prompt that it writes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from gepa.strategies.instruction_proposal import InstructionProposalSignature
+
+from waystate.agent import moments
+from waystate.analysis.blaming.verdicts import Blame
+from waystate.calls import each_probe, spelled
+from waystate.errors import BadInput, ContextOverflow
+from waystate.journal.summary import Episode
+from waystate.model import prompts, shortening, tool_use
+from waystate.model.client import ModelClient
+from waystate.optimizing import texts
+from waystate.optimizing.budget import Budget
+from waystate.spec.sections import ModelSpec
+from waystate.v1.trajectory_pb2 import Event
+
+_LINE_CHARS, _LINES = 2000, 120
+_REPLY_TOKENS = 1024
+"""Beside as many as the prompt had characters. Without a limit, a small model may never stop."""
+
+
+@dataclass
+class Attempt:
+    episode: Episode
+    events: Sequence[Event]
+    blame: Blame | None = None
+
+    @property
+    def lines(self) -> list[str]:
+        lines = [_cut(line) for line in _told(self.events) if line.partition(": ")[2]]
+        if len(lines) <= _LINES:
+            return lines
+        return [*lines[: _LINES // 2], f"({len(lines) - _LINES} lines are left out)", *lines[-_LINES // 2 :]]
+
+
+def _told(events: Sequence[Event]) -> Iterator[str]:
+    for before, event, state in moments(events):
+        yield f"The task: {event.reset.task.goal}"
+        yield f"It sees: {event.reset.observation.text}"
+        yield f"Its strategy: {event.strategized.strategy}"
+        yield f"Its plan: {' → '.join(event.proposed.targets or event.replanned.targets)}"
+        yield f"It thinks: {event.realized.thought}"
+        seen = event.acted.observation
+        yield f"Step {state.steps}: {spelled(event.acted)}"
+        yield f"The user: {seen.goal}" if seen.goal else f"It sees: {seen.text}"
+        for probed in each_probe(event.probed) if event.HasField("probed") else ():
+            yield f"Step {state.steps}: it checks {probed.field}, and finds {probed.value}"
+        if event.HasField("validated") and (plan := before.planning.plan):
+            yield f"Its check finds true: {'; '.join(plan[: event.validated.k])}"
+
+
+def _cut(text: str) -> str:
+    half = _LINE_CHARS // 2
+    return text if len(text) <= _LINE_CHARS else f"{text[:half]} […] {text[-half:]}"
+
+
+class Rewriter:
+    def __init__(self, models: ModelClient, model: ModelSpec, budget: Budget) -> None:
+        self.calls = 0
+        self._models, self._model, self._budget = models, model, budget
+
+    async def rewrite(self, key: str, text: str, attempts: Sequence[Attempt]) -> str:
+        """Raises `BadInput` only if no later call could do better. A reply that is of no use gives ""."""
+        tools = {t.name: t for a in attempts for e in a.events for t in e.reset.observation.tools}
+        values = {"key": key, "text": text, "is_template": texts.is_template(key), "attempts": attempts}
+        chat = prompts.render(
+            prompts.packaged(__package__, "rewrite"),
+            values | {"tools": map(tool_use.signature, tools.values()) if tools else ()},
+        )
+        self.calls += 1
+        while True:
+            try:
+                reply = await self._models.chat(
+                    self._model, chat, seed=self.calls, max_tokens=_REPLY_TOKENS + len(text)
+                )
+                break
+            except ContextOverflow:
+                if not (shorter := shortening.question(chat)):
+                    raise BadInput(f"{key} does not fit the context of the rewriting model") from None
+                chat = shorter
+        self._budget.count_rewrite(reply.call)
+        if reply.limit:
+            return ""
+        return InstructionProposalSignature.output_extractor(reply.call.reply)["new_instruction"]

@@ -1,0 +1,99 @@
+"""The texts that are rewritten, by their keys, and the spec that has others in their place."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from waystate import plugins
+from waystate.errors import BadInput, one_line
+from waystate.model import prompts
+from waystate.operators import dispatch
+from waystate.optimizing.settings import Optimizing
+from waystate.spec import Spec, merged, paths
+from waystate.system import output
+from waystate.system.home import make_private, writing
+
+Texts = dict[str, str]
+
+INSTRUCTIONS = "instructions"
+_PROMPT = re.compile(r"(\w+)\.prompts\.(\w+)")
+
+
+def first(job: Optimizing, instructions: str | None) -> Texts:
+    """`instructions` is None where the environment takes none."""
+    spec = job.spec
+    acting = "compact" if spec.compact else "realize" if spec.is_guided else "react"
+    usual = f"realizer.prompts.{acting}" if instructions is None else INSTRUCTIONS
+    return {key: _text(key, spec, instructions) for key in job.settings.rewrite or [usual]}
+
+
+def _text(key: str, spec: Spec, instructions: str | None) -> str:
+    if key in (INSTRUCTIONS, f"env_options.{INSTRUCTIONS}"):
+        if instructions is None:
+            raise BadInput(f"{spec.env_name} has no instructions; name a prompt in optimize.rewrite")
+        return instructions
+    if not (parts := _PROMPT.fullmatch(key)):
+        raise BadInput(
+            f"optimize.rewrite takes `instructions` or a key such as realizer.prompts.react, not {one_line(key, 60)!r}"
+        )
+    operator, name = parts.groups()
+    if operator == "user":
+        raise BadInput(
+            "the user is a part of the task, and an easier one would prove nothing; rewrite another"
+        )
+    if operator not in spec.operators:
+        raise plugins.unknown("operator of this agent", operator, list(spec.operators))
+    return dispatch.template(operator, name, spec)
+
+
+def is_template(key: str) -> bool:
+    return bool(_PROMPT.fullmatch(key))
+
+
+def settings_for(texts: Texts) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for key, text in texts.items():
+        parts = _PROMPT.fullmatch(key)
+        change = {parts[1]: {"prompts": {parts[2]: text}}} if parts else {"env_options": {INSTRUCTIONS: text}}
+        values = merged(values, change)
+    return values
+
+
+def check(key: str, new: str, texts: Texts, spec: Spec) -> None:
+    """Raises `BadInput` for a rewrite that could not take the place of `texts[key]`."""
+    if not new.strip() or new.strip() == texts[key].strip():
+        raise BadInput("it changes nothing")
+    if is_template(key):
+        was, now = prompts.compiled(texts[key]), prompts.compiled(new)
+        if was.blocks.keys() != now.blocks.keys():
+            raise BadInput("it has other blocks than the template had")
+    Spec.of(merged(spec.model_dump(), settings_for(texts | {key: new})))
+
+
+def write(path: Path, values: Mapping[str, Any], *, for_bus: bool) -> None:
+    """As a spec file, with each prompt in a file beside it."""
+    prompted = {name: each for name, each in values.items() if isinstance(each, dict) and "prompts" in each}
+    plain = {name: each | {"prompts": {}} if name in prompted else each for name, each in values.items()}
+    whole, files = paths.rebased(plain, Path.cwd(), for_bus=for_bus), {}
+    for operator, section in prompted.items():
+        for name, text in section["prompts"].items():
+            files[file := f"{operator}.{name}.jinja"] = text
+            whole[operator]["prompts"][name] = file
+    files[path.name] = yaml.dump(whole, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    with writing(path.parent):
+        make_private(path.parent)
+    for name, text in files.items():
+        with output.replacing(path.with_name(name)) as draft:
+            draft.write_text(text, encoding="utf-8")
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        """A spec may have none."""
+        return True
+
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
