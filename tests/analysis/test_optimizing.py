@@ -14,6 +14,7 @@ import yaml
 import waystate
 from fakes.model import FakeModel, calling, completion, obeying
 from harness.support import cli, cli_json
+from waystate.optimizing.rewriting import prompt_in
 from waystate.spec.files import load_spec
 
 RULE = testing_depot.RULE
@@ -179,6 +180,22 @@ def test_tasks_that_are_made_up_are_held_out_by_their_seeds(model, rewriter):
     assert min(e.seed for e in waystate.load(done.search).episodes) > 1000
     assert [e.seed for e in waystate.run(done.spec).episodes] == [0, 1, 2]
     assert "realizer.prompts.react" in json.dumps(rewriter.bodies[0])
+
+
+@pytest.mark.parametrize(
+    "before", ["", "It said:\n```\nno\n```\nSo:\n", "Not ```this```.\n```json\n1\n```\n"]
+)
+@pytest.mark.parametrize(
+    ("fence", "prompt"),
+    [
+        ("```", "Be brief.\nAnswer:"),
+        ("```", "Give JSON.\n```json\n{}\n```\nBe brief."),
+        ("```", "Reply so:\n```\nYes\n```"),
+        ("````", "An example.\n```\nYes\n```\nBe brief."),
+    ],
+)
+def test_the_new_prompt_is_the_last_fenced_block_with_those_that_it_holds(before, fence, prompt):
+    assert prompt_in(f"{before}{fence}\n{prompt}\n{fence}\nThat should do.") == prompt
 
 
 def test_an_interrupt_keeps_the_best_spec_so_far(spec, model, home):

@@ -1,5 +1,6 @@
 """Showing a model what was lost, and reading the prompt that it writes."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from waystate.optimizing.budget import Budget
 from waystate.spec.sections import ModelSpec
 from waystate.v1.trajectory_pb2 import Event
 
+_FENCE = re.compile(r"^ *(`{3,}) *(\w*) *$", re.MULTILINE)
 _LINE_CHARS, _LINES = 2000, 120
 _REPLY_TOKENS = 1024
 """Beside as many as the prompt had characters. Without a limit, a small model may never stop."""
@@ -84,4 +86,18 @@ class Rewriter:
         self._budget.count_rewrite(reply.call)
         if reply.limit:
             return ""
-        return InstructionProposalSignature.output_extractor(reply.call.reply)["new_instruction"]
+        return prompt_in(reply.call.reply)
+
+
+def prompt_in(reply: str) -> str:
+    """The last fenced block, which may hold others. Earlier ones quote the attempts."""
+    fences, start, opened = list(_FENCE.finditer(reply)), 0, list[str]()
+    for fence in fences[:-1]:
+        is_announced = fence[2] or reply[: fence.start()].rstrip().endswith(":")
+        if opened and not is_announced and len(fence[1]) >= len(opened[-1]):
+            opened.pop()
+        else:
+            start = start if opened else fence.end(1) - 3
+            opened.append(fence[1])
+    end = fences[-1].start(1) + 3 if opened else None
+    return InstructionProposalSignature.output_extractor(reply[start:end])["new_instruction"]
