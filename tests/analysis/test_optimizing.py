@@ -198,6 +198,19 @@ def test_the_new_prompt_is_the_last_fenced_block_with_those_that_it_holds(before
     assert prompt_in(f"{before}{fence}\n{prompt}\n{fence}\nThat should do.") == prompt
 
 
+def test_a_rewriter_that_repeats_a_text_which_was_kept_does_not_go_on_for_ever(spec, model, rewriter):
+    """Each of the two texts wins the parcels that the other loses."""
+    model.answer = lambda body: (
+        completion("Done.")
+        if body["messages"][-1]["role"] == "tool"
+        else calling(("send", {"by": "freight" if "Use freight" in json.dumps(body) else "post"}))
+    )
+    rewriter.answer = lambda _: (
+        completion("```\nUse freight.\n```") if len(rewriter.bodies) < 60 else (401, {"error": "Enough."})
+    )
+    assert "did not help" in waystate.optimize(spec(episodes=2), optimize={"batch": 1}).stopped
+
+
 def test_an_interrupt_keeps_the_best_spec_so_far(spec, model, home):
     def interrupting(body):
         if RULE in (text := json.dumps(body)) and "#20#" in text and len(body["messages"]) == 2:

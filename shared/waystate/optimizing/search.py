@@ -65,7 +65,8 @@ class Search:
         self._batch = min(settings.batch, len(self._learning))
         self._rewriter = Rewriter(self.opened.models, self.job.rewriter, self.budget)
         self._known: dict[tuple[tuple[str, ...], int], Episode] = {}
-        self._indexes = self._candidates = self._leader = self._last_kept = self._without_loss = 0
+        self._kept: list[Texts] = []
+        self._indexes = self._leader = self._last_kept = self._without_loss = 0
 
     async def best(self, first: Texts) -> Texts:
         self._best = first
@@ -114,6 +115,9 @@ class Search:
         new = await self._rewriter.rewrite(key, candidate[key], attempts)
         try:
             texts.check(key, new, candidate, self.job.spec)
+            # Its episodes are all known, so it would be kept again and again at no cost to the budget.
+            if candidate | {key: new} in self._kept:
+                raise BadInput("an earlier one was the same")
         except BadInput as error:
             self.progress.waiting(f"rewrite {self._rewriter.calls} cannot be used: {error}")
             return {}
@@ -141,8 +145,8 @@ class Search:
     async def _is_over(self, state: GEPAState[Episode, int]) -> bool:
         """Asked before each round."""
         scores, rewrites = state.program_full_scores_val_set, self._rewriter.calls
-        if len(scores) > self._candidates:
-            self._candidates, self._last_kept = len(scores), rewrites
+        if len(scores) > len(self._kept):
+            self._kept, self._last_kept = list(state.program_candidates), rewrites
             which = f"rewrite {rewrites}" if rewrites else "the spec as it is"
             self.progress.waiting(f"{which} scores {scores[-1]:.0%} on {len(self._ranking)} training tasks")
             # It has beaten its parent on a batch, which settles a tie. An agent that seldom loses gains only so.
