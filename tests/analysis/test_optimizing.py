@@ -89,13 +89,19 @@ def test_a_rule_that_the_losses_reveal_raises_held_out_success_and_the_spec_repe
 
 @pytest.mark.parametrize(
     ("split", "settings", "count"),
-    [(None, {}, 8), ("dev", {"episodes": 6}, 6), (None, {"tasks": ["p1", "p2", "p3"], "repeats": 2}, 3)],
+    [
+        (None, {}, 8),
+        ("val", {"episodes": 6}, 6),
+        (None, {"tasks": ["p1", "p2", "p3"], "repeats": 2}, 3),
+        ("test", {"tasks": ["p21", "p22"]}, 2),
+    ],
 )
 def test_the_rewriter_sees_no_task_that_is_held_out(spec, rewriter, split, settings, count):
     rewriter.answer = lambda body: completion(f"```\nTry {len(rewriter.bodies)} times.\n```")
     done = waystate.optimize(spec(split, **settings), optimize={"episodes": 200})
     held = {int(e.instance[1:]) for e in waystate.run(done.spec).episodes}
     assert len(held) == count and len(shown(rewriter)) > 3 and not held & shown(rewriter)
+    assert not split or max(shown(rewriter)) < 20
     assert (done.after, done.texts, done.difference) == (done.before, {}, None)
     assert "did not help" in done.stopped
 

@@ -1,5 +1,6 @@
 """Which tasks the prompts are judged by, and which they learn from. The first are those that the spec names."""
 
+import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from waystate.v1.training_pb2 import SurveyResponse
 
 Survey = Callable[[Spec], Awaitable[SurveyResponse]]
 
-_TRAIN, _HELD_OUT = "train", ("test", "dev", "validation")
+_TRAIN, _HELD_OUT = "train", ("test", "dev", "validation", "valid", "val", "eval")
 _MADE_UP = 1000
 """The tasks to learn from, where there is one for every seed."""
 
@@ -62,6 +63,14 @@ async def divide(spec: Spec, survey: Survey) -> Division:
         held = set_aside(size, most)
     if is_apart:
         return Division(Part(_TRAIN, range(trained)), Part(split, held))
+    if (
+        trained and split is None
+    ):  # The spec lists its tasks, and those that it leaves out may be for tests too.
+        listed: set[int] = set()
+        with contextlib.suppress(BadInput):  # They are of another split.
+            listed = set((await survey(spec.model_copy(update={"split": _TRAIN}))).seeds)
+        if others := sorted(set(range(trained)) - listed):
+            return Division(Part(_TRAIN, others), Part(split, held))
     if not (rest := sorted(set(range(size) or range(FAR_SEED, FAR_SEED + _MADE_UP)) - set(held))):
         raise BadInput(f"all {size} tasks would be held out, which leaves none to learn from; add tasks")
     return Division(Part(split, rest), Part(split, held))
