@@ -217,6 +217,17 @@ def test_a_rewriter_that_repeats_a_text_which_was_kept_does_not_go_on_for_ever(s
     assert "did not help" in waystate.optimize(spec(episodes=2), optimize={"batch": 1}).stopped
 
 
+def test_copies_of_held_out_tasks_do_not_choose_the_text(spec):
+    """The rewrite wins one training task, and otherwise only the copies."""
+    data = (path := spec()).with_name("tasks.jsonl")
+    held = [{"id": n, "kg": 30, "goal": f"{n} is 30 kg.", "split": "test"} for n in range(7)]
+    copies = [row | {"id": f"copy of {row['id']}", "split": "train"} for row in held]
+    own = {"id": "own", "kg": 40, "goal": "It is 40 kg.", "split": "train"}
+    data.write_text("\n".join(map(json.dumps, [own, *held, *copies])))
+    said = cli("optimize", path, "--budget", "80").stderr
+    assert "rewrite 1 scores 12% on 8 training tasks" in said
+
+
 def test_an_interrupt_keeps_the_best_spec_so_far(spec, model, home):
     def interrupting(body):
         if RULE in (text := json.dumps(body)) and "#20#" in text and len(body["messages"]) == 2:

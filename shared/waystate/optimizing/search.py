@@ -175,8 +175,12 @@ class _Adapter(GEPAAdapter[int, Episode, Episode]):
         self, batch: list[int], candidate: Texts, capture_traces: bool = False
     ) -> EvaluationBatch[Episode, Episode]:
         played = self._wait(lambda: self._search.play(candidate, batch))
-        scores = [1.0 if each.success else min(each.score or 0, 0.99) for each in played]
-        return EvaluationBatch(played, scores, played)
+        return EvaluationBatch(played, list(map(self._score, played)), played)
+
+    def _score(self, episode: Episode) -> float:
+        if episode.task_digest in self._search.unseen:  # Or the held-out tasks would choose the text.
+            return 0
+        return 1.0 if episode.success else min(episode.score or 0, 0.99)
 
     def make_reflective_dataset(
         self,
