@@ -14,8 +14,12 @@ import yaml
 import waystate
 from fakes.model import FakeModel, calling, completion, obeying
 from harness.support import cli, cli_json
+from waystate.journal.summary import Episode
+from waystate.optimizing.budget import Budget
 from waystate.optimizing.rewriting import prompt_in
+from waystate.optimizing.settings import OptimizeSpec
 from waystate.spec.files import load_spec
+from waystate.v1.origin_pb2 import ModelCall
 
 RULE = testing_depot.RULE
 PRICE = {"input": 1000, "output": 1000}
@@ -226,6 +230,17 @@ def test_copies_of_held_out_tasks_do_not_choose_the_text(spec):
     data.write_text("\n".join(map(json.dumps, [own, *held, *copies])))
     said = cli("optimize", path, "--budget", "80").stderr
     assert "rewrite 1 scores 12% on 8 training tasks" in said
+
+
+def test_the_cost_holds_failed_attempts_and_is_not_given_if_a_model_has_no_price():
+    budget, paid = (
+        Budget(OptimizeSpec()),
+        {"cost": 1, "cost_by_operator": {"realizer": 1}, "discarded_cost": 2},
+    )
+    budget.count(Episode.model_construct(prompt_tokens=5, **paid))
+    assert budget.whole_cost == 3
+    budget.count_rewrite(ModelCall())
+    assert budget.whole_cost is None
 
 
 def test_an_interrupt_keeps_the_best_spec_so_far(spec, model, home):

@@ -3,6 +3,7 @@
 import math
 
 from waystate.errors import BadInput
+from waystate.journal.spending import total_cost
 from waystate.journal.summary import Episode
 from waystate.optimizing.settings import OptimizeSpec
 from waystate.v1.origin_pb2 import ModelCall
@@ -19,21 +20,29 @@ class Budget:
         """The held-out episodes that have yet to be paid for."""
         self._settings = settings
         self._forks = self._played = 0
+        self._is_priced = True
 
     def count(self, episode: Episode, *, held_out: bool = False) -> None:
         self._played += 1
         self.episodes += not held_out
         self._forks += bool(episode.parent)
         if self._settings.cost and episode.prompt_tokens:
-            for operator, cost in (episode.cost_by_operator or {"": None}).items():
+            for operator, cost in _costs(episode).items():
                 _require_price(cost, f"{operator}.model.price" if operator == "user" else "model.price")
-        self._add(episode.cost)
+        self._is_priced &= not episode.prompt_tokens or None not in _costs(episode).values()
+        self._add(total_cost([episode.cost, episode.discarded_cost or None]))
 
     def count_rewrite(self, call: ModelCall) -> None:
         cost = call.cost if call.HasField("cost") else None
         if self._settings.cost:
             _require_price(cost, "optimize.model.price")
+        self._is_priced &= cost is not None
         self._add(cost)
+
+    @property
+    def whole_cost(self) -> float | None:
+        """None unless every model has a price."""
+        return self.cost if self._is_priced else None
 
     @property
     def is_overdrawn(self) -> bool:
@@ -60,6 +69,10 @@ class Budget:
     def _add(self, cost: float | None) -> None:
         if cost is not None:
             self.cost = (self.cost or 0) + cost
+
+
+def _costs(episode: Episode) -> dict[str, float | None]:
+    return episode.cost_by_operator or {"": None}
 
 
 def _require_price(cost: float | None, key: str) -> None:

@@ -51,6 +51,7 @@ class Optimized(BaseModel):
     episodes: int
     """Of the search, with its forks."""
     cost: float | None
+    """Of everything together. None unless every model has a price."""
     report: comparison.Report
     """The held-out runs, side by side."""
 
@@ -128,6 +129,6 @@ async def optimize(
         stopped=search.stopped,
         search=run_id,
         episodes=budget.episodes,
-        cost=budget.cost,
+        cost=budget.whole_cost,
         report=report,
     )
