@@ -243,6 +243,20 @@ def test_the_cost_holds_failed_attempts_and_is_not_given_if_a_model_has_no_price
     assert budget.whole_cost is None
 
 
+def test_a_reply_that_is_cut_off_or_withheld_costs_only_its_try(spec, rewriter):
+    bad = [("```\nSend", "length"), ("", "length"), ("", "content_filter")]
+
+    def answer(body):
+        if body["seed"] > len(bad):
+            return rewriting(body)
+        text, reason = bad[body["seed"] - 1]
+        return completion(text, finish_reason=reason)
+
+    rewriter.answer = answer
+    done = cli("optimize", spec(episodes=2))
+    assert "after: 100%" in done.stdout and "rewrite 1 cannot be used: it was cut off" in done.stderr
+
+
 def test_an_interrupt_keeps_the_best_spec_so_far(spec, model, home):
     def interrupting(body):
         if RULE in (text := json.dumps(body)) and "#20#" in text and len(body["messages"]) == 2:

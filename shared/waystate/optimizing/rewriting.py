@@ -9,19 +9,25 @@ from gepa.strategies.instruction_proposal import InstructionProposalSignature
 from waystate.agent import moments
 from waystate.analysis.blaming.verdicts import Blame
 from waystate.calls import each_probe, spelled
-from waystate.errors import BadInput, ContextOverflow
+from waystate.errors import BadInput, CallFailure, ContextOverflow, ReplyLimit
 from waystate.journal.summary import Episode
 from waystate.model import prompts, shortening, tool_use
-from waystate.model.client import ModelClient
+from waystate.model.client import ModelClient, recorded
+from waystate.model.records import Reply
 from waystate.optimizing import texts
 from waystate.optimizing.budget import Budget
 from waystate.spec.sections import ModelSpec
+from waystate.v1.origin_pb2 import ChatMessage
 from waystate.v1.trajectory_pb2 import Event
 
 _FENCE = re.compile(r"^ *(`{3,}) *(\w*) *$", re.MULTILINE)
 _LINE_CHARS, _LINES = 2000, 120
 _REPLY_TOKENS = 1024
 """Beside as many as the prompt had characters. Without a limit, a small model may never stop."""
+
+
+class NoRewrite(Exception):
+    """One call gave nothing that can be used."""
 
 
 @dataclass
@@ -65,7 +71,7 @@ class Rewriter:
         self._models, self._model, self._budget = models, model, budget
 
     async def rewrite(self, key: str, text: str, attempts: Sequence[Attempt]) -> str:
-        """Raises `BadInput` only if no later call could do better. A reply that is of no use gives ""."""
+        """Raises `NoRewrite` if a later call could do better."""
         tools = {t.name: t for a in attempts for e in a.events for t in e.reset.observation.tools}
         values = {"key": key, "text": text, "is_template": texts.is_template(key), "attempts": attempts}
         chat = prompts.render(
@@ -73,20 +79,28 @@ class Rewriter:
             values | {"tools": map(tool_use.signature, tools.values()) if tools else ()},
         )
         self.calls += 1
+        with recorded() as paid:
+            try:
+                reply = await self._ask(key, chat, _REPLY_TOKENS + len(text))
+            except (CallFailure, ReplyLimit) as error:
+                if self.calls == 1:  # Its settings are then the likely cause.
+                    raise
+                raise NoRewrite(str(error)) from None
+            finally:
+                for call in paid:
+                    self._budget.count_rewrite(call)
+        if reply.limit:
+            raise NoRewrite("it was cut off; raise optimize.model.max_tokens")
+        return prompt_in(reply.call.reply)
+
+    async def _ask(self, key: str, chat: list[ChatMessage], tokens: int) -> Reply:
         while True:
             try:
-                reply = await self._models.chat(
-                    self._model, chat, seed=self.calls, max_tokens=_REPLY_TOKENS + len(text)
-                )
-                break
+                return await self._models.chat(self._model, chat, seed=self.calls, max_tokens=tokens)
             except ContextOverflow:
                 if not (shorter := shortening.question(chat)):
                     raise BadInput(f"{key} does not fit the context of the rewriting model") from None
                 chat = shorter
-        self._budget.count_rewrite(reply.call)
-        if reply.limit:
-            return ""
-        return prompt_in(reply.call.reply)
 
 
 def prompt_in(reply: str) -> str:

@@ -20,7 +20,7 @@ from waystate.model import prompts
 from waystate.optimizing import bridge, texts
 from waystate.optimizing.budget import Budget
 from waystate.optimizing.playing import Player
-from waystate.optimizing.rewriting import Attempt, Rewriter
+from waystate.optimizing.rewriting import Attempt, NoRewrite, Rewriter
 from waystate.optimizing.settings import Optimizing
 from waystate.optimizing.tasks import Part
 from waystate.optimizing.texts import Texts
@@ -112,16 +112,21 @@ class Search:
         shown = [*[episode for episode in fair.values() if episode.success][:1], *losses]
         attempts = [Attempt(e, journal.outline_of(await self.stores.records(e.id))) for e in shown]
         await self._blame(attempts[-len(losses) :])
-        new = await self._rewriter.rewrite(key, candidate[key], attempts)
         try:
-            texts.check(key, new, candidate, self.job.spec)
-            # Its episodes are all known, so it would be kept again and again at no cost to the budget.
-            if candidate | {key: new} in self._kept:
-                raise BadInput("an earlier one was the same")
-        except BadInput as error:
+            self._check(candidate, key, new := await self._rewriter.rewrite(key, candidate[key], attempts))
+        except NoRewrite as error:
             self.progress.waiting(f"rewrite {self._rewriter.calls} cannot be used: {error}")
             return {}
         return {key: new}
+
+    def _check(self, candidate: Texts, key: str, new: str) -> None:
+        try:
+            texts.check(key, new, candidate, self.job.spec)
+        except BadInput as error:
+            raise NoRewrite(str(error)) from None
+        # Its episodes are all known, so it would be kept again and again at no cost to the budget.
+        if candidate | {key: new} in self._kept:
+            raise NoRewrite("an earlier one was the same")
 
     async def _blame(self, losses: Sequence[Attempt]) -> None:
         """Of the one loss that is least clear as it stands. In an episode of one step there is nothing to find."""
