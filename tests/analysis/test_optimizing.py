@@ -180,12 +180,13 @@ def test_a_rewriter_that_refuses_ends_the_search_with_its_own_words(spec, rewrit
         waystate.optimize(spec())
 
 
-def test_tasks_that_are_made_up_are_held_out_by_their_seeds(model, rewriter):
+@pytest.mark.parametrize("held", [{"episodes": 3}, {"tasks": [0, 1, 2]}])
+def test_tasks_that_are_made_up_are_held_out_by_their_seeds(model, rewriter, held):
     model.answer = lambda _: completion("look()")
     rewriter.answer = lambda _: completion("Nothing.")
     own = {"model": {"base_url": rewriter.url}, "episodes": 20, "batch": 2}
     done = waystate.optimize(
-        env="objects:S1", agent="react", base_url=model.url, horizon=1, episodes=3, optimize=own
+        env="objects:S1", agent="react", base_url=model.url, horizon=1, optimize=own, **held
     )
     assert min(e.seed for e in waystate.load(done.search).episodes) > 1000
     assert [e.seed for e in waystate.run(done.spec).episodes] == [0, 1, 2]

@@ -93,7 +93,9 @@ async def optimize(
 
     def save(candidate: texts.Texts) -> None:
         kept = {key: value for key, value in job.values.items() if key not in _CHOICE_OF_TASKS}
-        whole = merged(kept | division.naming(before.episodes), texts.settings_for(changed(candidate)))
+        whole = merged(
+            kept | division.naming(job.spec, before.episodes), texts.settings_for(changed(candidate))
+        )
         texts.write(path, whole, for_bus=bool(bus))
 
     with first_error():

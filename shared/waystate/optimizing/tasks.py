@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple
 
 from waystate.errors import BadInput
-from waystate.journal.summary import Episode, task_of
+from waystate.journal.summary import Episode
 from waystate.spec import ALL, Spec
 from waystate.training.settings import EvaluationSpec
 from waystate.training.tasks import FAR_SEED, set_aside
@@ -33,13 +33,15 @@ class Division(NamedTuple):
 
         return f"learning from {told(self.training)}, and holding out {told(self.held_out)}"
 
-    def naming(self, played: Sequence[Episode]) -> dict[str, Any]:
+    def naming(self, spec: Spec, played: Sequence[Episode]) -> dict[str, Any]:
         """The settings of a run of the held-out tasks, which these episodes have played."""
         split, seeds = self.held_out
         if isinstance(seeds, range):
             named: dict[str, Any] = {"seed": seeds.start, "episodes": len(seeds)}
+        elif isinstance(spec.tasks, list):
+            named = {"tasks": spec.tasks}
         else:
-            named = {"tasks": list(dict.fromkeys(task_of(each)[0] for each in played if each.instance))}
+            named = {"tasks": list(dict.fromkeys(each.instance for each in played if each.instance))}
         return ({"split": split} if split else {}) | named
 
 
