@@ -165,6 +165,8 @@ def test_the_budgets_hold(spec, rewriter):
         ({"optimize.rewrite": "realizer.prompts.cal"}, "call"),
         ({"optimize.rewrite": "validator.prompts.validate"}, "realizer"),
         ({"optimize.episode": 50}, "did you mean 'optimize.episodes'"),
+        ({"optimize.rewrite": "realizer.prompts.react"}, "not used"),
+        ({"optimize.rewrite": "realizer.prompts.call", "agent": "command:cat"}, "never sent"),
         ({"agent": "expert"}, "calls no model"),
     ],
 )

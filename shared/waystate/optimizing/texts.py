@@ -19,6 +19,7 @@ from waystate.system.home import make_private, writing
 Texts = dict[str, str]
 
 INSTRUCTIONS = "instructions"
+_WITHOUT_TOOLS = ("realize", "react", "compact")
 _PROMPT = re.compile(r"(\w+)\.prompts\.(\w+)")
 
 
@@ -46,6 +47,12 @@ def _text(key: str, spec: Spec, instructions: str | None) -> str:
         )
     if operator not in spec.operators:
         raise plugins.unknown("operator of this agent", operator, list(spec.operators))
+    if operator == "realizer" and spec.own_agent and name != "strategy":
+        raise BadInput(f"your own agent is never sent {key}; rewrite a tool environment's instructions")
+    if operator == "realizer" and instructions is not None and name in _WITHOUT_TOOLS:
+        raise BadInput(
+            f"{key} is not used in a tool environment; rewrite instructions or realizer.prompts.call"
+        )
     return dispatch.template(operator, name, spec)
 
 
