@@ -65,14 +65,12 @@ async def divide(spec: Spec, survey: Survey) -> Division:
         held = set_aside(size, most)
     if is_apart:
         return Division(Part(_TRAIN, range(trained)), Part(split, held))
-    if (
-        trained and split is None
-    ):  # The spec lists its tasks, and those that it leaves out may be for tests too.
-        listed: set[int] = set()
-        with contextlib.suppress(BadInput):  # They are of another split.
-            listed = set((await survey(spec.model_copy(update={"split": _TRAIN}))).seeds)
-        if others := sorted(set(range(trained)) - listed):
-            return Division(Part(_TRAIN, others), Part(split, held))
+    if trained and split is None:  # The spec lists its tasks, and their split may have other tests.
+        for name in (_TRAIN, *_HELD_OUT):
+            with contextlib.suppress(BadInput):  # That split does not have them all.
+                seeds = (await survey(spec.model_copy(update={"split": name}))).seeds
+                if others := sorted(set(range(trained)) - set(seeds if name == _TRAIN else ())):
+                    return Division(Part(_TRAIN, others), Part(split, held))
     if not (rest := sorted(set(range(size) or range(FAR_SEED, FAR_SEED + _MADE_UP)) - set(held))):
         raise BadInput(f"all {size} tasks would be held out, which leaves none to learn from; add tasks")
     return Division(Part(split, rest), Part(split, held))
