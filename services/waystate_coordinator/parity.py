@@ -17,6 +17,8 @@ _STRENGTHS = (8, 64, 512, 4096)
 _PLAIN_EFFECT = 0.5
 """A mean change of log-probability that no rounding explains."""
 _CLEARLY = 4
+_FEW = 4
+"""A sample counts as having at least this many tokens, since bfloat16 can round a single one by 0.25 and more."""
 
 
 class _Gaps(NamedTuple):
@@ -45,7 +47,7 @@ class Parity:
         """Returns the largest gap of any sample."""
         samples = await self._weights.publish(version, example)
         learned = await self._logprobs(version, samples, 1)
-        gaps = [_gap(sample.logprobs, ours) for sample, ours in zip(samples, learned, strict=True)]
+        gaps = [_gap(sample.logprobs, ours, _FEW) for sample, ours in zip(samples, learned, strict=True)]
         for gap in gaps:
             if not gap <= self._bound:
                 raise ModelFailure(
@@ -99,6 +101,7 @@ def _free_gaps(
     ]
 
 
-def _gap(first: Sequence[float], second: Sequence[float]) -> float:
+def _gap(first: Sequence[float], second: Sequence[float], least: int = 1) -> float:
     """The mean difference, over the tokens that were not forced."""
-    return statistics.fmean([abs(a - b) for a, b in zip(first, second, strict=True) if a or b] or [0])
+    differences = [abs(a - b) for a, b in zip(first, second, strict=True) if a or b]
+    return sum(differences) / max(len(differences), least)
