@@ -5,6 +5,7 @@ import pytest
 
 from waystate import BadInput
 from waystate.operators.dispatch import check_operators
+from waystate.optimizing.settings import Optimizing
 from waystate.running import sweeping
 from waystate.spec import Spec, files, stored_spec
 from waystate.spec.checking import keys
@@ -102,6 +103,8 @@ def test_every_shipped_spec_loads(path):
     values = files.read_file(path)
     if "train" in values:
         return check_operators(Training.of(values).spec)
+    if "optimize" in values:
+        return check_operators(Optimizing.of(values).spec)
     for spec in sweeping.combinations(values, [], values.pop("vary", {"seed": [0]})):
         check_operators(spec)
         assert spec.episodes > 1 or spec.tasks
