@@ -111,6 +111,7 @@ def tiny_model(tmp_path_factory):
 def training_settings(tiny_model):
     return {
         "env": "levers",
+        "agent": "strata",
         "model": {"name": tiny_model[0], "base_url": tiny_model[1]},
         "strategy": {"max_tokens": 3},
         "train": {
@@ -120,7 +121,7 @@ def training_settings(tiny_model):
             "rollouts": 8,
             "oversample": 1,
             "parity": 0.001,
-            "learner": {"learning_rate": 0.01, "dtype": "float32"},
+            "learner": {"learning_rate": 0.01, "dtype": "float32", "kl": 0.01, "minibatches": 1},
             "evaluation": {"episodes": 1},
         },
     }

@@ -16,13 +16,11 @@ train:
   rollouts: 3
   oversample: 2
   staleness: 0
-  shuffle: true
   drop_flat: true
   reward:
     judgment: 0     # A model of this size cannot judge,
     circling: 0.5   # so a step is charged if the same prompt comes again.
     anchor: prompt
-    min_deviation: 0.4
     free_length: 1
-  learner: {learning_rate: 0.0002, minibatches: 4, kl: 0, exploration: 0}
+  learner: {learning_rate: 0.0002, minibatches: 4, exploration: 0}
   evaluation: {episodes: 0}

@@ -17,10 +17,10 @@ train:
   rollouts: 3
   oversample: 2
   staleness: 0
-  shuffle: true
   drop_flat: true
   reward:
     judgment: 0      # A model of this size cannot judge.
     free_length: 1
-  learner: {learning_rate: 0.00005, kl: 0}
+    min_deviation: 0
+  learner: {learning_rate: 0.00005, minibatches: 1}
   evaluation: {episodes: 30, every: 3, temperature: 1}

@@ -10,6 +10,7 @@ strategy: {max_tokens: 12}
 strategist: {prompts: {strategize: prompts/short-strategy.jinja}}
 realizer: {prompts: {react: prompts/short-action.jinja}}
 train:
+  objective: strata
   updates: 20
   tasks: 6
   strategies: 2
@@ -19,5 +20,6 @@ train:
   reward:
     judgment: 0      # A model of this size cannot judge.
     free_length: 1   # Nor can it finish a thought in 12 tokens.
-  learner: {learning_rate: 0.0003, exploration: 0}
+    min_deviation: 0
+  learner: {learning_rate: 0.0003, exploration: 0, kl: 0.01, minibatches: 1}
   evaluation: {split: dev, episodes: 160, every: 20}

@@ -14,6 +14,6 @@ train:
   rollouts: 3
   oversample: 2
   staleness: 0
-  reward: {judgment: 0, free_length: 1}
-  learner: {learning_rate: 0.0003}
+  reward: {judgment: 0, free_length: 1, min_deviation: 0}
+  learner: {learning_rate: 0.0003, kl: 0.01, minibatches: 1}
   evaluation: {split: dev, episodes: 20}

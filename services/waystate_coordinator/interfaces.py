@@ -29,8 +29,8 @@ class Weights(Protocol):
     def name(self, version: int) -> str:
         """What they call a version."""
 
-    async def update(self, batch: Batch) -> None:
-        """Returns once the batch's version is stored."""
+    async def update(self, batch: Batch) -> Mapping[str, float]:
+        """Returns its figures, once the batch's version is stored."""
 
     async def logprobs(
         self, version: int, samples: Sequence[TokenRecord], strength: float

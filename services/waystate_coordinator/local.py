@@ -99,12 +99,13 @@ class LocalWeights:
     def name(self, version: int) -> str:
         return f"{self._prefix}v{version}"
 
-    async def update(self, batch: Batch) -> None:
+    async def update(self, batch: Batch) -> Mapping[str, float]:
         figures = await updates.learn(self._learner, self._state.training, batch, FileJournal())
         self._state.version, self._state.groups = batch.version, [group.id for group in batch.groups]
         self._state.note(batch.version, figures)
         await asyncio.to_thread(self._checkpoints.commit, self._state, self._learner.save)
         self._progress.learned(batch.version, figures)
+        return figures
 
     async def logprobs(self, version: int, samples: Sequence[TokenRecord], strength: float) -> list[float]:
         return await asyncio.to_thread(self._learner.logprobs, *samples, strength=strength)

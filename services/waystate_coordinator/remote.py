@@ -55,14 +55,14 @@ class BusWeights:
     def name(self, version: int) -> str:
         return f"{courier.PREFIX}{self._run_store.id}-v{version}"
 
-    async def update(self, batch: messages.Batch) -> None:
+    async def update(self, batch: messages.Batch) -> Mapping[str, float]:
         if (size := batch.ByteSize()) > payloads.INLINE_BYTES:
             raise BadInput(
                 f"one update has too many episodes to send to the learner "
                 f"(their ids take {size:,} bytes); lower train.tasks"
             )
         fed, learner_seen = 0.0, time.monotonic()
-        while not await self._run_store.version(batch.version):
+        while not (stored := await self._run_store.version(batch.version)):
             if (now := time.monotonic()) - fed > _CHECK_SECONDS:
                 # Again and again, which does nothing for as long as the first is not acknowledged.
                 await self._bus.append(
@@ -75,6 +75,7 @@ class BusWeights:
                     "and then run `waystate train --resume`"
                 )
             await asyncio.sleep(_POLL_SECONDS)
+        return stored.figures
 
     async def logprobs(
         self, version: int, samples: Sequence[TokenRecord], strength: float

@@ -32,6 +32,7 @@ from waystate.spec import Spec
 from waystate.spec.files import layered, read_file, settings_of, spec_from
 from waystate.system import telemetry
 from waystate.training import launch as training
+from waystate.training import results
 from waystate.training.tracking import Tracking
 from waystate.v1.trajectory_pb2 import Event
 
@@ -172,15 +173,15 @@ def train(
     resume: str | Path | None = None,
     server: str | None = None,
     **settings: Any,
-) -> training.Trained:
+) -> results.Trained:
     """As `waystate train`. Keywords are as for `run`, with the section `train` among them."""
     if resume and spec:
         raise BadInput("a checkpoint holds its spec; give resume alone, and change keys with keywords")
     layers, folder = _layers(spec, settings, classes := Classes(server)), Path(resume) if resume else None
-    checkpoint, checkpoints = _wait(training.prepare(*layers, resume=folder, server=server))
+    checkpoint, checkpoints = _wait(training.prepare(*layers, resume=folder, server=server), classes)
     with contextlib.closing(Tracking(checkpoint.training, checkpoints.folder)) as tracking:
         _wait(training.execute(checkpoint, checkpoints, tracking, server, resume=bool(resume)), classes)
-    return training.Trained.of(checkpoint, checkpoints)
+    return _read(server, lambda stores: results.conclude(checkpoint, checkpoints, stores))
 
 
 def optimize(

@@ -101,7 +101,8 @@ SPEC = {
         "tasks": 16,
         "strategies": 1,
         "rollouts": 6,
-        "learner": {"kl": 0, "learning_rate": 0.00005, "minibatches": 4},
+        "shuffle": False,
+        "learner": {"learning_rate": 0.00005, "minibatches": 4},
         "evaluation": {"every": 1000},
     },
 }

@@ -18,8 +18,8 @@ from waystate_coordinator.local import LocalStage
 from waystate_coordinator.rollouts import Rollouts
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_SPEC = {"env": "twx:twc", "hints": False, "model": {"name": MODEL}}
-_TRAIN = {"tasks": 1, "oversample": 1, "reward": {"judgment": 0}}
+_SPEC = {"env": "twx:twc", "agent": "strata", "hints": False, "model": {"name": MODEL}}
+_TRAIN = {"tasks": 1, "oversample": 1, "reward": {"judgment": 0, "min_deviation": 0}}
 TRAINING = Training.of(
     _SPEC | {"horizon": 4, "strategy": {"max_tokens": 24}, "train": _TRAIN | {"strategies": 4, "rollouts": 8}}
 )

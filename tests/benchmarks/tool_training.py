@@ -35,8 +35,6 @@ SPEC = {
         "strategies": 1,
         "rollouts": 6,
         "staleness": 0,
-        "shuffle": True,
-        "learner": {"kl": 0},
         "evaluation": {"split": "test", "episodes": 40},
     },
 }

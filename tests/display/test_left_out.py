@@ -11,8 +11,9 @@ from fakes.model import completion
 from harness.support import cli, cli_json, console, fetch
 from samples.scored_runs import played
 from waystate.display.terminal.learning import Curves
+from waystate.journal.stores import Stores
 from waystate.training.checkpoints import Checkpoint, Checkpoints
-from waystate.training.launch import Trained
+from waystate.training.results import conclude
 from waystate.training.settings import Training
 
 FLAKY = '''
@@ -67,11 +68,11 @@ def test_an_episode_that_was_never_played_may_be_of_any_type():
     assert found == {None: (1 / 3, 1), "x": (0.5, 1)}
 
 
-def test_a_version_is_not_the_best_for_the_episodes_that_it_left_out(tmp_path):
+async def test_a_version_is_not_the_best_for_the_episodes_that_it_left_out(tmp_path):
     state = Checkpoint(training=Training.of({}), version=1)
     state.note(0, {"held_out/success": 0.5, "held_out/episodes": 10})
     state.note(1, figures := {"held_out/success": 1, "held_out/episodes": 2, "held_out/left_out": 8})
-    done = Trained.of(state, Checkpoints(tmp_path))
+    done = await conclude(state, Checkpoints(tmp_path), Stores(""))
     assert (state.best, done.before_range, done.after_range) == (0, None, (0.2, 1))
     Curves(Console(file=(out := io.StringIO()), width=200), state, tmp_path).learned(1, figures)
     assert "20% to 100%" in out.getvalue()

@@ -24,7 +24,7 @@ DESK = {"env": "deploy/examples/desk.py", "data": "deploy/examples/desk.jsonl"}
 
 
 def training(*layers):
-    return Training.of(layered({}, *layers))
+    return Training.of(layered({"train": {"tasks": 4, "shuffle": False}}, *layers))
 
 
 def played(tasks, updates, redraw=0):
@@ -128,3 +128,29 @@ async def test_held_out_episodes_are_greedy_unless_they_are_given_a_temperature(
 
     await Rollouts(settings, Tasks(settings), "model", Stage(), "run").evaluate(Policy(), RunEntry())
     assert temperatures == [used, used]
+
+
+async def test_a_file_with_splits_is_trained_on_train_and_measured_on_test(tmp_path):
+    rows = [{"goal": "Hi.", "orders": {}, "id": n, "split": "test" if n < 2 else "train"} for n in range(5)]
+    (path := tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    checkpoint, _ = await launch.prepare(DESK | {"data": str(path)}, resume=None, server=None)
+    assert (checkpoint.training.spec.split, checkpoint.training.held_out_split) == ("train", "test")
+    checkpoint, _ = await launch.prepare(DESK, resume=None, server=None)
+    assert checkpoint.training.held_out_split is None
+
+
+@pytest.mark.parametrize(
+    ("given", "successes", "solved"),
+    [
+        ({}, [0.2, 1, 1, 0.97], True),
+        ({}, [1, 1], False),
+        ({}, [1, 1, 0.9], False),
+        ({"train.tasks": 8}, [0.2, 1, 1, 1], False),
+        ({"train.updates": 50}, [1, 1, 1], False),
+        ({"train.updates": 50, "train.until": 0.5}, [0.6, 0.6, 0.6], True),
+    ],
+)
+def test_a_run_is_solved_once_enough_tasks_in_a_row_are_won(given, successes, solved):
+    state = Checkpoint(training=training({"train.tasks": 16}, given), version=len(successes))
+    state.curves["success"] = dict(enumerate(successes, 1))
+    assert state.is_finished == solved

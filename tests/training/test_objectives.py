@@ -50,7 +50,7 @@ GROUP = [[episode(*A), episode(*B), episode(*C)]]
 
 
 def responses(objective, arms=GROUP, **reward):
-    training = Training.of({"train": {"objective": objective, "reward": reward}})
+    training = Training.of({"train": {"objective": objective, "reward": {"min_deviation": 0} | reward}})
     return samples.of_group(arms, training, Counter())
 
 

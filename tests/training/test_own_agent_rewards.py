@@ -36,7 +36,9 @@ def episode(*happened, reason="ENVIRONMENT_DONE", strategy=None):
 
 
 def advantages(objective, *arms, **reward):
-    training = Training.of(SPEC | {"train": {"objective": objective, "reward": reward}})
+    training = Training.of(
+        SPEC | {"train": {"objective": objective, "reward": {"min_deviation": 0} | reward}}
+    )
     return {s.tokens.choices[0]: s.advantage for s in samples.of_group(arms, training, Counter())}
 
 

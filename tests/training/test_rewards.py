@@ -71,7 +71,7 @@ def episode(score, *names, strategy=None, then=(), reason=events.STOP_REASON_HOR
 
 
 def advantages(*arms, drops=None, **settings):
-    training = Training.of({"train": {"reward": settings}})
+    training = Training.of({"agent": "strata", "train": {"reward": {"min_deviation": 0} | settings}})
     found = samples.of_group(arms, training, Counter() if drops is None else drops)
     return {sample.tokens.choices[0]: sample.advantage for sample in found}
 

@@ -180,7 +180,7 @@ async def test_an_episode_that_outlives_five_publishes_finishes_and_is_used(home
 
     async def late_update(self, batch):
         await begun.wait()
-        await update(self, batch)
+        return await update(self, batch)
 
     async def noted_retire(self, below):
         await retire(self, below)
@@ -310,3 +310,16 @@ async def test_the_expert_teaches_the_realizer_and_training_goes_on_from_there(h
     }
     weights = Path(taught["adapter"], "adapter_model.safetensors").read_bytes()
     assert judges == {hashlib.sha256(weights).hexdigest()[:12]}
+
+
+def test_a_run_stops_when_it_wins_everything_and_prints_the_command_that_plays_the_result(tiny_model):
+    flags = ["--env=levers", f"--model={tiny_model[0]}", f"--base-url={tiny_model[1]}", "--json"]
+    small = ["learner.learning_rate=0.01", "learner.dtype=float32", "evaluation.episodes=3", "rollouts=4"]
+    done = cli("train", *flags, *(f"--set=train.{key}" for key in [*small, "until=0.8"]))
+    printed = json.loads(done.stdout)
+    assert Checkpoints(Path(printed["adapter"]).parent).newest().version < 30 and printed["after"] == 1
+    assert "nothing left to learn" in done.stderr and f"waystate run {printed['spec']}" in done.stderr
+    run = waystate.run(printed["spec"])
+    assert [(episode.seed, episode.success) for episode in run.episodes] == [
+        (500_000_000 + number, True) for number in range(3)
+    ]

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import shlex
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -18,10 +19,12 @@ def train(
     env: options.Env = None,
     agent: Annotated[
         str | None,
-        Option(help="strata (default), full, react, sdp, or your own: FILE.py:FUNCTION or 'command:...'."),
+        Option(help="react (default), sdp, strata, full, or your own: FILE.py:FUNCTION or 'command:...'."),
     ] = None,
     model: options.Model = None,
     base_url: options.BaseUrl = None,
+    data: options.Data = None,
+    split: options.Split = None,
     settings: options.Settings = None,
     resume: Annotated[
         Path | None,
@@ -33,17 +36,18 @@ def train(
     server: options.Server = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train the strategist and whoever acts by reinforcement learning, as a LoRA adapter."""
+    """Train the acting model by reinforcement learning, as a LoRA adapter."""
     from rich.console import Console
 
     from waystate.display.terminal.learning import Curves
     from waystate.errors import BadInput
+    from waystate.local.stores import read_stores
     from waystate.spec import files
     from waystate.system import output, telemetry
-    from waystate.training import launch
+    from waystate.training import launch, results
 
     stdout = output.reserve_stdout()
-    flags = {"env": env, "agent": agent, "model": model, "base_url": base_url}
+    flags = {"env": env, "agent": agent, "model": model, "base_url": base_url, "data": data, "split": split}
     layers = [files.parse_settings(settings or []), files.settings_of(flags)]
     if resume and spec_file:
         raise BadInput(
@@ -65,8 +69,11 @@ def train(
             err=True,
         )
         raise typer.Exit(INTERRUPTED)
-    done = launch.Trained.of(checkpoint, checkpoints)
-    typer.echo(f"curves: {checkpoints.folder / 'curve.png'}\nrun it with: --model {done.adapter}", err=True)
+    done = read_stores(server, lambda stores: results.conclude(checkpoint, checkpoints, stores))
+    if checkpoint.is_solved:
+        typer.echo(f"it stopped after update {checkpoint.version}, with nothing left to learn", err=True)
+    typer.echo(f"curves: {checkpoints.folder / 'curve.png'}", err=True)
+    typer.echo(f"play it with: waystate run {shlex.quote(done.spec)}", err=True)
     typer.echo(json.dumps(done.model_dump(exclude={"curves"})) if as_json else done.adapter, stdout)
 
 

@@ -58,7 +58,7 @@ def resting_state(checkpoint: Checkpoint, has_played: bool) -> str:
     evaluated = not settings.evaluation.episodes or checkpoint.version in checkpoint.curves.get(
         "held_out/success", {}
     )
-    return "finished" if checkpoint.version >= settings.updates and evaluated else "stopped"
+    return "finished" if checkpoint.is_finished and evaluated else "stopped"
 
 
 def _measures(checkpoint: Checkpoint, prefix: str) -> list[Measure]:

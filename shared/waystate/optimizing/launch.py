@@ -26,9 +26,9 @@ from waystate.running.stages import first_error
 from waystate.spec import merged
 from waystate.spec.runs import RunEntry
 from waystate.system.home import home
+from waystate.training.results import write_spec
+from waystate.training.tasks import naming
 from waystate.v1.training_pb2 import SurveyResponse
-
-_CHOICE_OF_TASKS = ("split", "tasks", "episodes", "seed")
 
 
 class Optimized(BaseModel):
@@ -92,11 +92,11 @@ async def optimize(
         return {key: text for key, text in candidate.items() if text != first[key]}
 
     def save(candidate: texts.Texts) -> None:
-        kept = {key: value for key, value in job.values.items() if key not in _CHOICE_OF_TASKS}
-        whole = merged(
-            kept | division.naming(job.spec, before.episodes), texts.settings_for(changed(candidate))
-        )
-        texts.write(path, whole, for_bus=bool(bus))
+        held_out = naming(division.held_out.split, before.episodes)
+        if isinstance(job.spec.tasks, list):
+            held_out = naming(division.held_out.split, ()) | {"tasks": job.spec.tasks}
+        whole = merged(job.values, texts.settings_for(changed(candidate)))
+        write_spec(path, whole, held_out, for_bus=bool(bus))
 
     with first_error():
         async with staging.opened(bus, job.spec, progress, job.rewriter) as opened:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Iterator
 
-from waystate.errors import WaystateError
+from waystate.errors import BadInput, WaystateError
 from waystate.journal.run_summary import Run
 from waystate.journal.summary import Episode
 from waystate.model import prompts
@@ -37,6 +37,8 @@ class Player:
             self._progress.waiting(f"{label}: playing {spec.asked:,} held-out episodes as run {run_id}")
             played = await self.play(run_id, 0, spec, draws, held_out=True)
         run = Run(run=run_id, episodes=played, asked=spec.asked, repeats=spec.repeats, name=spec.name)
+        if not played:
+            raise BadInput("optimize.cost was spent before the held-out tasks could be played again")
         if not run.scored:
             raise launch.failure(run) or WaystateError(run_id)
         return spec, run

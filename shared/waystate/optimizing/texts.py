@@ -1,20 +1,14 @@
 """The texts that are rewritten, by their keys, and the spec that has others in their place."""
 
 import re
-from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
-
-import yaml
 
 from waystate import plugins
 from waystate.errors import BadInput, one_line
 from waystate.model import prompts
 from waystate.operators import dispatch
 from waystate.optimizing.settings import Optimizing
-from waystate.spec import Spec, merged, paths
-from waystate.system import output
-from waystate.system.home import make_private, writing
+from waystate.spec import Spec, merged
 
 Texts = dict[str, str]
 
@@ -78,29 +72,3 @@ def check(key: str, new: str, texts: Texts, spec: Spec) -> None:
         if was.blocks.keys() != now.blocks.keys():
             raise BadInput("it has other blocks than the template had")
     Spec.of(merged(spec.model_dump(), settings_for(texts | {key: new})))
-
-
-def write(path: Path, values: Mapping[str, Any], *, for_bus: bool) -> None:
-    """As a spec file, with each prompt in a file beside it."""
-    prompted = {name: each for name, each in values.items() if isinstance(each, dict) and "prompts" in each}
-    plain = {name: each | {"prompts": {}} if name in prompted else each for name, each in values.items()}
-    whole, files = paths.rebased(plain, Path.cwd(), for_bus=for_bus), {}
-    for operator, section in prompted.items():
-        for name, text in section["prompts"].items():
-            files[file := f"{operator}.{name}.jinja"] = text
-            whole[operator]["prompts"][name] = file
-    files[path.name] = yaml.dump(whole, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-    with writing(path.parent):
-        make_private(path.parent)
-    for name, text in files.items():
-        with output.replacing(path.with_name(name)) as draft:
-            draft.write_text(text, encoding="utf-8")
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        """A spec may have none."""
-        return True
-
-    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
-        return super().represent_scalar(tag, value, "|" if "\n" in value else style)

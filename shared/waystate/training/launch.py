@@ -1,50 +1,22 @@
 """Starting or resuming a training run, in this process or on the bus."""
 
+import contextlib
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from waystate import journal, plugins
-from waystate.running import own_servers, starting
+from waystate.bus.connection import connect
+from waystate.environments.hosting.hosts import Hosts
+from waystate.environments.hosting.survey import survey
+from waystate.running import own_servers, remote, starting
 from waystate.running.progress import Progress
 from waystate.spec.files import layered
 from waystate.system.home import home
-from waystate.training import client, diagnosis
+from waystate.training import client, tasks
 from waystate.training.checkpoints import Checkpoint, Checkpoints
 from waystate.training.settings import Training
-
-
-class Trained(BaseModel):
-    adapter: str
-    """Its folder."""
-    before: float | None
-    after: float | None
-    """Held-out success, if it was evaluated."""
-    before_range: tuple[float, float] | None = None
-    after_range: tuple[float, float] | None = None
-    """If episodes were left out, that success with all of them lost, and with all won."""
-    best: str | None = None
-    """The folder of the version that did best on the held-out tasks."""
-    warnings: list[str] = []
-    """What seemed to be going wrong at the end."""
-    curves: dict[str, dict[int, float]]
-    """Each figure, by update."""
-
-    @classmethod
-    def of(cls, checkpoint: Checkpoint, checkpoints: Checkpoints) -> "Trained":
-        held_out = checkpoint.curves.get("held_out/success", {})
-        return cls(
-            adapter=str(checkpoints.folder / "final"),
-            before=held_out.get(0),
-            after=held_out.get(checkpoint.version),
-            before_range=checkpoint.success_range("held_out/", 0),
-            after_range=checkpoint.success_range("held_out/", checkpoint.version),
-            best=str(best) if (best := checkpoints.folder / "best").exists() else None,
-            warnings=[problem.text for problem in diagnosis.problems(checkpoint)],
-            curves=checkpoint.curves,
-        )
 
 
 def with_aids(training: Training) -> Training:
@@ -76,15 +48,36 @@ async def prepare(
             training = Training.of(
                 layered(training.values, {"model.name": str(Path(training.model).absolute())})
             )
+        if training.spec.data and not training.spec.split:
+            training = await _with_splits(training, server)
         vouch(training, None)
         return Checkpoint(training=with_aids(training)), checkpoints
     checkpoint = (
         Checkpoint(training=await client.stored(server, folder.name)) if server else checkpoints.newest()
     )
-    checkpoint.training = Training.of(layered(checkpoint.training.values, *layers))
+    values = checkpoint.training.values
+    if "updates" in layered({}, *layers).get("train", {}):  # Whoever asks for more means to have them.
+        del values["train"]["until"]
+    checkpoint.training = Training.of(layered(values, *layers))
     if not server:  # A bus has its own rules for what it starts, and its own keys.
         vouch(checkpoint.training, layered({}, *layers))
     return checkpoint, checkpoints
+
+
+async def _with_splits(training: Training, server: str | None) -> Training:
+    """Without a split, a file's test tasks would be trained on with the rest."""
+    async with contextlib.AsyncExitStack() as stack:
+        if server:
+            await remote.require(
+                bus := await stack.enter_async_context(connect(server, "client")), ["runner"]
+            )
+            look: tasks.Survey = functools.partial(remote.survey, bus)
+        else:
+            look = functools.partial(survey, await stack.enter_async_context(contextlib.aclosing(Hosts())))
+        if not await tasks.count(look, training.spec, tasks.TRAIN):
+            return training
+        held_out = training.train.evaluation.split or await tasks.split_to_test(look, training.spec)
+    return Training.of(layered(training.values, {"split": tasks.TRAIN, "train.evaluation.split": held_out}))
 
 
 async def execute(

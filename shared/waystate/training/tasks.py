@@ -3,19 +3,45 @@
 import functools
 import random
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
 from waystate.errors import BadInput
+from waystate.journal.summary import Episode
 from waystate.spec import ALL, Spec
 from waystate.training.settings import Training
 from waystate.v1.training_pb2 import SurveyResponse
 
+Survey = Callable[[Spec], Awaitable[SurveyResponse]]
+
+TRAIN, TESTS = "train", ("test", "dev", "validation", "valid", "val", "eval")
+"""The usual names of splits."""
 FAR_SEED = 500_000_000
 """Where tasks are made up, those from here on are not the ones that a run plays."""
 _REDRAW_STRIDE = 10_000_019
 """A prime, so that a redraw lands on another task of a list, and far ahead among tasks that are made up."""
 _SHARE = 4
 """At most one task in this many is set aside."""
+
+
+async def count(survey: Survey, spec: Spec, split: str | None) -> int:
+    """0 if there is no such split, or it lists no tasks. Any other fault shows in the first episode."""
+    try:
+        return (await survey(spec.model_copy(update={"split": split, "tasks": ALL}))).count
+    except BadInput:
+        return 0
+
+
+async def split_to_test(survey: Survey, spec: Spec) -> str | None:
+    return await anext((name for name in TESTS if await count(survey, spec, name)), None)
+
+
+def naming(split: str | None, played: Sequence[Episode]) -> dict[str, Any]:
+    """The settings of a run of the tasks that these episodes have played."""
+    named, seeds = dict[str, Any](split=split) if split else {}, sorted({each.seed for each in played})
+    if seeds and seeds[-1] - seeds[0] < len(seeds):
+        return named | {"seed": seeds[0], "episodes": len(seeds)}
+    ids = list(dict.fromkeys(each.instance for each in played if each.instance))
+    return named | ({"tasks": ids} if ids else {})
 
 
 def set_aside(count: int, most: int) -> list[int]:
@@ -44,15 +70,9 @@ class Tasks:
         self._order = functools.lru_cache(maxsize=64)(self._order_in)
 
     @classmethod
-    async def of(cls, training: Training, survey: Callable[[Spec], Awaitable[SurveyResponse]]) -> Self:
-        async def count(split: str | None) -> int:
-            try:
-                return (await survey(training.spec.model_copy(update={"split": split, "tasks": ALL}))).count
-            except BadInput:  # It lists no tasks. Any other fault shows in its first episode.
-                return 0
-
+    async def of(cls, training: Training, survey: Survey) -> Self:
         spec, held_out = training.spec, training.held_out_split
-        own = await count(spec.split)
+        own = await count(survey, spec, spec.split)
         if held_out == spec.split or not training.train.evaluation.episodes:
             return cls(training, own, own)
         if own and not spec.split and (await survey(spec)).count:  # Only a file of tasks is counted unasked.
@@ -60,7 +80,7 @@ class Tasks:
                 f"without `split`, training would play every task of the file, and those of {held_out!r} too; "
                 "set split to the one to train on"
             )
-        return cls(training, own, await count(held_out))
+        return cls(training, own, await count(survey, spec, held_out))
 
     def seed(self, update: int, slot: int, redraw: int = 0) -> int:
         """It depends on nothing else, so a run that is resumed meets the same tasks."""
