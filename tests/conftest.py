@@ -120,6 +120,7 @@ def training_settings(tiny_model):
             "strategies": 2,
             "rollouts": 8,
             "oversample": 1,
+            "staleness": 1,
             "parity": 0.001,
             "learner": {"learning_rate": 0.01, "dtype": "float32", "kl": 0.01, "minibatches": 1},
             "evaluation": {"episodes": 1},

@@ -16,7 +16,6 @@ train:
   strategies: 2
   rollouts: 3
   oversample: 2
-  staleness: 0
   drop_flat: true
   reward:
     judgment: 0      # A model of this size cannot judge.

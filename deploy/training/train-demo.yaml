@@ -16,7 +16,6 @@ train:
   strategies: 2
   rollouts: 4
   oversample: 2
-  staleness: 0
   reward:
     judgment: 0      # A model of this size cannot judge.
     free_length: 1   # Nor can it finish a thought in 12 tokens.

@@ -13,7 +13,6 @@ train:
   strategies: 2
   rollouts: 3
   oversample: 2
-  staleness: 0
   reward: {judgment: 0, free_length: 1, min_deviation: 0}
   learner: {learning_rate: 0.0003, kl: 0.01, minibatches: 1}
   evaluation: {split: dev, episodes: 20}

@@ -13,5 +13,6 @@ strategy: {max_tokens: 1024}
 train:
   updates: 150
   tasks: 16
+  staleness: 1
   learner: {learning_rate: 0.00001, kl: 0.01, minibatches: 1, exploration: 0, checkpointing: true}  # The paper has 1e-6, for full weights.
   evaluation: {split: dev, episodes: 64, every: 10}

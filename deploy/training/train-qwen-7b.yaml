@@ -13,5 +13,6 @@ model: {name: Qwen/Qwen2.5-7B-Instruct, base_url: "http://127.0.0.1:8000/v1"}
 strategy.max_tokens: 1024
 train.updates: 150
 train.tasks: 16
+train.staleness: 1
 train.learner: {learning_rate: 0.00001, kl: 0.01, minibatches: 1, exploration: 0, checkpointing: true, devices: 2}  # The paper has 1e-6, for full weights.
 train.evaluation: {split: dev, episodes: 64, every: 10}

@@ -57,26 +57,23 @@ class Voyage(Environment):
 
 
 class Greenhouse(Environment):
-    """Three plants in turn, each with facts. The score is the share that thrive, and a win needs all."""
+    """One step, with facts and a partial score. Only the leaves matter, and resting the plant does no harm."""
 
     CURES = {"yellow": "feed it", "spotted": "move it", "curled": "water it"}  # noqa: RUF012
 
     def reset(self, seed):
         chance = random.Random(seed)
-        self.plants = chance.sample(["fern", "basil", "ivy", "mint", "rose", "palm", "sage", "lily"], 3)
-        self.leaves, self.cured = chance.choices(list(self.CURES), k=3), []
-        return Task(goal="Every plant thrives.", horizon=3), self.observe()
-
-    def step(self, action):
-        self.cured.append(action == self.CURES[self.leaves[len(self.cured)]])
-        if len(self.cured) < 3:
-            return self.observe()
-        return Observation(
-            text="The day is over.", done=True, success=all(self.cured), score=sum(self.cured) / 3
+        plant = chance.choice(["fern", "basil", "ivy", "mint", "rose", "palm", "sage", "lily"])
+        self.leaves, bench = chance.choice(list(self.CURES)), chance.randrange(1, 100)
+        facts = [Fact(field="plant", value=plant), Fact(field="leaves", value=self.leaves)]
+        text = f"The {plant} on bench {bench} has {self.leaves} leaves."
+        actions = [*self.CURES.values(), "rest it"]
+        return Task(goal="The plant thrives.", horizon=1), Observation(
+            text=text, facts=facts, actions=actions
         )
 
-    def observe(self):
-        plant, leaves = self.plants[len(self.cured)], self.leaves[len(self.cured)]
-        facts = [Fact(field="plant", value=plant), Fact(field="leaves", value=leaves)]
-        text = f"The {plant} has {leaves} leaves."
-        return Observation(text=text, facts=facts, actions=list(self.CURES.values()))
+    def step(self, action):
+        won = action == self.CURES[self.leaves]
+        return Observation(
+            text="The day is over.", done=True, success=won, score=won or 0.25 * (action == "rest it")
+        )

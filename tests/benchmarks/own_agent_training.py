@@ -102,6 +102,7 @@ SPEC = {
         "strategies": 1,
         "rollouts": 6,
         "shuffle": False,
+        "staleness": 1,
         "learner": {"learning_rate": 0.00005, "minibatches": 4},
         "evaluation": {"every": 1000},
     },

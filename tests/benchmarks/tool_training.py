@@ -34,7 +34,6 @@ SPEC = {
         "tasks": 4,
         "strategies": 1,
         "rollouts": 6,
-        "staleness": 0,
         "evaluation": {"split": "test", "episodes": 40},
     },
 }
