@@ -33,9 +33,8 @@ class Store:
 
 class Pass:
     def __init__(self, nodes: Sequence[Node], store: Store, device: torch.device) -> None:
-        on_cpu = device.type == "cpu"  # On a GPU one large product is quicker, and gathering costs little.
-        found = groups.continued(store.last_groups, nodes) or groups.grouped(nodes, apart=on_cpu)
-        may_last = on_cpu and sum(len(group.slots) for group in found) <= store.capacity // 2
+        found = groups.continued(store.last_groups, nodes) or groups.grouped(nodes, device.type == "cpu")
+        may_last = sum(len(group.slots) for group in found) <= store.capacity // 2
         store.last_groups = found if may_last else []
         self.nodes = [node for group in found for node in group.nodes]
         """The order in which the model must be given the tokens."""
@@ -136,3 +135,5 @@ def _attend(
 
 
 transformers.AttentionInterface.register(NAME, _attend)
+# Nearly every pass has a new shape, and cuDNN takes up to 400 ms to make a plan for one.
+torch.backends.cuda.enable_cudnn_sdp(False)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from waystate.system import allocator
 from waystate_model.generation import Branch, Generation
-from waystate_model.network import Network, best_device
+from waystate_model.network import KEYS_PER_PASS, Network, best_device
 from waystate_model.prefixes import Node, PrefixCache
 from waystate_model.repeats import Repeats
 
@@ -24,7 +24,6 @@ Each thread that does gets its own team of workers. With more workers than cores
 any two operations, and waking them then takes a third of a pass.
 """
 
-_KEYS_PER_PASS = 4096
 _LOGIT_BYTES = 64 * 2**20
 # A pass on a CPU costs about as much as this many more tokens in it, so guessing further ahead is a loss.
 _SPARE_TOKENS_PER_PASS = 12
@@ -40,13 +39,10 @@ class Engine:
         self._on_cpu = best_device().type == "cpu"
         self._budget = 256 if self._on_cpu else 2048
         """New tokens in one pass. Long prompts are cut into such pieces, so that replies keep flowing."""
-        capacity = context + max(context, _KEYS_PER_PASS) + self._budget
-        self.network = Network(name, capacity, dtype, say)
+        self.network = Network(name, context, self._budget, dtype, say)
         allocator.keep_pages()
-        self._cache = PrefixCache(capacity)
-        self._keys = max(context, _KEYS_PER_PASS) if self._on_cpu else _KEYS_PER_PASS
-        """That one pass attends to. A GPU multiplies every token with all of them, and a CPU only with its own."""
-        self._size = 2 * _KEYS_PER_PASS
+        self._cache = PrefixCache(self.network.capacity)
+        self._size = 2 * KEYS_PER_PASS
         """Of the cache. It grows with the longest reply and the fullest pass, so memory follows the work."""
         self._logits: OrderedDict[Node, Tensor] = OrderedDict()
         """The most recently used, so that another sample for the same prompt needs fewer passes."""
@@ -103,7 +99,7 @@ class Engine:
         nodes: dict[Node, None] = {}
         asked: dict[Generation, dict[Branch, Node]] = {}
         for generation in generations:
-            if len(nodes) >= self._budget or self._cache.in_use > self._keys:
+            if len(nodes) >= self._budget or self._cache.in_use > self.network.keys:
                 break
             if generation.adapter is adapter:
                 asked[generation] = self._place(generation, generation.branches(spare, cost), nodes)

@@ -15,7 +15,7 @@ from waystate_model.prefixes import Node
 
 # What a group costs, in units of one token attending to one key.
 _COST_OF_READING_A_KEY = 8
-_COST_OF_A_GROUP = 2000
+_COST_OF_A_GROUP, _COST_OF_A_GROUP_ON_A_GPU = 2000, 2**19
 _SPARE_COLUMNS = 64
 
 
@@ -94,11 +94,15 @@ class _Draft:
 
     @property
     def cost(self) -> int:
-        return (len(self.nodes) + _COST_OF_READING_A_KEY) * len(self.keys) + _COST_OF_A_GROUP
+        return (len(self.nodes) + _COST_OF_READING_A_KEY) * len(self.keys)
 
 
-def grouped(nodes: Sequence[Node], apart: bool) -> list[Group]:
-    """A group for each subtree of `nodes`, joined to another wherever that is cheaper."""
+def grouped(nodes: Sequence[Node], on_cpu: bool) -> list[Group]:
+    """A group for each subtree of `nodes`, joined to another wherever that is cheaper.
+
+    On a GPU one large product is quicker than many small ones, until most of it is masked.
+    """
+    overhead = _COST_OF_A_GROUP if on_cpu else _COST_OF_A_GROUP_ON_A_GPU
     draft_of: dict[Node | None, _Draft] = {}
     subtrees = []
     for node in sorted(nodes, key=lambda node: node.position):
@@ -113,7 +117,7 @@ def grouped(nodes: Sequence[Node], apart: bool) -> list[Group]:
     ):  # Like paths become neighbours.
         if drafts:
             joined = _Draft(drafts[-1].nodes + subtree.nodes, drafts[-1].keys | subtree.keys)
-            if not apart or joined.cost <= drafts[-1].cost + subtree.cost:
+            if joined.cost <= drafts[-1].cost + subtree.cost + overhead:
                 drafts[-1] = joined
                 continue
         drafts.append(subtree)

@@ -11,6 +11,8 @@ from waystate_model import attention, int8, lean, products, weights
 from waystate_model.adapters import Adapter, Adapters
 from waystate_model.prefixes import Node
 
+KEYS_PER_PASS, _MOST_KEYS = 4096, 2**17
+
 
 def best_device() -> torch.device:
     device: torch.device = devices.best(torch)
@@ -33,10 +35,28 @@ def _store(model: Any, dtype: str, capacity: int, device: torch.device) -> atten
     return attention.Store(capacity, torch.bfloat16, torch.float32, few_tokens=16)
 
 
+def keys_per_pass(config: Any, width: int, free_bytes: int) -> int:
+    """On a GPU. The cache and the groups' copies of it take three times these, which is a quarter of what is free."""
+    text = config.get_text_config()
+    dim = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
+    heads = getattr(text, "num_key_value_heads", None) or text.num_attention_heads
+    each = 2 * text.num_hidden_layers * heads * dim * width
+    return int(max(KEYS_PER_PASS, min(free_bytes // (12 * each), _MOST_KEYS)))
+
+
 class Network:
-    def __init__(self, name: str, capacity: int, dtype: str, say: Callable[[str], None]) -> None:
+    def __init__(self, name: str, context: int, budget: int, dtype: str, say: Callable[[str], None]) -> None:
+        """`budget` is the most new tokens in one pass."""
         self.device, self.dtype = best_device(), dtype
         self._model = weights.load(name, dtype, self.device, say)
+        self.keys = max(context, KEYS_PER_PASS)
+        """That one pass attends to, and so what limits the replies that are written side by side."""
+        room = self.keys
+        if self.device.type == "cuda":
+            free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+            self.keys = max(context, keys_per_pass(self._model.config, self._model.dtype.itemsize, free))
+            room = 2 * self.keys
+        self.capacity = capacity = context + room + budget
         self.generation_config = self._model.generation_config
         self._store = _store(self._model, dtype, capacity, self.device)
         self._lean = lean.Decoder(self._model) if dtype == "int8" and lean.suits(self._model.config) else None
