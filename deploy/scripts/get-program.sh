@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Makes nats-server, promtool, helm, java, chromium, bwrap or podman available: from PATH, else from Debian's,
-# conda-forge's or Homebrew's package. The first three are one file each, which goes into .tools/bin and needs no root.
+# Makes nats-server, promtool, helm, weed, java, chromium, bwrap or podman available: from PATH, else from Debian's,
+# conda-forge's or Homebrew's package. The first four are one file each, which goes into .tools/bin and needs no root.
+# weed is SeaweedFS, which is the tests' S3 server.
 # nats-server-newest is the version that the Helm chart pins, from Debian's testing or unstable suite. Once Debian has
 # dropped that version, it is the one that took its place.
 set -euo pipefail
@@ -40,7 +41,7 @@ if has apt-get && [[ $file == nats-server || $program == promtool ]]; then
   "${apt[@]}" download "$package"
   dpkg-deb -x ./*.deb unpacked
   mv -f unpacked/usr/*bin/"$file" "$tools/bin/$program"
-elif has apt-get && [[ $program != helm && $(id -u) == 0 ]]; then
+elif has apt-get && [[ $program != @(helm|weed) && $(id -u) == 0 ]]; then
   apt-get -qq update
   case $program in
     java) packages=(default-jre-headless) ;;
@@ -49,10 +50,12 @@ elif has apt-get && [[ $program != helm && $(id -u) == 0 ]]; then
     *) packages=("$program") ;;
   esac
   DEBIAN_FRONTEND=noninteractive apt-get -qq install -y --no-install-recommends "${packages[@]}"
-elif has micromamba && [[ $program == helm ]]; then
-  micromamba create --yes --quiet --prefix "$work/helm" --channel conda-forge kubernetes-helm=4.2
-  cp "$work/helm/bin/helm" "$tools/bin/"
+elif has micromamba && [[ $program == @(helm|weed) ]]; then
+  [[ $program == helm ]] && package=kubernetes-helm=4.2 || package=seaweedfs
+  micromamba create --yes --quiet --prefix "$work/conda" --channel conda-forge "$package"
+  cp "$work/conda/bin/$program" "$tools/bin/"
 elif has brew && [[ $program != @(chromium|bwrap|podman|*-newest) ]]; then
+  package=${package/#weed/seaweedfs}
   brew install "${package/#java/openjdk}"
   [[ $program != java ]] || ln -sf "$(brew --prefix openjdk)/bin/java" "$tools/bin/"
 else

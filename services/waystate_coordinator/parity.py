@@ -2,6 +2,7 @@
 
 A young adapter moves a log-probability by less than bfloat16's rounding does, so no bound can tell whether a
 server applies it. Until that has been shown, the servers are also tried on a copy that is many times as strong.
+Such a copy of full weights would cost as much as a version, so there the servers' samples must show it over time.
 """
 
 import itertools
@@ -17,6 +18,7 @@ _STRENGTHS = (8, 64, 512, 4096)
 _PLAIN_EFFECT = 0.5
 """A mean change of log-probability that no rounding explains."""
 _CLEARLY = 4
+_STRIKES = 3
 _FEW = 4
 """A sample counts as having at least this many tokens, since bfloat16 can round a single one by 0.25 and more."""
 
@@ -26,6 +28,7 @@ class _Gaps(NamedTuple):
 
     adapted: float
     base: float
+    tokens: int
 
     @property
     def applied(self) -> bool:
@@ -37,9 +40,12 @@ class _Gaps(NamedTuple):
 
 
 class Parity:
-    def __init__(self, weights: Weights, bound: float) -> None:
+    def __init__(self, weights: Weights, bound: float, *, is_full: bool = False) -> None:
         self._weights = weights
         self._bound = bound
+        self._is_full = is_full
+        self._strikes = 0
+        """The versions in a row for which some server has answered as the start would."""
         self._shown = False
         """Whether the servers have been seen to apply an adapter of this run."""
 
@@ -52,17 +58,27 @@ class Parity:
             if not gap <= self._bound:
                 raise ModelFailure(
                     f"a server's log-probabilities for version {version} are {gap:.2f} from the learner's; it has "
-                    "ignored the adapter, or serves another model or quantised weights. If it is only rounding, "
-                    "raise train.parity and resume"
+                    "ignored the adapter or the new weights, or serves another model or quantised weights. "
+                    "If it is only rounding, raise train.parity and resume"
                 )
         if version:
             base = await self._logprobs(version, samples, 0)
             found = _free_gaps(samples, learned, base)
-            if all(gaps.applied for gaps in found):
+            if self._is_full:
+                self._count_strike(version, any(gaps.ignored and gaps.tokens >= 2 * _FEW for gaps in found))
+            elif all(gaps.applied for gaps in found):
                 self._shown = True
             elif not self._shown or any(gaps.ignored for gaps in found):
                 await self._try_stronger(version, example, samples, base)
         return max(gaps)
+
+    def _count_strike(self, version: int, is_ignored: bool) -> None:
+        self._strikes = self._strikes + 1 if is_ignored else 0
+        if self._strikes == _STRIKES:
+            raise ModelFailure(
+                f"a server has ignored the weights of versions {version + 1 - _STRIKES} to {version}, and answered "
+                "as the model did before training. Check its log for what went wrong in reloading them"
+            )
 
     async def _try_stronger(
         self, version: int, example: ModelCall, samples: list[TokenRecord], base: list[list[float]]
@@ -95,7 +111,7 @@ def _free_gaps(
 ) -> list[_Gaps]:
     """A choice may have a single token that was not forced, and one number can agree by chance."""
     return [
-        _Gaps(_gap(sample.logprobs, with_adapter), _gap(sample.logprobs, without))
+        _Gaps(_gap(sample.logprobs, with_adapter), _gap(sample.logprobs, without), len(sample.logprobs))
         for sample, with_adapter, without in zip(samples, adapted, base, strict=True)
         if not sample.choices
     ]

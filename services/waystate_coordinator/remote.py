@@ -10,6 +10,7 @@ from waystate.bus.connection import Bus
 from waystate.bus.layout import SERVING
 from waystate.bus.routing import Routed, Router
 from waystate.errors import BadInput, Unavailable
+from waystate.model import addresses, swapping
 from waystate.operators.dispatch import Operators
 from waystate.running.stages import StreamStage
 from waystate.training import courier, metrics
@@ -46,6 +47,7 @@ class BusWeights:
         self._bus = bus
         self._caller = caller
         self._run_store = run_store
+        self._kind = swapping.FULL * (entry.training.train.learner.weights == "full")
         self._serving = courier.Serving(base=entry.base, adapters={})
         self.frozen = entry.base
         if folder := entry.start if entry.frozen is None else entry.frozen:
@@ -53,7 +55,7 @@ class BusWeights:
             self._serving.adapters[self.frozen] = folder
 
     def name(self, version: int) -> str:
-        return f"{courier.PREFIX}{self._run_store.id}-v{version}"
+        return f"{courier.PREFIX}{self._run_store.id}-{self._kind}v{version}"
 
     async def update(self, batch: messages.Batch) -> Mapping[str, float]:
         if (size := batch.ByteSize()) > payloads.INLINE_BYTES:
@@ -89,6 +91,8 @@ class BusWeights:
         stored = await self._run_store.version(version)
         assert stored
         self._serving.adapters[self.name(version)] = stored.folder
+        if stored.files:
+            self._serving.files[self.name(version)] = addresses.to_serve(stored.files)
         await self._announce()
         request = messages.DeliverRequest(
             base=self._serving.base,
@@ -116,6 +120,7 @@ class BusWeights:
 
     async def retire(self, below: int) -> None:
         self._serving.adapters.pop(self.name(below - 1), None)
+        self._serving.files.pop(self.name(below - 1), None)
         await self._announce()
         await self._run_store.prune(below - 1)
 

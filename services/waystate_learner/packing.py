@@ -1,11 +1,15 @@
 """Rows packed into prefix trees, so that a forward pass evaluates each distinct prefix once."""
 
+import bisect
 import itertools
 import operator
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+_SIZES = 64
+"""Of packs, that are tried for a team."""
 
 
 class Target(NamedTuple):
@@ -40,6 +44,8 @@ class Pack:
     ends: list[int] = field(default_factory=list)
     nodes: list[int] = field(default_factory=list)
     """For each target of each row, in order, the node whose logits predict it."""
+    is_filler: bool = False
+    """It only keeps its rank in step with the others."""
 
 
 def row_of(
@@ -93,3 +99,31 @@ def packs(rows: Sequence[Row], budget: int) -> Iterator[Pack]:
         previous = row.ids
     if pack.rows:
         yield pack
+
+
+def even_packs(rows: Sequence[Row], budget: int, ranks: int) -> list[Pack]:
+    """As small as they can be without another turn of all ranks, so that none is left with a remainder."""
+    found = list(packs(rows, budget))
+    if ranks == 1:
+        return found
+    most, budgets = len(found) - len(found) % -ranks, range(budget, 0, -max(1, budget // _SIZES))[::-1]
+    least = bisect.bisect_left(budgets, True, key=lambda size: sum(1 for _ in packs(rows, size)) <= most)
+    return min(
+        found, list(packs(rows, budgets[min(least, len(budgets) - 1)])), key=lambda some: _time(some, ranks)
+    )
+
+
+def dealt(found: list[Pack], ranks: int) -> list[list[Pack]]:
+    """For each rank, equally many. Ranks wait for each other at every layer, so like sizes go side by side."""
+    if ranks == 1 or not found:
+        return [found] * ranks
+    token = found[0].tokens[0]
+    (filler,) = packs([row_of([token], [token], [0], [()], weight=0)], 1)
+    filler.is_filler = True
+    order = sorted(found, key=lambda pack: -len(pack.tokens)) + [filler] * (-len(found) % ranks)
+    return [order[rank::ranks] for rank in range(ranks)]
+
+
+def _time(found: list[Pack], ranks: int) -> int:
+    """In tokens. The first rank has the largest pack of each turn."""
+    return sum(len(pack.tokens) for pack in dealt(found, ranks)[0])

@@ -14,14 +14,14 @@ from jinja2 import TemplateError
 from pydantic import BaseModel, Field, ValidationError
 
 from waystate.agent import threads
-from waystate.errors import one_line
+from waystate.errors import WaystateError, one_line
 from waystate.gateway.apis import BY_PATH
 from waystate.gateway.apis.chat import Chat
 from waystate.gateway.apis.memory import Memory
 from waystate.gateway.apis.translation import Refusal, Translation
 from waystate.model import architecture, tool_use
 from waystate.model.chat_template import ChatTemplate
-from waystate.model.server import ADAPTER_PREFIX
+from waystate.model.swapping import ADAPTER_PREFIX
 from waystate.spec import Spec
 from waystate.system import telemetry
 from waystate.v1.origin_pb2 import Asked, ChatMessage, ToolCall
@@ -34,6 +34,7 @@ from waystate_model.engines import Engines
 from waystate_model.generation import Generation, Sampling
 from waystate_model.streaming import stream, stream_translated
 from waystate_model.thinking import Thought, think
+from waystate_model.whole import Whole
 
 _MAX_BODY_BYTES = 4 * 2**20
 _MAX_IN_FLIGHT = 1024
@@ -54,7 +55,7 @@ def _refusal(status: int, message: str, param: str | None = None) -> web.Respons
 class Api:
     def __init__(
         self,
-        models: dict[str, Adapter | None],
+        models: dict[str, Adapter | Whole | None],
         engines: Engines,
         tokenizer: Any,
         revision: str = "",
@@ -105,11 +106,8 @@ class Api:
     async def _load_adapter(self, http: web.Request) -> web.Response:
         try:
             asked = _AdapterRequest.model_validate_json(await http.read())
-            engine = await self._engines.for_training()
-            adapter = await asyncio.wrap_future(
-                PASSES.submit(engine.network.adapters.read, Path(asked.lora_path))
-            )
-        except (OSError, ValueError) as error:
+            adapter = await self._read(Path(asked.lora_path))
+        except (OSError, ValueError, WaystateError) as error:
             return _refusal(400, f"cannot load the adapter: {one_line(error, 200)}")
         if asked.lora_name in self._served:
             return _refusal(400, f"The name {asked.lora_name} is taken.", "lora_name")
@@ -117,6 +115,27 @@ class Api:
             return _refusal(400, f"{_MAX_ADAPTERS} adapters are loaded already; unload one.")
         self._served[asked.lora_name] = adapter
         return web.Response(text="loaded")
+
+    async def _read(self, folder: Path) -> Adapter | Whole:
+        if (folder / "config.json").is_file():
+            await (whole := Whole(str(folder), self._engines.another)).loaded()
+            return whole
+        engine = await self._engines.for_training()
+        return await asyncio.wrap_future(PASSES.submit(engine.network.adapters.read, folder))
+
+    async def _weights_for(self, request: ChatRequest) -> tuple[Engine, Adapter | None, str]:
+        """With the revision of the engine's."""
+        if isinstance(served := self._served[request.model], Whole):
+            try:
+                return *await served.loaded(), served.revision
+            except WaystateError as error:
+                raise Refusal(str(error), "model") from None
+        is_trained = served or request.return_token_ids
+        return (
+            await self._engines.for_training() if is_trained else self._engines.usual,
+            served,
+            self._revision,
+        )
 
     async def _unload_adapter(self, http: web.Request) -> web.Response:
         """Requests that are under way keep their adapter until they end."""
@@ -181,8 +200,7 @@ class Api:
             guides = [self._guide(request) for _ in range(request.n)]
         except ValueError as error:
             raise Refusal(f"A schema in `tools` or `response_format` cannot be enforced: {error}") from None
-        is_trained = (adapter := self._served[request.model]) or request.return_token_ids
-        engine = await self._engines.for_training() if is_trained else self._engines.usual
+        engine, adapter, revision = await self._weights_for(request)
         seed = secrets.randbits(62) if request.seed is None else request.seed
         sampling = Sampling(
             min(room, request.limit or room), request.temperature, request.top_p, seed, request.top_logprobs
@@ -191,7 +209,7 @@ class Api:
             "id": f"chatcmpl-{secrets.token_hex(8)}",
             "created": int(time.time()),
             "model": request.model,
-            "system_fingerprint": self._revision[:12] + (f"+{adapter.sha256[:12]}" if adapter else ""),
+            "system_fingerprint": revision[:12] + (f"+{adapter.sha256[:12]}" if adapter else ""),
             "dtype": engine.network.dtype,
         }
         begun: dict[int, Generation] = {}

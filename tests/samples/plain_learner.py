@@ -1,5 +1,6 @@
 """The objective written the obvious way, a row at a time, and rows to try it on. It needs only torch and peft."""
 
+import contextlib
 import random
 
 import peft
@@ -14,9 +15,8 @@ def with_lora(model, rank=4):
     return peft.get_peft_model(model, config).train()
 
 
-def tiny_model():
-    """With an adapter that already differs from the reference."""
-    torch.manual_seed(0)
+def tiny_llama(seed=0):
+    torch.manual_seed(seed)
     config = transformers.LlamaConfig(
         vocab_size=50,
         hidden_size=32,
@@ -25,8 +25,14 @@ def tiny_model():
         num_attention_heads=4,
         num_key_value_heads=2,
         initializer_range=0.2,
+        tie_word_embeddings=True,
     )
-    model = with_lora(transformers.LlamaForCausalLM(config))
+    return transformers.LlamaForCausalLM(config)
+
+
+def tiny_model():
+    """With an adapter that already differs from the reference."""
+    model = with_lora(tiny_llama())
     for name, weight in model.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.05)
@@ -55,8 +61,10 @@ def rows():
     return [row_of(*response)._replace(stuck=is_stuck(*response[4:])) for response in responses()]
 
 
-def plain_backward(model, responses, settings):
-    def draws(prompt, sampled, allowed):
+def plain_backward(model, responses, settings, frozen=None):
+    """`frozen` is the reference, if `model` has no adapter to turn off."""
+
+    def draws(prompt, sampled, allowed, model=model):
         logits = (
             model(torch.tensor([prompt + sampled], device=model.device))
             .logits[0, len(prompt) - 1 : -1]
@@ -70,8 +78,9 @@ def plain_backward(model, responses, settings):
     counted = [response for response in responses if any(len(options) != 1 for options in response[3])]
     total = 0
     for prompt, sampled, olds, allowed, advantage, weight in counted:
-        with torch.no_grad(), model.disable_adapter():
-            references = [line.log_softmax(0)[index] for line, index in draws(prompt, sampled, allowed)]
+        with torch.no_grad(), contextlib.nullcontext() if frozen else model.disable_adapter():
+            lines = draws(prompt, sampled, allowed, frozen or model)
+            references = [line.log_softmax(0)[index] for line, index in lines]
         terms = []
         for (line, index), old, reference, options in zip(
             draws(prompt, sampled, allowed), olds, references, allowed, strict=True

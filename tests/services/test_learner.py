@@ -86,34 +86,16 @@ def test_passes_over_minibatches_take_the_steps_that_separate_updates_would():
     assert figures["entropy"] == pytest.approx(sum(surprises) / len(surprises))
 
 
-RANK = """
+ALONE = """
 import sys
 for module in ("aiohttp", "grpc", "google.protobuf", "nats", "pydantic", "structlog"):
     sys.modules[module] = None
-import torch
-from samples import plain_learner
-from waystate_learner.policy import Policy, Settings
-folder, rank = sys.argv[1], int(sys.argv[2])
-torch.distributed.init_process_group("gloo", init_method=f"file://{folder}/meeting", rank=rank, world_size=2)
-policy = Policy(plain_learner.tiny_model(), Settings(0.01, 0, 0.2, 0.28, 0.05, 12))
-figures = policy.backward(plain_learner.rows())
-torch.save((figures, torch.cat([weight.grad.flatten() for weight in policy.weights.values()])), f"{folder}/{rank}")
-torch.distributed.destroy_process_group()
+import waystate_learner.policy
 """
 
 
-def test_two_ranks_give_the_gradients_of_one_and_need_none_of_the_librarys_dependencies(tmp_path):
-    environment = processes.python_environment() | {
-        "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"
-    }
-    ranks = [subprocess.Popen([sys.executable, "-c", RANK, tmp_path, rank], env=environment) for rank in "01"]
-    policy = Policy(plain_learner.tiny_model(), SETTINGS)
-    loss = policy.backward(plain_learner.rows())["loss"]
-    assert [rank.wait(120) for rank in ranks] == [0, 0]
-    for rank in "01":
-        figures, found = torch.load(tmp_path / rank)
-        assert figures["loss"] == pytest.approx(loss, abs=1e-5)
-        torch.testing.assert_close(found, gradients(policy.model), atol=1e-5, rtol=1e-4)
+def test_the_policy_needs_none_of_the_librarys_dependencies():
+    assert subprocess.run([sys.executable, "-c", ALONE], env=processes.python_environment()).returncode == 0
 
 
 def test_each_kind_of_constraint_allows_what_its_server_does():

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import math
+from pathlib import Path
 
 import pytest
 
@@ -154,3 +155,10 @@ def test_a_run_is_solved_once_enough_tasks_in_a_row_are_won(given, successes, so
     state = Checkpoint(training=training({"train.tasks": 16}, given), version=len(successes))
     state.curves["success"] = dict(enumerate(successes, 1))
     assert state.is_finished == solved
+
+
+def test_a_checkpoint_that_is_older_than_a_setting_goes_on_as_it_was_trained():
+    (folder,) = Path("tests/fixtures/format-1/training").iterdir()
+    settings = Checkpoints(folder).newest().training.train
+    assert (settings.objective, settings.shuffle, settings.until) == ("strata", False, None)
+    assert (settings.learner.minibatches, settings.learner.learning_rate) == (1, 0.01)

@@ -27,3 +27,15 @@ async def test_the_rounding_of_a_single_token_is_no_alarm():
 async def test_more_than_rounding_is(gaps):
     with pytest.raises(ModelFailure, match="from the learner's"):
         await Parity(Weights(gaps), 0.15).publish(0, ModelCall())
+
+
+async def test_a_server_that_keeps_answering_as_before_training_is_caught_within_the_bound():
+    class Stale(Weights):
+        async def logprobs(self, version, samples, strength):
+            return [-1 - gap * (not strength) for gap in self.gaps]
+
+    parity = Parity(Stale([0.01] * 16), 0.15, is_full=True)
+    for version in range(3):
+        await parity.publish(version, ModelCall())
+    with pytest.raises(ModelFailure, match="ignored the weights of versions 1 to 3"):
+        await parity.publish(3, ModelCall())

@@ -62,6 +62,15 @@ def serve(
     ] = None,
     data_root: Annotated[Path | None, _DATA_ROOT] = None,
     wait: Annotated[float, Option(min=0, help="Seconds to wait for NATS at the start.")] = 0,
+    weights: Annotated[
+        str | None,
+        Option(
+            metavar="ADDRESS", help="A folder or s3://BUCKET/PATH for a learner's versions. Default: NATS."
+        ),
+    ] = None,
+    nodes: Annotated[int, Option(min=1, max=256, help="The machines that are one learner together.")] = 1,
+    node: Annotated[int, Option(min=0, help="Which of those machines this is, from 0.")] = 0,
+    leader: Annotated[str, Option(metavar="HOST:PORT", help="Where the others meet machine 0.")] = "",
     tied: Annotated[bool, Option(hidden=True)] = False,
     private: Annotated[bool, Option(hidden=True)] = False,
     asks: Annotated[bool, Option(hidden=True)] = False,
@@ -97,6 +106,10 @@ def serve(
         data_root,
         wait,
         private,
+        weights,
+        nodes,
+        node,
+        leader,
     )
     asyncio.run(run_service(settings))
 

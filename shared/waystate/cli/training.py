@@ -36,7 +36,7 @@ def train(
     server: options.Server = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train the acting model by reinforcement learning, as a LoRA adapter."""
+    """Train the acting model by reinforcement learning, as a LoRA adapter or in full."""
     from rich.console import Console
 
     from waystate.display.terminal.learning import Curves
@@ -166,6 +166,39 @@ def distill(
         json.dumps({"adapter": str(adapter), "calls": calls, "losses": losses}) if as_json else adapter,
         stdout,
     )
+
+
+def memory(
+    spec_file: options.SpecFile = None,
+    model: options.Model = None,
+    settings: options.Settings = None,
+    nodes: Annotated[int, Option(min=1, help="Machines, each with train.learner.devices GPUs.")] = 1,
+    tokens: Annotated[
+        int | None,
+        Option(min=1, help="In the longest prompt with its reply, if more than a pass usually has."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Estimate the memory that training needs on each GPU. It needs no GPU, and downloads no weights."""
+    from waystate.model import hub
+    from waystate.spec import files
+    from waystate.training import learner_memory
+    from waystate.training.settings import Training
+
+    layers = [files.parse_settings(settings or []), files.settings_of({"model": model})]
+    given = files.read_file(spec_file) if spec_file else {}
+    training = Training.of(files.layered({"train": {"learner": {"dtype": "bfloat16"}}}, given, *layers))
+    hub.check_model(training.model)
+    tokens = max(tokens or 0, (learner := training.train.learner).batch_tokens or 4096)
+    found = learner_memory(training, nodes, tokens)
+    parts = found._asdict() | {"total": found.total}
+    if as_json:
+        return typer.echo(json.dumps(parts))
+    typer.echo(
+        f"{parts.pop('parameters') / 1e9:.2f} billion parameters, {learner.weights} weights, {tokens:,} tokens in a "
+        f"pass. Each of {parts.pop('ranks')} GPUs needs about:"
+    )
+    return typer.echo("\n".join(f"  {name:<12}{size / 2**30:7.1f} GiB" for name, size in parts.items()))
 
 
 def merge(

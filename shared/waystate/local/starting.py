@@ -6,7 +6,6 @@ import fcntl
 import os
 import re
 import subprocess
-import sys
 from collections.abc import Awaitable, Callable, Iterator
 from pathlib import Path
 
@@ -33,7 +32,7 @@ from waystate.serving.service import free_port
 from waystate.spec import DEFAULT_MODEL
 from waystate.spec.checking import checked
 from waystate.spec.sections import ModelSpec
-from waystate.system import disk, processes, tokens
+from waystate.system import disk, processes, resources, tokens
 from waystate.system.home import OTHERS, home, make_private, owner_only, writing
 
 _SETTINGS = re.compile(
@@ -122,7 +121,7 @@ async def _start_all(
         *(["courier"] if stack.base_url else []),
     ]
     # While the model loads, the others import their code on the cores that it leaves free.
-    cores = asyncio.Semaphore(max(1, _cores() - 1))
+    cores = asyncio.Semaphore(max(1, resources.cores() - 1))
 
     async def start_model() -> str:
         say(f"starting a server for {stack.model}")
@@ -147,10 +146,6 @@ async def _start_all(
                 starts.create_task(beside(model, name) if model else _start_service(stack, name, *flags))
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def _launch_nats(stack: Stack, program: str) -> subprocess.Popen[bytes]:

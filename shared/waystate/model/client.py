@@ -4,19 +4,23 @@ import contextlib
 import contextvars
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import tenacity
 from prometheus_client import Counter, Histogram
 
 from waystate.errors import BadInput, ReplyLimit
+from waystate.model import swapping
 from waystate.model.dialect import Question
 from waystate.model.exchange import TRIVIAL, Exchange
 from waystate.model.keys import Keys
+from waystate.model.pacing import Pace
 from waystate.model.records import Reply
-from waystate.model.refusals import Refusal
+from waystate.model.refusals import Kind, Refusal
 from waystate.model.relaying import Relaying
 from waystate.model.retrying import RETRIES
-from waystate.model.server import AdapterMissing, Server
+from waystate.model.server import Server
+from waystate.model.swapping import AdapterMissing
 from waystate.spec.checking import checked
 from waystate.spec.sections import ModelSpec
 from waystate.tracing import chats
@@ -30,7 +34,7 @@ _SECONDS = Histogram(
 )
 _TOKENS = Counter("waystate_model_tokens", "Tokens sent to and drawn from the model.", ["kind"])
 _RECORD = contextvars.ContextVar[list[ModelCall] | None]("model_calls", default=None)
-_ADAPTER_SECONDS = 60
+_ADAPTER_SECONDS, _WEIGHTS_SECONDS = 60, 600
 
 
 class recorded:
@@ -139,7 +143,7 @@ class ModelClient:
         return list(server.cards)
 
     async def load_adapter(self, settings: ModelSpec, name: str, path: str) -> None:
-        """Have the server hold the LoRA adapter in its folder `path`."""
+        """Have the server hold the version in its folder `path`. Only our own service can so hold full weights."""
         server = self.server(settings)
         await server.meet(settings, None)
         server.require_listing(settings)
@@ -148,6 +152,31 @@ class ModelClient:
         body = {"lora_name": name, "lora_path": path}
         with server.calling(settings) as tries:
             await tries.send(functools.partial(server.send, dialect, "load_lora_adapter", body))
+
+    async def hold(self, settings: ModelSpec, prefix: str, name: str | None, path: str = "") -> None:
+        """Have a vLLM hold those full weights. With no `name`, any that begin with `prefix` make way for its own."""
+        server = self.server(settings)
+        # Its pause holds up every chat, so these requests must not queue with them.
+        with server.calling(settings, pace=Pace()) as tries:
+
+            async def send(route: str, body: dict[str, Any] | None) -> Any:
+                return await tries.send(functools.partial(server.send, server.dialect(settings), route, body))
+
+            try:
+                held = await swapping.held(send)
+            except Refusal as refused:
+                if not name:
+                    return
+                if refused.kind != Kind.MISSING:
+                    raise
+                raise BadInput(
+                    f"the vLLM at {server.url} takes no full weights; use version 0.33, with VLLM_SERVER_DEV_MODE=1"
+                ) from None
+            if name and held != name:
+                await swapping.swap(send, name, path, prefix)
+            elif not name and held.startswith(prefix):
+                own = server.card_of(server.model_for(settings, None))
+                await swapping.swap(send, swapping.UNTRAINED, own.root or own.id, prefix)
 
     async def unload_adapter(self, settings: ModelSpec, name: str) -> None:
         server, body = self.server(settings), {"lora_name": name}
@@ -179,7 +208,10 @@ class ModelClient:
     @tenacity.retry(
         retry=tenacity.retry_if_exception_type(AdapterMissing),
         wait=tenacity.wait_exponential(0.2, max=5) + tenacity.wait_random(0, 0.2),
-        stop=tenacity.stop_after_delay(_ADAPTER_SECONDS),
+        stop=lambda tried: (
+            (tried.seconds_since_start or 0)
+            >= (_WEIGHTS_SECONDS if swapping.is_full(tried.args[1].name) else _ADAPTER_SECONDS)
+        ),
         before_sleep=lambda _: RETRIES.inc(),
         reraise=True,
     )

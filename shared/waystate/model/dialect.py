@@ -114,6 +114,8 @@ class Dialect:
         if can.token_ids:
             fields["return_token_ids"] = settings.record_tokens
             fields["chat_template_kwargs"] = {"enable_thinking": False}  # As training samples.
+        if self.provider.name == "vllm":
+            fields["return_weight_versions"] = True
         if can.constraints and question.choices:
             fields["structured_outputs"] = {"choice": list(question.choices)}
         return fields

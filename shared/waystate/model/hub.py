@@ -9,6 +9,7 @@ from pathlib import Path
 
 from waystate import plugins
 from waystate.errors import BadInput, ModelFailure, one_line
+from waystate.model import addresses
 
 
 def check_extra() -> None:
@@ -29,7 +30,7 @@ def check_model(name: str) -> None:
     """Fail in a moment if `name` cannot be loaded, before anything heavy is imported."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     check_extra()
-    if (Path(name) / "config.json").is_file():
+    if addresses.is_remote(name) or (Path(name) / "config.json").is_file():
         return None
     if base := base_of(name):
         return check_model(base)

@@ -18,24 +18,18 @@ from waystate.errors import (
     WaystateError,
     one_line,
 )
-from waystate.model import ollama, providers, wire
+from waystate.model import ollama, providers, swapping, wire
 from waystate.model.dialect import APIS, Dialect, Request
 from waystate.model.keys import Key, Keys
 from waystate.model.pacing import Pace
 from waystate.model.refusals import Kind, Refusal, of_ending, refusal
 from waystate.model.retrying import Persistence
+from waystate.model.swapping import ADAPTER_PREFIX, AdapterMissing
 from waystate.model.transport import GARBLED, Transport
 from waystate.spec.sections import NAMED_KEY, ModelSpec
 
-ADAPTER_PREFIX = "waystate-"
-"""Begins the name of each adapter in training. A server that lacks one is about to be given it again."""
-
 _NOT_A_SERVER = "does not answer like a model server; fix --base-url"
 CURE = "if the model lacks something, say so in model.abilities, or for tools with model.native_tools=false"
-
-
-class AdapterMissing(ModelFailure):
-    pass
 
 
 class Server:
@@ -68,9 +62,13 @@ class Server:
         return self.cards.get(model) or wire.Card(id=model)
 
     @contextlib.contextmanager
-    def calling(self, settings: ModelSpec, model: str | None = None) -> Iterator[Persistence]:
+    def calling(
+        self, settings: ModelSpec, model: str | None = None, pace: Pace | None = None
+    ) -> Iterator[Persistence]:
         """Explains the refusals that come out of it."""
-        tries = Persistence(self.url, self.pace, settings, proven=self._comes_back and bool(self.answered))
+        tries = Persistence(
+            self.url, pace or self.pace, settings, proven=self._comes_back and bool(self.answered)
+        )
         with contextlib.closing(tries):
             try:
                 yield tries
@@ -79,8 +77,13 @@ class Server:
 
     async def meet(self, settings: ModelSpec, model: str | None) -> None:
         """List its models, unless that is done and there is no reason to think that the list has changed."""
-        if not self._listed or (model and model not in self.cards and self.dialect(settings).can.adapters):
+        is_new = model and model not in self.cards and self.dialect(settings).can.adapters
+        if not self._listed or (is_new and not self.swaps(settings, model)):
             await self.list_models(settings)
+
+    def swaps(self, settings: ModelSpec, name: str | None) -> bool:
+        """Whether that is a version which would take the place of the server's model."""
+        return swapping.is_full(name) and self.provider(settings).name == "vllm"
 
     async def list_models(self, settings: ModelSpec) -> None:
         dialect = self.dialect(settings)
@@ -103,6 +106,7 @@ class Server:
                 raise self.unlisted
 
     def model_for(self, settings: ModelSpec, name: str | None) -> str:
+        name = None if self.swaps(settings, name) else name
         # Other servers take names that they do not list: aliases, or anything at all.
         if name and (name in self.cards or not self.dialect(settings).can.adapters):
             return name
@@ -141,6 +145,8 @@ class Server:
                 if completion.system_fingerprint == ollama.FINGERPRINT:
                     await ollama.require_fit(functools.partial(self.send, dialect), request.body)
                 self.answered.add(request.shape)
+                if dialect.provider.name == "vllm":
+                    swapping.check(dialect.settings.name, choice.labels, self.url)
                 return completion
         if '"error": ' in (text := json.dumps(answer).replace('"error": null', "")):
             raise refusal(200, self.transport.without_secrets(text), {})

@@ -87,7 +87,10 @@ class Transport:
         self, maker: str, api: Api, headers: Headers, route: str, body: Json | None, heard: Heard
     ) -> Any:
         sdk, client, unwanted = self._clients.get((maker, self._proxy)) or self._connect(maker)
-        url = (self._url / route).with_query(self._url.query)
+        if route.startswith("/"):  # It lies beside /v1.
+            url = (self._url / "..").join(URL(route[1:])).update_query(self._url.query)
+        else:
+            url = (self._url / route).with_query(self._url.query)
         options = {"headers": {**unwanted, **headers, **telemetry.outgoing()}}
         # The standard library takes three times as long over a long conversation.
         content = to_json(body, inf_nan_mode="strings")

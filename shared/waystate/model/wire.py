@@ -119,12 +119,22 @@ def _thinking_in(reply: str, *, may_be_open: bool) -> tuple[str, str] | None:
     return None
 
 
+class WeightVersion(BaseModel):
+    version: str
+
+
 class Choice(BaseModel):
     message: Message | None = None
     finish_reason: Maybe[Annotated[str, AfterValidator(lambda reason: reason[:80].lower())]] = None
     logprobs: Maybe[Logprobs] = None
     token_ids: Maybe[list[Count]] = None
+    weight_versions: Maybe[list[WeightVersion]] = None
     error: Any = None
+
+    @property
+    def labels(self) -> set[str]:
+        """vLLM's, for the weights that drew its tokens."""
+        return {each.version for each in self.weight_versions or ()}
 
 
 class Details(BaseModel):

@@ -36,6 +36,8 @@ async def run_service(settings: ServiceSettings) -> None:
         settings.variant != DEFAULT_VARIANT or settings.overrides or settings.target
     ):
         raise BadInput(f"--variant, --set and --target apply only to the operators: {', '.join(OPERATORS)}")
+    if settings.name != "learner" and (settings.weights or settings.nodes > 1):
+        raise BadInput("--weights and --nodes apply only to the learner")
     telemetry.configure(settings.name)
     free_port(settings.host, settings.port)  # Now, and not once a model has loaded.
     with busy_port(settings.host, settings.metrics_port, "--metrics-port"):

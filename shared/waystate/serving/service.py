@@ -37,6 +37,11 @@ class ServiceSettings:
     wait: float = 0
     private: bool = False
     """Whether a command has started it for its own use."""
+    weights: str | None = None
+    """The address under which a learner stores versions."""
+    nodes: int = 1
+    node: int = 0
+    leader: str = ""
 
     @property
     def bus(self) -> str:

@@ -2,7 +2,9 @@
 
 import contextlib
 import errno
+import os
 import resource
+import sys
 import traceback
 from dataclasses import dataclass
 
@@ -32,6 +34,11 @@ NO_PROCESSES = Shortage(
 _NO_FILES = Shortage(
     "ran out of open files, as the whole system has", "lower `concurrency`, or end other programs"
 )
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
 def allow_more_files() -> None:

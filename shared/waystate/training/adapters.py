@@ -1,7 +1,8 @@
-"""The adapters on one model server."""
+"""The versions on one model server, which are adapters or full weights."""
 
 import asyncio
 import contextlib
+import functools
 import json
 import secrets
 import shutil
@@ -9,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequenc
 from pathlib import Path
 
 from waystate.errors import BadInput, WaystateError
-from waystate.model import tool_use
+from waystate.model import swapping, tool_use
 from waystate.model.client import ModelClient
 from waystate.spec.sections import ModelSpec
 from waystate.system import telemetry
@@ -39,6 +40,8 @@ class ServedAdapters:
         self._wanted = wanted
         self._lock = asyncio.Lock()
         self._empty = False
+        self._held: str | None = ""
+        """The full weights that a vLLM was given. Empty if that is not known."""
         self._copies: dict[str, Path] = {}
 
     async def arrange(self) -> None:
@@ -49,8 +52,17 @@ class ServedAdapters:
             for name in served:
                 if name.startswith(self._prefix) and name not in wanted:
                     await self._models.unload_adapter(self._settings, name)
+            server = self._models.server(self._settings)
+            swaps = functools.partial(server.swaps, self._settings)
+            newest = swapping.newest(filter(swaps, wanted), self._held)
+            if server.provider(self._settings).name == "vllm" and (newest or self._held is not None):
+                self._held = newest or ""
+                await self._models.hold(
+                    self._settings, self._prefix, newest, str(wanted.get(newest or "", ""))
+                )
+                self._held = newest
             for name, path in wanted.items():
-                if name not in served:
+                if name not in served and not swaps(name):
                     await self._models.load_adapter(self._settings, name, str(path))
             self._empty = not wanted
 
@@ -76,6 +88,10 @@ class ServedAdapters:
         self, name: str, messages: Sequence[ChatMessage], choices: Sequence[str], strength: float = 1
     ) -> list[TokenRecord]:
         """Samples that a learner packs into two trees, one of which forks. One is among `choices`, if there are any."""
+        if self._held and swapping.run_of(name) != swapping.run_of(self._held):
+            raise BadInput(
+                "vLLM holds the full weights of another training run; wait until that one has ended"
+            )
         if any(message.tool_calls for message in messages):  # Any prompt will do, and every model takes text.
             messages = tool_use.written_out(messages, ())
         asked = [(_ASIDE, ()), (messages, ()), (messages, ()), *([(messages, choices)] if choices else [])]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import shutil
 import tempfile
 from pathlib import Path
@@ -10,11 +11,11 @@ from waystate.bus import discovery
 from waystate.bus.connection import Bus, StoreFull, connect
 from waystate.bus.storage import Store
 from waystate.errors import BadInput, JournalFailure, WaystateError, from_status
-from waystate.model import hub
+from waystate.model import addresses, hub
 from waystate.running import remote
 from waystate.running.progress import Progress
 from waystate.training import store
-from waystate.training.checkpoints import Checkpoint, Checkpoints, frozen_model
+from waystate.training.checkpoints import ADAPTER_FILES, Checkpoint, Checkpoints, frozen_model, of_model
 from waystate.training.settings import Training
 from waystate.training.store import Entry, TrainingStore, Version
 
@@ -57,27 +58,40 @@ async def train(
             with contextlib.suppress(TimeoutError, WaystateError):
                 await asyncio.wait_for(run_store.end(entry.turn, state="stopped"), _STOP_SECONDS)
             raise
-        await _fetch(bus, newest, checkpoint, checkpoints)
+        await _fetch(bus, newest, checkpoint, checkpoints, progress)
         if checkpoint.best is not None and (best := await run_store.version(checkpoint.best)):
             try:
-                await _fetch(bus, best, checkpoint, checkpoints)
+                await _fetch(bus, best, checkpoint, checkpoints, progress)
             except JournalFailure as error:  # An earlier release did not keep it.
                 progress.warn(f"the best version cannot be fetched: {error}")
         checkpoints.mark_best(checkpoint)
 
 
-async def _fetch(bus: Bus, version: Version, checkpoint: Checkpoint, checkpoints: Checkpoints) -> None:
-    if version.version not in checkpoints.versions():
-        curves = {
-            name: {number: value for number, value in curve.items() if number <= version.version}
-            for name, curve in checkpoint.curves.items()
-        }
-        then = Checkpoint(
-            training=checkpoint.training, version=version.version, groups=version.groups, curves=curves
-        )
+async def _fetch(
+    bus: Bus, version: Version, checkpoint: Checkpoint, checkpoints: Checkpoints, progress: Progress
+) -> None:
+    """From an address it takes only what serves the model. That may be a volume which only the cluster has."""
+    if (folder := checkpoints.path(version.version)).exists():
+        if not ((earlier := of_model(str(folder))) and earlier.address):
+            return None
+        shutil.rmtree(folder)
+    curves = {
+        name: {number: value for number, value in curve.items() if number <= version.version}
+        for name, curve in checkpoint.curves.items()
+    }
+    then = Checkpoint(
+        training=checkpoint.training, version=version.version, groups=version.groups, curves=curves
+    )
+    if not version.files:
         with tempfile.TemporaryDirectory() as work:
             await store.download(bus, version.folder, Path(work), store.ALL_FILES)
-            checkpoints.commit(then, lambda draft: _copy(Path(work), draft))
+            return checkpoints.commit(then, lambda draft: _copy(Path(work), draft))
+    fetch = functools.partial(addresses.get, version.folder, addresses.to_serve(version.files))
+    try:
+        await asyncio.to_thread(checkpoints.commit, then, fetch)
+    except JournalFailure as error:
+        progress.warn(f"version {version.version} stays where the learner stored it: {error}")
+        checkpoints.commit(then.model_copy(update={"address": version.folder}), lambda _: None)
 
 
 async def _begin(bus: Bus, run_store: TrainingStore, training: Training) -> Entry:
@@ -85,13 +99,15 @@ async def _begin(bus: Bus, run_store: TrainingStore, training: Training) -> Entr
     if entry.base != training.model:
         entry.start = f"{run_store.id}/start"
         with hub.loading(training.model):
-            await store.upload(bus, entry.start, Path(training.model), store.ADAPTER_FILES)
-    if (frozen := frozen_model(training.model)) == entry.base:
+            await store.upload(bus, entry.start, Path(training.model), ADAPTER_FILES)
+    if (
+        hub.base_of(frozen := frozen_model(training.model)) != entry.base
+    ):  # A server knows what its model began as.
         entry.frozen = ""
     elif frozen != training.model:
         entry.frozen = f"{run_store.id}/frozen"
         with hub.loading(frozen):
-            await store.upload(bus, entry.frozen, Path(frozen), store.ADAPTER_FILES)
+            await store.upload(bus, entry.frozen, Path(frozen), ADAPTER_FILES)
     await run_store.begin(entry)
     return entry
 

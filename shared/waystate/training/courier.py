@@ -1,8 +1,9 @@
-"""`waystate serve courier`: it stands beside one model server, and brings it adapters from the object store.
+"""`waystate serve courier`: it stands beside one model server, and brings it the versions that are in use.
 
 The two must see WAYSTATE_HOME at the same path. Our model service has a courier of its own.
 """
 
+import asyncio
 import contextlib
 import secrets
 import shutil
@@ -16,8 +17,9 @@ from waystate.bus import discovery
 from waystate.bus.connection import Bus, connect
 from waystate.bus.layout import SERVING
 from waystate.errors import BadInput
+from waystate.model import addresses
 from waystate.model.client import ModelClient
-from waystate.model.server import ADAPTER_PREFIX
+from waystate.model.swapping import ADAPTER_PREFIX
 from waystate.serving.answering import answering, described
 from waystate.serving.service import SERVICE_PATIENCE, ServiceSettings
 from waystate.serving.servicer import Servicer
@@ -25,6 +27,7 @@ from waystate.spec.sections import ModelSpec
 from waystate.system.home import home, make_private, writing
 from waystate.training import store
 from waystate.training.adapters import ServedAdapters
+from waystate.training.checkpoints import ADAPTER_FILES
 from waystate.v1.training_pb2 import DeliverRequest, DeliverResponse
 
 PREFIX = f"{ADAPTER_PREFIX}bus-"
@@ -35,7 +38,9 @@ class Serving(BaseModel):
 
     base: str
     adapters: dict[str, str]
-    """For each name, its folder in the object store."""
+    """For each name, its folder in the object store, or its address."""
+    files: dict[str, dict[str, str]] = {}
+    """For each name that has an address, the SHA-256 of each of its files."""
 
 
 class _Courier:
@@ -62,20 +67,23 @@ class _Courier:
                 shutil.rmtree(path, ignore_errors=True)
         served = await self._models.served(ModelSpec()) if orders else []
         return {
-            name: await self._fetch(Path(name).name, folder)
+            name: await self._fetch(Path(name).name, folder, order.files.get(name))
             for order in orders
             if order.base in served
             for name, folder in order.adapters.items()
         }
 
-    async def _fetch(self, name: str, folder: str) -> Path:
+    async def _fetch(self, name: str, folder: str, files: dict[str, str] | None) -> Path:
         """It stays until it is retired, because vLLM may read it again."""
         if not (path := self._folder / name).exists():
             with writing(self._folder):
                 make_private(self._folder)
                 with tempfile.TemporaryDirectory(dir=self._folder) as work:
                     (draft := Path(work) / "draft").mkdir()
-                    await store.download(self._bus, folder, draft, store.ADAPTER_FILES)
+                    if files:
+                        await asyncio.to_thread(addresses.get, folder, files, draft)
+                    else:
+                        await store.download(self._bus, folder, draft, ADAPTER_FILES)
                     if not path.exists():  # Another courier may share this folder.
                         draft.rename(path)
         return path

@@ -10,6 +10,7 @@ from waystate import journal, plugins
 from waystate.bus.connection import connect
 from waystate.environments.hosting.hosts import Hosts
 from waystate.environments.hosting.survey import survey
+from waystate.errors import BadInput
 from waystate.running import own_servers, remote, starting
 from waystate.running.progress import Progress
 from waystate.spec.files import layered
@@ -58,7 +59,14 @@ async def prepare(
     values = checkpoint.training.values
     if "updates" in layered({}, *layers).get("train", {}):  # Whoever asks for more means to have them.
         del values["train"]["until"]
-    checkpoint.training = Training.of(layered(values, *layers))
+    checkpoint.training, was = (
+        Training.of(layered(values, *layers)),
+        checkpoint.training.train.learner.weights,
+    )
+    if checkpoint.training.train.learner.weights != was:
+        raise BadInput(
+            f"this run trains {was} weights; to change that, start a new one with its version as --model"
+        )
     if not server:  # A bus has its own rules for what it starts, and its own keys.
         vouch(checkpoint.training, layered({}, *layers))
     return checkpoint, checkpoints

@@ -14,12 +14,12 @@ from waystate.spec import merged, writing
 from waystate.spec.sections import OF_SERVER
 from waystate.system import home, output
 from waystate.training import diagnosis, tasks
-from waystate.training.checkpoints import Checkpoint, Checkpoints
+from waystate.training.checkpoints import Checkpoint, Checkpoints, of_model
 
 
 class Trained(BaseModel):
     adapter: str
-    """Its folder."""
+    """The folder of the adapter or of the full weights, or their address if they could not be fetched."""
     spec: str
     """The file that plays the held-out tasks with it."""
     before: float | None
@@ -40,7 +40,7 @@ async def conclude(checkpoint: Checkpoint, checkpoints: Checkpoints, stores: Sto
     folder, training = checkpoints.folder, checkpoint.training
     values = writing.chosen(training.spec)
     model = {k: v for k, v in values.get("model", {}).items() if k not in ("base_url", *OF_SERVER)}
-    model |= {"name": str(folder / "final"), "temperature": training.train.evaluation.temperature}
+    model |= {"name": _weights(folder / "final"), "temperature": training.train.evaluation.temperature}
     held_out = tasks.naming(training.held_out_split, await _evaluated(stores, folder.name))
     write_spec(path := folder / "spec.yaml", values | {"model": model}, held_out)
     successes = checkpoint.curves.get("held_out/success", {})
@@ -51,7 +51,7 @@ async def conclude(checkpoint: Checkpoint, checkpoints: Checkpoints, stores: Sto
         after=successes.get(checkpoint.version),
         before_range=checkpoint.success_range("held_out/", 0),
         after_range=checkpoint.success_range("held_out/", checkpoint.version),
-        best=str(best) if (best := folder / "best").exists() else None,
+        best=_weights(best) if (best := folder / "best").exists() else None,
         warnings=[problem.text for problem in diagnosis.problems(checkpoint)],
         curves=checkpoint.curves,
     )
@@ -67,6 +67,10 @@ def write_spec(
     for name, text in writing.files_of(merged(kept, held_out), path.name, for_bus=for_bus).items():
         with output.replacing(path.with_name(name)) as draft:
             draft.write_text(text, encoding="utf-8")
+
+
+def _weights(folder: Path) -> str:
+    return (checkpoint.address if (checkpoint := of_model(str(folder))) else None) or str(folder)
 
 
 async def _evaluated(stores: Stores, training: str) -> Sequence[Episode]:

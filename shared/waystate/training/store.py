@@ -1,4 +1,4 @@
-"""A training run on the bus: its state in the key-value store, and its weights in the object store.
+"""A training run on the bus: its state in the key-value store, and its weights in the object store or at an address.
 
 ID.entry           what to train, and how that stands
 ID.log.N.version   version N. Written once, by the first learner to make it, after its files are stored
@@ -21,11 +21,11 @@ from waystate import journal
 from waystate.bus.connection import Bus
 from waystate.bus.layout import TRAINING_STATES, WEIGHTS
 from waystate.errors import BadInput, JournalFailure
+from waystate.model import addresses
 from waystate.training import checkpoints
 from waystate.training.settings import Training
 
-ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
-ALL_FILES = (*ADAPTER_FILES, checkpoints.OPTIMISER)
+ALL_FILES = (*checkpoints.ADAPTER_FILES, checkpoints.OPTIMISER)
 
 _TRANSFER_SECONDS = 600
 
@@ -52,7 +52,9 @@ class Version(BaseModel):
     version: int
     figures: Annotated[dict[str, float], BeforeValidator(checkpoints.without_gaps)] = {}
     folder: str = ""
-    """Empty in a note."""
+    """In the object store or, if `files` are given, an address. Empty in a note."""
+    files: dict[str, str] = {}
+    """The SHA-256 of each."""
     groups: list[str] = []
     """Those that it consumed."""
 
@@ -169,6 +171,14 @@ async def upload(bus: Bus, folder: str, source: Path, files: Sequence[str]) -> N
 
     for name in files:
         await bus.persist(functools.partial(put, name))
+
+
+async def prune_address(run_store: TrainingStore, address: str, below: int) -> None:
+    """As `TrainingStore.prune`, for the versions that a learner has stored under `address`."""
+    best, root = (await run_store.evaluations()).best, f"{address}/{run_store.id}"
+    for number in (await asyncio.to_thread(addresses.listed, root))[0]:
+        if number.isdecimal() and below > int(number) != best:
+            await asyncio.to_thread(addresses.remove, f"{root}/{number}")
 
 
 async def download(bus: Bus, folder: str, target: Path, files: Sequence[str]) -> None:
