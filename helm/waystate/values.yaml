@@ -92,7 +92,7 @@ allowed:
 
 model:
   kind: cpu  # cpu: our model service. vllm: vLLM on a GPU. external: the server at `url`.
-  name: ibm-granite/granite-3.3-2b-instruct  # A Hugging Face id, a folder under /data, or a served name.
+  name: ibm-granite/granite-3.3-2b-instruct  # A Hugging Face id, a folder under /data, a trained version's address, or a served name.
   url: ""
   context: 16384  # Tokens. vLLM refuses more than the model has.
   existingSecret: ""  # Its keys become variables wherever a model is called or loaded: WAYSTATE_API_KEY(S), HF_TOKEN.
@@ -118,6 +118,11 @@ console:
 # The coordinator and the learner.
 training:
   enabled: false
+  nodes: 1  # The learner's pods. Several are one job, sharded over every GPU that they have, and need `weights`.
+  # Where versions are stored. Default: volumes.weights or, without that, NATS, which takes only adapters.
+  weights:
+    address: ""  # Such as s3://BUCKET/PATH.
+    existingSecret: ""  # For the learner and the model servers: AWS_ACCESS_KEY_ID, AWS_ENDPOINT_URL and the like.
   coordinator: {}
   learner:
     image: torch
@@ -130,7 +135,8 @@ training:
 volumes:
   modelCache: {}   # Hugging Face's cache, in pods with the torch or vllm image. Default: an emptyDir.
   data: {}         # Read-only at /data: the only files that a spec may name. Default: none.
-  checkpoints: {}  # Where the learner writes each version before JetStream has it. Default: an emptyDir.
+  checkpoints: {}  # Where the learner writes each version before it is stored. Default: an emptyDir.
+  weights: {}      # At /weights in the learner and the model servers, which must all see the same files. Default: none.
 
 nats:
   # An external NATS with JetStream, in place of ours. Its variables, such as WAYSTATE_NATS_TOKEN, come from

@@ -52,7 +52,9 @@ def test_the_manifests_meet_the_schemas_and_our_commands_take_their_arguments(fl
     for container in containers(manifests):
         assert container["securityContext"]["readOnlyRootFilesystem"]
         if "command" not in container:
-            name, *arguments = (argument.replace("=/data", "=/") for argument in container["args"])
+            name, *arguments = (
+                argument.replace("=/data", "=/").replace("$(NODE)", "0") for argument in container["args"]
+            )
             commands[name].make_context(name, arguments)
 
 
@@ -72,6 +74,8 @@ def test_the_manifests_meet_the_schemas_and_our_commands_take_their_arguments(fl
         ),
         ("model.kind=vllm,model.vllm.args={--max-lora-rank=48}", "=48, but vLLM takes only 1, 8, 16"),
         ("model.kind=vllm,model.vllm.args={--max_lora_rank,x}", "rank x, but vLLM takes only"),
+        ("training.enabled=true,training.nodes=2", "needs training.weights.address or volumes.weights"),
+        ("training.weights.address=gs://bucket", "address"),
         ("monitoring.dashboard=true", "dashboard"),
         ("nats.storage.limit=17GB", "such as 20Gi"),
         ("defaults.autoscaling.keda=true,defaults.autoscaling.max=2", "runner.autoscaling"),
@@ -301,3 +305,24 @@ def test_each_alert_fires_and_says_what_to_do():
     for rule in rules["spec"]["groups"][0]["rules"]:
         assert f'alertname="{rule["alert"]}"' in tests.read_text() and rule["annotations"]["action"]
         assert rule["expr"].count("{") == rule["expr"].count('{namespace="lab"')
+
+
+def test_a_learner_of_two_pods_is_one_job_and_only_it_and_the_couriers_get_the_weights():
+    manifests = rendered(
+        f"--values={ROOT}/deploy/values/values-two-nodes.yaml", "--set=volumes.weights.hostPath.path=/w"
+    )
+    job = named(manifests, "StatefulSet", "ws-learner")
+    (learner,) = containers([job])
+    assert (job["spec"]["replicas"], learner["resources"]["limits"]["nvidia.com/gpu"]) == (2, 8)
+    assert {"--nodes=2", "--node=$(NODE)", "--leader=ws-learner-0.ws-learner:29500"} < set(learner["args"])
+    assert named(manifests, "Service", job["spec"]["serviceName"])["spec"]["clusterIP"] == "None"
+    policy = named(manifests, "NetworkPolicy", "ws-learner")["spec"]
+    assert policy["ingress"] == [{"from": [{"podSelector": policy["podSelector"]}]}]
+    keyed = [each["name"] for each in containers(manifests) if "weights-store" in str(each.get("envFrom"))]
+    mounts = {
+        c["name"]: m["readOnly"]
+        for c in containers(manifests)
+        for m in c["volumeMounts"]
+        if m["name"] == "weights"
+    }
+    assert sorted(keyed) == ["courier", "learner"] and mounts == {"courier": True, "learner": False}

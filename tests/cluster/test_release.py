@@ -3,15 +3,18 @@
 import base64
 import contextlib
 import json
+import os
 import re
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
 from testing_ladder import SPEC
 
-from harness.kube import CHART, EARLIER, RELEASE, Installation
+from harness.kube import CHART, EARLIER, RELEASE, ROOT, Installation
 from harness.support import SMALL_MODEL, cli_json, fetch, until
+from waystate.training.checkpoints import Checkpoints
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
 
@@ -74,10 +77,14 @@ def reaches(release, pod, service, port):
     return int(python(release, pod, script)) == 0
 
 
+def metrics_of(release, pod):
+    script = "import urllib.request; print(urllib.request.urlopen('http://127.0.0.1:9100/metrics').read().decode())"
+    return python(release, pod, script)
+
+
 def relayed(release):
     """How many calls of own agents the realizers have put to the model."""
-    script = "import urllib.request; print(urllib.request.urlopen('http://127.0.0.1:9100/metrics').read().decode())"
-    metrics = "".join(python(release, pod, script) for pod in release.pods("realizer"))
+    metrics = "".join(metrics_of(release, pod) for pod in release.pods("realizer"))
     return sum(map(float, re.findall(r'operator_calls_total{method="Relay".*} (.+)', metrics)))
 
 
@@ -334,3 +341,43 @@ def test_one_trace_spans_runner_operators_and_model(release):
     for trace, service in map(str.split, release.kubectl("logs", "collector").splitlines()):
         services[trace].add(service.removeprefix("waystate-"))
     assert any({"runner", "proposer", "realizer", "validator", "model"} <= seen for seen in services.values())
+
+
+def test_two_learner_pods_train_full_weights_through_s3_and_the_model_pod_serves_them(release, home):
+    def upgrade(*changes):
+        sharded = (
+            "training.nodes=2,training.weights.address=s3://weights/team,training.weights.existingSecret=s3"
+        )
+        release.helm("upgrade", *release.values(), f"--set={sharded}", *changes, "--wait", "--timeout=14m")
+
+    image = os.environ.get("WAYSTATE_E2E_S3", "docker.io/chrislusf/seaweedfs:4.18")
+    release.kubectl(
+        "apply", "--filename=-", stdin=(ROOT / "tests/cluster/s3.yaml").read_text().replace("S3_IMAGE", image)
+    )
+    release.kubectl("wait", "--for=condition=ready", "--timeout=3m", "pod/s3")
+    release.kubectl("exec", "s3", "--", "sh", "-c", "echo s3.bucket.create -name weights | weed shell")
+    upgrade()
+    sizes = {"updates": 2, "tasks": 2, "rollouts": 4, "evaluation.episodes": 0, "learner.weights": "full"}
+    flags = ["--env=twx:coin", f"--model={SMALL_MODEL}", "--set=horizon=3", "--set=hints=false"]
+    flags += [f"--set=train.{key}={value}" for key, value in sizes.items()]
+    leader = f"{RELEASE}-learner-0"
+    with ThreadPoolExecutor() as pool:
+        training = pool.submit(release.json, "train", *flags)
+        until(
+            lambda: (
+                training.done() or re.search(r"learner_updates_total\S* [1-9]", metrics_of(release, leader))
+            ),
+            600,
+            2,
+        )
+        release.kubectl("delete", "pod", f"{RELEASE}-learner-1", "--grace-period=1")
+        address = training.result()["adapter"]
+    said = release.kubectl("logs", leader)
+    assert said.count("sharded over 2 ranks") == 2 and "start again from the last version" in said
+    curves = Checkpoints(max(home.glob("training/*"))).newest().curves
+    assert list(curves["parity"]) == [0, 1, 2] and max(curves["gradient_norm"].values()) > 0
+    assert re.fullmatch(r"s3://weights/team/\w+/2/\w+", address)  # This machine has no key to the store.
+
+    upgrade(f"--set=model.name={address}")
+    (episode,) = whole(release.json("run", "--env=twx:coin", "--agent=react", "--set=horizon=2"), 1)
+    assert episode["models"]["realizer"][0].startswith(address)

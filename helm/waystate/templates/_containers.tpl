@@ -5,6 +5,12 @@
 {{- if and .root.Values.volumes.data (or (ne .service "gateway") .installs) }}yes{{ end }}
 {{- end }}
 
+{{/* Empty unless a container writes or reads the versions of a training run. vLLM itself gets them from its courier. */}}
+{{- define "waystate.hasWeights" -}}
+{{- $isVllm := and (eq .service "model") (eq .root.Values.model.kind "vllm") -}}
+{{- if and (has .service (list "learner" "model" "courier")) (not $isVllm) }}yes{{ end }}
+{{- end }}
+
 {{/* The variables and mounts of any container that runs our code or a model. */}}
 {{- define "waystate.surroundings" -}}
 {{- $values := .root.Values -}}
@@ -18,6 +24,10 @@ env:
   - name: WAYSTATE_CONSOLE_TOKEN
     valueFrom:
       secretKeyRef: {name: {{ include "waystate.consoleSecret" .root | quote }}, key: WAYSTATE_CONSOLE_TOKEN}
+  {{- end }}
+  {{- if .nodes }}
+  - name: NODE
+    valueFrom: {fieldRef: {fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']"}}
   {{- end }}
   {{- $env := dict "HOME" "/tmp" "USER" "waystate" "WAYSTATE_HOME" "/tmp/waystate" "HF_HOME" "/cache" }}
   {{- with $values.monitoring.otlpEndpoint }}{{ $_ := set $env "OTEL_EXPORTER_OTLP_ENDPOINT" . }}{{ end }}
@@ -35,6 +45,9 @@ envFrom:
   {{- range prepend (.settings.secrets | default list) ($own.existingSecret | default (and $shares $values.model.existingSecret)) | compact }}
   - secretRef: {name: {{ quote . }}}
   {{- end }}
+  {{- with and (include "waystate.hasWeights" .) $values.training.weights.existingSecret }}
+  - secretRef: {name: {{ quote . }}}
+  {{- end }}
 volumeMounts:
   - {name: scratch, mountPath: /tmp}
   - {name: cache, mountPath: /cache}
@@ -44,6 +57,9 @@ volumeMounts:
   {{- end }}
   {{- if include "waystate.readsData" . }}
   - {name: data, mountPath: /data, readOnly: true}
+  {{- end }}
+  {{- if and (include "waystate.hasWeights" .) $values.volumes.weights }}
+  - {name: weights, mountPath: /weights, readOnly: {{ ne .service "learner" }}}
   {{- end }}
   {{- if $external }}
   - {name: nats, mountPath: /etc/waystate/nats, readOnly: true}
@@ -61,6 +77,9 @@ volumeMounts:
 {{- end }}
 {{- if include "waystate.readsData" (dict "root" .root "service" .service "installs" .settings.packages) }}
 - {{ merge (dict "name" "data") $values.volumes.data | toJson }}
+{{- end }}
+{{- if and (has .service (list "learner" "model")) $values.volumes.weights }}
+- {{ merge (dict "name" "weights") $values.volumes.weights | toJson }}
 {{- end }}
 {{- if and $values.nats.url $values.nats.existingSecret }}
 - {name: nats, secret: {secretName: {{ $values.nats.existingSecret | quote }}}}
@@ -94,6 +113,9 @@ args:
   - --drain={{ .settings.drain }}
   {{- with .port }}
   - --port={{ . }}
+  {{- end }}
+  {{- if .nodes }}
+  - --node=$(NODE)
   {{- end }}
   {{- if include "waystate.readsData" . }}
   - --data-root=/data

@@ -9,6 +9,7 @@ A Deployment, with its disruption budget and autoscaler. It takes:
   port     optional: for gRPC or HTTP
   flags    optional: for `waystate serve`
   env      optional: variables, which its own values may replace
+  nodes    optional: it is then a StatefulSet of that many pods, each of which is told its number
 */}}
 {{- define "waystate.workload" -}}
 {{- $root := .root }}{{ $variant := .variant | default "default" -}}
@@ -20,10 +21,11 @@ A Deployment, with its disruption budget and autoscaler. It takes:
 {{- $selector := merge (include "waystate.selector" $root | fromYaml) (dict
   "app.kubernetes.io/component" .service "waystate/variant" $variant "app.kubernetes.io/managed-by" "Helm") -}}
 {{- $labels := merge (include "waystate.labels" $root | fromYaml) $selector -}}
+{{- if .nodes }}{{ $settings = omit $settings "replicas" "autoscaling" }}{{ end -}}
 {{- $fixed := and (hasKey $settings "replicas") (not $settings.autoscaling) }}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ if .nodes }}StatefulSet{{ else }}Deployment{{ end }}
 metadata:
   name: {{ $name }}
   labels: {{ toJson $labels }}
@@ -35,11 +37,17 @@ spec:
   {{- if $fixed }}
   replicas: {{ $settings.replicas }}
   {{- end }}
+  {{- if .nodes }}
+  replicas: {{ .nodes }}
+  serviceName: {{ $name }}
+  podManagementPolicy: Parallel
+  {{- else }}
   {{- if include "waystate.hasGpu" $settings }}
   strategy: # There may be no spare GPU for a new pod to start on.
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
   {{- end }}
   progressDeadlineSeconds: 1800
+  {{- end }}
   selector:
     matchLabels: {{ toJson $selector }}
   template:

@@ -31,6 +31,21 @@ spec:
     - ports: [{port: 9100}]
       from: {{ toJson . }}
     {{- end }}
+{{- if and .Values.training.enabled (gt (int .Values.training.nodes) 1) }}
+{{- $learners := dict "matchLabels" (merge (dict "app.kubernetes.io/component" "learner") (include "waystate.selector" . | fromYaml)) }}
+---
+# The learner's ranks trust whoever reaches them, on ports that torch chooses. So only they may.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: {{ include "waystate.name" . }}-learner
+  labels: {{- include "waystate.labels" . | nindent 4 }}
+spec:
+  podSelector: {{ toJson $learners }}
+  policyTypes: [Ingress]
+  ingress:
+    - from: [{podSelector: {{ toJson $learners }}}]
+{{- end }}
 ---
 # An agent's call to a model counts only if it goes through the gateway, so there is no other way to one.
 apiVersion: networking.k8s.io/v1
