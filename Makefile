@@ -4,7 +4,7 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/waystate/v1/*.proto
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo demo-train demo-alfworld test test-quick e2e chaos bench-runtime bench-gateway bench-model bench-rollout bench-learner lint proto lock
+.PHONY: install demo demo-train demo-alfworld test test-quick e2e chaos bench-runtime bench-gateway bench-model bench-rollout bench-learner gpu-check lint proto lock
 
 install: .venv/installed
 
@@ -35,7 +35,7 @@ demo-alfworld: .venv/alfworld
 	touch $@
 
 test: install .venv/openenv/installed
-	-@for program in nats-server nats-server-newest java helm promtool chromium bwrap podman; do deploy/scripts/get-program.sh $$program; done
+	-@for program in nats-server nats-server-newest java helm weed promtool chromium bwrap podman; do deploy/scripts/get-program.sh $$program; done
 	-@$(BIN)/pip download --quiet --no-deps --dest .tools/data/bfcl bfcl-eval==2026.3.23
 	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
@@ -84,6 +84,10 @@ bench-learner: install
 	@deploy/scripts/get-program.sh java
 	@$(BIN)/pip install --quiet trl==1.20.0
 	@$(BIN)/python tests/benchmarks/learner.py
+
+# MODEL is another than the 135M model.
+gpu-check: .venv/demos
+	@PYTHONPATH=tests $(BIN)/python tests/benchmarks/gpu_check.py $(MODEL)
 
 lint: install
 	$(BIN)/ruff check

@@ -41,6 +41,7 @@ CASES = [
     Case("experts.py --tiny", "episodes won longest", "java"),
     Case("experts.py GAMES --tiny", "episodes won longest"),
     Case("gateway.py --tiny", "added_ms calls_per_second streamed long_episode ratio"),
+    Case("gpu_check.py TINY_FOLDER --tiny", "device service lora full passed"),
     Case("journal_size.py --tiny", "full"),
     Case("learner.py --tiny", "dtype products_tokens_per_second unshared ours ratio", "java"),
     Case("learner_memory.py --tiny", "dtype 1 2"),
