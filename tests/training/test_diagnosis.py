@@ -21,7 +21,7 @@ FLAT = {"flat_groups": 1, "mean_absolute_advantage": 0}
 
 
 def after(*updates):
-    checkpoint = Checkpoint(training=Training.of({}), version=len(updates))
+    checkpoint = Checkpoint(training=Training.of({"train": {"updates": 100}}), version=len(updates))
     for version, figures in enumerate(updates, 1):
         checkpoint.note(version, HEALTHY | figures)
     return diagnosis.problems(checkpoint)

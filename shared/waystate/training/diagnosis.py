@@ -62,9 +62,10 @@ def _of_updates(checkpoint: Checkpoint) -> Iterator[Problem]:
             f"{mean('flat_groups') or 1:.0%} of the tasks gave all their episodes the same reward"
         )
         if mean("success") >= _SOLVED:
-            yield Problem(
-                "solved", f"{flat}, because the model wins them. Stop here, or give it harder tasks."
-            )
+            if train.until is None:  # Otherwise it stops by itself.
+                yield Problem(
+                    "solved", f"{flat}, because the model wins them. Stop here, or give it harder tasks."
+                )
         elif recent("entropy") and mean("entropy") < _NO_ENTROPY:
             yield Problem(
                 "collapsed",
