@@ -68,7 +68,11 @@ def test_shadow_canary_promote_and_roll_back(fleet):
         assert without_origin(events) == without_origin(journal_of(plain, index, server=fleet.url))
         verdicts += [event.validated.k for event in events if event.HasField("validated")]
     expected = {"agreed": verdicts.count(0), "differed": verdicts.count(1), "failed": 0}
-    until(lambda: expected.items() <= cli_json("report", shadowed.run)["shadows"][shadowed.run][0].items())
+    until(
+        lambda: (
+            expected.items() <= cli_json("report", shadowed.run)["shadows"].get(shadowed.run, [{}])[0].items()
+        )
+    )
     assert "k = 1  k = 0" in route("differences validator")
     variant(fleet, "same", "dice")
     route("shadow validator same")

@@ -33,6 +33,7 @@ def test_up_run_show_and_down_with_the_real_model(monkeypatch):
             "prober",
             "strategist",
             "judge",
+            "user",
             "runner",
             "gateway",
             "console",

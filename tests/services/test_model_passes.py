@@ -143,11 +143,10 @@ def test_the_attention_of_a_few_queries_is_that_of_torch(tokens, heads, dim):
 
 @needs_int8
 def test_a_setting_that_transformers_ignores_is_ignored_by_the_lean_layers(tmp_path):
-    engine, model = tiny(
-        "llama3", tmp_path, "int8", hidden_size=64, residual_multiplier=0.2, logits_scaling=8
-    )
-    finish(engine, drawn := reply([4, 5, 6], 40, 1))
-    assert errors(model, drawn).mean() < 0.05
+    replies = [reply([4, 5, 6], 40, 1) for _ in range(2)]
+    for drawn, ignored in zip(replies, ({}, {"residual_multiplier": 0.2, "logits_scaling": 8}), strict=True):
+        finish(tiny("llama3", tmp_path / str(len(ignored)), "int8", hidden_size=64, **ignored)[0], drawn)
+    assert replies[0].draws == replies[1].draws
 
 
 @needs_int8
