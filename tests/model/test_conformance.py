@@ -104,7 +104,7 @@ async def test_overflow_and_a_wrong_name_are_typed(ask):
 
 async def test_a_training_cycle_keeps_the_server_and_the_learner_in_parity(ask, url, tmp_path):
     """Sample, update, load the adapter and sample again."""
-    settings = LearnerSpec(learning_rate=0.001, dtype="float32", minibatches=1)
+    settings = LearnerSpec(learning_rate=0.001, dtype="float32", minibatches=1, kl=0.01)
     learner = TorchLearner(SMALL_MODEL, None, settings, seed=0)
     # At a high temperature vLLM also spells these in unusual tokens.
     choices, sampling = (
