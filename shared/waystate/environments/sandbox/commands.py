@@ -17,6 +17,7 @@ TIMED_OUT, KILLED = 124, 137
 SLACK_SECONDS = 90
 """At most this much longer than its limit does a script take, with starting and stopping it."""
 
+_ANY = "echo $$"
 _OPEN_SECONDS = 30
 _FLOOD_BYTES = 64 * 2**20
 _CHUNK_BYTES = 2**16
@@ -129,6 +130,10 @@ class Shell:
         if channel:
             channel.close()
         if self._backend.news:
+            return None, 0
+        if script != _ANY:  # A kill may land after its news was told. If so, another command starts.
+            if channel := (await self._started(_ANY, user))[0]:
+                channel.close()
             return None, 0
         why = one_line(said.decode(errors="replace"), 200)
         raise EnvironmentCrash(f"the sandbox can no longer start a command{f': {why}' * bool(why)}")
