@@ -170,7 +170,7 @@ class Event(_message.Message):
     def __init__(self, origin: _Optional[_Union[_origin_pb2.Origin, _Mapping]] = ..., started: _Optional[_Union[Started, _Mapping]] = ..., reset: _Optional[_Union[Reset, _Mapping]] = ..., beliefs_read: _Optional[_Union[BeliefsRead, _Mapping]] = ..., strategized: _Optional[_Union[Strategized, _Mapping]] = ..., proposed: _Optional[_Union[Proposed, _Mapping]] = ..., realized: _Optional[_Union[Realized, _Mapping]] = ..., decided: _Optional[_Union[Decided, _Mapping]] = ..., acted: _Optional[_Union[Acted, _Mapping]] = ..., probed: _Optional[_Union[Probed, _Mapping]] = ..., validated: _Optional[_Union[Validated, _Mapping]] = ..., revoked: _Optional[_Union[Revoked, _Mapping]] = ..., replanned: _Optional[_Union[Replanned, _Mapping]] = ..., scored: _Optional[_Union[Scored, _Mapping]] = ..., stopped: _Optional[_Union[Stopped, _Mapping]] = ..., judged: _Optional[_Union[Judged, _Mapping]] = ..., advised: _Optional[_Union[Advised, _Mapping]] = ..., called: _Optional[_Union[Called, _Mapping]] = ..., replied: _Optional[_Union[Replied, _Mapping]] = ...) -> None: ...
 
 class Started(_message.Message):
-    __slots__ = ("run_id", "index", "seed", "spec", "rollout", "policy", "strategy", "pins", "fork", "timeout", "data_sha256")
+    __slots__ = ("run_id", "index", "seed", "spec", "rollout", "policy", "strategy", "pins", "fork", "timeout", "data_sha256", "update")
     RUN_ID_FIELD_NUMBER: _ClassVar[int]
     INDEX_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
@@ -182,6 +182,7 @@ class Started(_message.Message):
     FORK_FIELD_NUMBER: _ClassVar[int]
     TIMEOUT_FIELD_NUMBER: _ClassVar[int]
     DATA_SHA256_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_FIELD_NUMBER: _ClassVar[int]
     run_id: str
     index: int
     seed: int
@@ -193,7 +194,8 @@ class Started(_message.Message):
     fork: Fork
     timeout: float
     data_sha256: str
-    def __init__(self, run_id: _Optional[str] = ..., index: _Optional[int] = ..., seed: _Optional[int] = ..., spec: _Optional[str] = ..., rollout: _Optional[int] = ..., policy: _Optional[_Union[_operators_pb2.Policy, _Mapping]] = ..., strategy: _Optional[_Union[_operators_pb2.Strategy, _Mapping]] = ..., pins: _Optional[_Union[Pins, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., timeout: _Optional[float] = ..., data_sha256: _Optional[str] = ...) -> None: ...
+    update: int
+    def __init__(self, run_id: _Optional[str] = ..., index: _Optional[int] = ..., seed: _Optional[int] = ..., spec: _Optional[str] = ..., rollout: _Optional[int] = ..., policy: _Optional[_Union[_operators_pb2.Policy, _Mapping]] = ..., strategy: _Optional[_Union[_operators_pb2.Strategy, _Mapping]] = ..., pins: _Optional[_Union[Pins, _Mapping]] = ..., fork: _Optional[_Union[Fork, _Mapping]] = ..., timeout: _Optional[float] = ..., data_sha256: _Optional[str] = ..., update: _Optional[int] = ...) -> None: ...
 
 class Fork(_message.Message):
     __slots__ = ("parent", "step", "action", "tokens", "cost")
