@@ -9,6 +9,7 @@ from typing import Any
 
 from waystate.v1.origin_pb2 import ToolCall
 from waystate.v1.trajectory_pb2 import Acted, Probed, Realized
+from waystate.v1.world_pb2 import Observation
 
 
 def call_of(name: str, arguments: object) -> ToolCall:
@@ -64,6 +65,13 @@ def spelled(action: Realized | Acted) -> str:
 def each_probe(step: Probed) -> list[Probed]:
     """With tools, a step can repeat several calls."""
     return [step, *step.others]
+
+
+def failures(seen: Observation) -> list[bool]:
+    """For each result, whether its call failed. Where the record does not say which did, those begin by saying so."""
+    if seen.failed:
+        return [position in seen.failed for position in range(len(seen.results))]
+    return [seen.invalid and (len(seen.results) == 1 or text.startswith("Error")) for text in seen.results]
 
 
 def call_text(call: ToolCall) -> str:

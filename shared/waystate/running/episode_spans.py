@@ -5,13 +5,13 @@ Phoenix fills its columns from `input.value` and `output.value` alone, so the sp
 
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from opentelemetry.trace import Span
 
 from waystate.agent import State
-from waystate.calls import each_probe
+from waystate.calls import each_probe, failures
 from waystate.errors import one_line
 from waystate.journal.summarizing import stop_reason_name
 from waystate.kernel import commands
@@ -53,7 +53,7 @@ async def in_environment(
             made = each_probe(event.probed)
             calls, seen = [each.call for each in made], Observation(results=[each.result for each in made])
         starts = _starts(began, len(calls))
-        for call, start, result, failed in zip(calls, starts, seen.results, _failures(seen), strict=False):
+        for call, start, result, failed in zip(calls, starts, seen.results, failures(seen), strict=False):
             with _tool_span(state, call, start) as tool:
                 tool.set_attributes(telemetry.known({"gen_ai.tool.call.result": content.shown(result)}))
                 if failed:
@@ -173,11 +173,6 @@ def _tool_span(state: State, call: ToolCall, start: int) -> contextlib.AbstractC
         "input.value": arguments,
     }
     return telemetry.span(f"execute_tool {name}", attributes, start=start)
-
-
-def _failures(seen: Observation) -> Sequence[bool]:
-    """An observation says only whether any call failed. Among several, those that did begin by saying so."""
-    return [seen.invalid and (len(seen.results) == 1 or text.startswith("Error")) for text in seen.results]
 
 
 def _verdict(state: State, name: str, label: str, value: float | None, subject: str, why: str = "") -> None:

@@ -63,7 +63,7 @@ class Belief(_message.Message):
     def __init__(self, field: _Optional[_Union[Field, _Mapping]] = ..., value: _Optional[str] = ..., confidence: _Optional[float] = ..., verified_at: _Optional[int] = ...) -> None: ...
 
 class Observation(_message.Message):
-    __slots__ = ("text", "reward", "score", "done", "success", "invalid", "actions", "facts", "fields", "metrics", "metric_weights", "tools", "results", "goal", "explanation", "withdrawn_tools", "images", "horizon", "snapshot")
+    __slots__ = ("text", "reward", "score", "done", "success", "invalid", "actions", "facts", "fields", "metrics", "metric_weights", "tools", "results", "goal", "explanation", "withdrawn_tools", "images", "horizon", "snapshot", "failed")
     class MetricsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -97,6 +97,7 @@ class Observation(_message.Message):
     IMAGES_FIELD_NUMBER: _ClassVar[int]
     HORIZON_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
     text: str
     reward: float
     score: float
@@ -116,7 +117,8 @@ class Observation(_message.Message):
     images: _containers.RepeatedCompositeFieldContainer[ResultImage]
     horizon: int
     snapshot: bytes
-    def __init__(self, text: _Optional[str] = ..., reward: _Optional[float] = ..., score: _Optional[float] = ..., done: _Optional[bool] = ..., success: _Optional[bool] = ..., invalid: _Optional[bool] = ..., actions: _Optional[_Iterable[str]] = ..., facts: _Optional[_Iterable[_Union[Fact, _Mapping]]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., metric_weights: _Optional[_Mapping[str, float]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., goal: _Optional[str] = ..., explanation: _Optional[str] = ..., withdrawn_tools: _Optional[_Iterable[str]] = ..., images: _Optional[_Iterable[_Union[ResultImage, _Mapping]]] = ..., horizon: _Optional[int] = ..., snapshot: _Optional[bytes] = ...) -> None: ...
+    failed: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, text: _Optional[str] = ..., reward: _Optional[float] = ..., score: _Optional[float] = ..., done: _Optional[bool] = ..., success: _Optional[bool] = ..., invalid: _Optional[bool] = ..., actions: _Optional[_Iterable[str]] = ..., facts: _Optional[_Iterable[_Union[Fact, _Mapping]]] = ..., fields: _Optional[_Iterable[_Union[Field, _Mapping]]] = ..., metrics: _Optional[_Mapping[str, float]] = ..., metric_weights: _Optional[_Mapping[str, float]] = ..., tools: _Optional[_Iterable[_Union[Tool, _Mapping]]] = ..., results: _Optional[_Iterable[str]] = ..., goal: _Optional[str] = ..., explanation: _Optional[str] = ..., withdrawn_tools: _Optional[_Iterable[str]] = ..., images: _Optional[_Iterable[_Union[ResultImage, _Mapping]]] = ..., horizon: _Optional[int] = ..., snapshot: _Optional[bytes] = ..., failed: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class ResultImage(_message.Message):
     __slots__ = ("result", "image")

@@ -52,6 +52,8 @@ def observation_of(results: Sequence[Result], limit: int = ACTION_CHARS) -> Obse
         room -= min(size, limit)
     texts = [_cut(text, limit) for text in texts]
     observation, shown = Observation(invalid=any(result.failed for result in results)), list[Image]()
+    if results[1:]:
+        observation.failed.extend(position for position, result in enumerate(results) if result.failed)
     for position, result in enumerate(results):
         if result.images and not imaging.fit([*shown, *result.images]):
             texts[position] += f"\n[This result's images are left out: a step may have {imaging.LIMITS}.]"
