@@ -196,7 +196,7 @@ async def test_files_are_moved_however_short_a_commands_time_is(bubblewrap, tmp_
         await Sandbox.start(Settings(files={"/usr/given": str(given)}))
 
 
-async def test_the_agent_learns_that_its_processes_were_killed_and_a_command_can_be_given_up(bubblewrap):
+async def test_the_agent_learns_that_its_processes_were_killed(bubblewrap):
     async with contextlib.aclosing(await Sandbox.start(Settings(processes=16))) as sandbox:
         await sandbox.write("many", "for n in $(seq 20); do sleep 30 & done")
         with contextlib.suppress(OSError):
@@ -205,10 +205,46 @@ async def test_the_agent_learns_that_its_processes_were_killed_and_a_command_can
         with contextlib.suppress(OSError):
             await sandbox.read("many")
         assert "were killed" in (await sandbox.run("true")).output
-        for tenths_of_a_millisecond in range(1, 30):
+
+
+async def test_a_command_can_be_given_up_at_any_moment_and_leaves_no_process(bubblewrap, monkeypatch):
+    async with contextlib.aclosing(await Sandbox.start(Settings())) as sandbox:
+        pipe = sandbox.backend._pipe
+
+        def give_up(name, mode):
+            """Once the order is sent, and before the first shell has carried it out."""
+            asyncio.current_task().cancel()
+            return pipe(name, mode)
+
+        with monkeypatch.context() as patch, pytest.raises(asyncio.CancelledError):
+            patch.setattr(sandbox.backend, "_pipe", give_up)
+            await sandbox.run("true")
+        for tenths_of_a_millisecond in range(1, 100, 2):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(sandbox.run("true"), tenths_of_a_millisecond / 10_000)
-        assert (await sandbox.run("echo here")).output.startswith("here")
+        assert await sandbox.run("echo here") == ("here\n", 0)
+
+        async def none_waits_for_its_input():
+            return "head" not in (await sandbox.run("sleep 0.1; cat /proc/[0-9]*/comm")).output.split()
+
+        await eventually(none_waits_for_its_input)
+
+
+@pytest.mark.parametrize("killed", [True, False])
+async def test_a_command_that_does_not_start_is_excused_only_by_a_kill(bubblewrap, monkeypatch, killed):
+    async with contextlib.aclosing(await Sandbox.start(Settings())) as sandbox:
+        backend = sandbox.backend
+
+        async def fail(*_):
+            monkeypatch.delattr(backend, "open")
+            if killed:
+                backend.killed_all("were too many")
+                backend.news = ""  # Another command, which the same kill hit, has told it.
+            raise ConnectionError
+
+        monkeypatch.setattr(backend, "open", fail)
+        with contextlib.nullcontext() if killed else pytest.raises(EnvironmentCrash, match="no longer start"):
+            assert (await sandbox.run("true")).status == 137
 
 
 @pytest.mark.slow

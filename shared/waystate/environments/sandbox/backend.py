@@ -36,6 +36,8 @@ class Backend(abc.ABC):
         """Why the sandbox is gone. It is an `EnvironmentCrash` if what ran inside is to blame."""
         self.news = ""
         """What has been done to its processes, for the next command's output to say."""
+        self.kills = 0
+        """How often that was. One command takes the news, but a kill hits all that are under way."""
 
     @abc.abstractmethod
     async def check(self) -> None:
@@ -51,6 +53,11 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     async def close(self) -> None:
         """With all that is in it. It may follow a `start` that failed or was cancelled."""
+
+    def killed_all(self, because: str) -> None:
+        """No command that is opened from now on may be hit by this kill."""
+        self.news = f"All the sandbox's processes were killed, because they {because}."
+        self.kills += 1
 
     def end(self, why: EnvironmentFailure) -> None:
         """The first reason stands."""

@@ -102,20 +102,23 @@ class Bubblewrap(Backend):
         )
 
     async def open(self, script: str, user: str | None) -> Channel:
-        """Through two named pipes, which are gone again before the script starts."""
+        """Through two named pipes, which are gone again before the script starts.
+
+        The first shell holds both open. If the caller gives up and closes our ends, it would else wait for ever.
+        """
         names = [f"{next(self._numbers)}.{end}" for end in ("in", "out")]
         given, taken = (f"{_PIPES}/{name}" for name in names)
         most = self.settings.processes + _SPARE_PROCESSES
         async with self._turn:
             with contextlib.ExitStack() as undo:
-                if not await self._order(f"mkfifo {given} {taken} && exec 3<>{given}"):
+                if not await self._order(f"mkfifo {given} {taken} && exec 3<>{given} 4<>{taken}"):
                     raise ConnectionError
                 writing, reading = (
                     undo.enter_context(self._pipe(*end)) for end in zip(names, "wr", strict=True)
                 )
                 await self._order(
-                    f"(exec <{given} >{taken} 2>&1 3<&-; rm {given} {taken}; ulimit -u {most}; "
-                    f"exec setsid -f sh -c {shlex.quote(script)}); exec 3<&-"
+                    f"(exec <{given} >{taken} 2>&1 3<&- 4<&-; rm {given} {taken}; ulimit -u {most}; "
+                    f"exec setsid -f sh -c {shlex.quote(script)}); exec 3<&- 4<&-"
                 )
                 loop, reader = asyncio.get_running_loop(), asyncio.StreamReader()
                 hearing, _ = await loop.connect_read_pipe(
@@ -176,7 +179,7 @@ class Bubblewrap(Backend):
             if used.threads > settings.processes:
                 over = f"numbered more than {settings.processes:,}, with their threads"
             if strikes := strikes + 1 if over else 0:
-                self.news = f"All the sandbox's processes were killed, because they {over}."
+                self.killed_all(over)  # The first shell carries out its orders in turn.
                 self._writer.write(b"kill -9 -1\n")
             await asyncio.sleep(
                 0.2 if strikes > 5 else min(0.2, max(0.02, (memory - used.memory) / _FILLING))

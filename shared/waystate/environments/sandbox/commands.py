@@ -17,7 +17,6 @@ TIMED_OUT, KILLED = 124, 137
 SLACK_SECONDS = 90
 """At most this much longer than its limit does a script take, with starting and stopping it."""
 
-_ANY = "echo $$"
 _OPEN_SECONDS = 30
 _FLOOD_BYTES = 64 * 2**20
 _CHUNK_BYTES = 2**16
@@ -119,21 +118,16 @@ class Shell:
 
     async def _started(self, script: str, user: str | None) -> tuple[Channel | None, int]:
         """With its session. There is no channel if it was killed at once, with all other processes."""
-        channel, said = None, b""
-        with contextlib.suppress(ConnectionError, TimeoutError, ValueError):
+        backend, kills, said = self._backend, self._backend.kills, b""
+        with contextlib.suppress(ConnectionError, TimeoutError, ValueError), contextlib.ExitStack() as undo:
             async with asyncio.timeout(_OPEN_SECONDS):
-                channel = await self._backend.open(script, user)
+                undo.callback((channel := await backend.open(script, user)).close)
                 while line := await channel.reader.readline():  # An engine may print a warning first.
                     if line.strip().isdigit():
+                        undo.pop_all()
                         return channel, int(line)
                     said = line
-        if channel:
-            channel.close()
-        if self._backend.news:
-            return None, 0
-        if script != _ANY:  # A kill may land after its news was told. If so, another command starts.
-            if channel := (await self._started(_ANY, user))[0]:
-                channel.close()
+        if backend.news or backend.kills > kills:
             return None, 0
         why = one_line(said.decode(errors="replace"), 200)
         raise EnvironmentCrash(f"the sandbox can no longer start a command{f': {why}' * bool(why)}")

@@ -194,10 +194,7 @@ class Pod(Backend):
                     answer.set_result(None)
                 self._is_first &= word != jobs.NOT_FIRST
             if any(line.endswith(f"{jobs.SAYS}{jobs.KILLED}".encode()) for line in lines):
-                self.news = (
-                    "All the sandbox's processes were killed, because they numbered more than "
-                    f"{self.settings.processes:,}, with their threads."
-                )
+                self.killed_all(f"numbered more than {self.settings.processes:,}, with their threads")
             await asyncio.sleep(0.01)
 
     async def _hold(self) -> None:
