@@ -10,7 +10,8 @@ import pytest
 
 import waystate
 from harness.support import cli, cli_json, eventually, journal_of, metric, of_kind, until, without_origin
-from waystate.bus import routes, shadows
+from waystate.bus import routes, routing, shadows
+from waystate.bus.calls import Caller
 from waystate.bus.connection import connect
 from waystate.journal import events_of
 from waystate.journal.jetstream import StreamJournal
@@ -127,6 +128,25 @@ def test_calls_to_a_canary_that_dies_or_fails_fall_back_and_the_journal_says_so(
     replica.kill()
     variant(fleet, "new", "dice")
     until(lambda: not waystate.run(AGENT, server=fleet.url).episodes[0].fallbacks)
+
+
+async def test_an_episode_that_starts_after_a_change_has_the_new_route(cluster, monkeypatch):
+    monkeypatch.setattr(routing, "_REFRESH_SECONDS", 3600)
+    monkeypatch.setattr(routing, "_FALLBACK_SECONDS", 60)
+    async with (
+        connect(cluster.url, "operator") as ours,
+        connect(cluster.url, "runner") as bus,
+        Caller.open(bus) as caller,
+        routing.Router.open(bus, caller) as router,
+    ):
+        jobs = await bus.nats.subscribe("job")
+        await bus.nats.flush()
+        for revision in range(1, 200):
+            await routes.change(ours, "validator", "switch", lambda route: route, now=True)
+            await ours.nats.publish("job")
+            await jobs.next_msg(60)
+            await router.catch_up()
+            assert router.table.last.revision == revision
 
 
 async def test_no_episode_waits_for_a_shadow(cluster):

@@ -1,10 +1,12 @@
 """The routing table: which variant of each operator gets its calls. Every change is a pure function of it."""
 
+import contextlib
 import hashlib
 import math
 import time
 from collections.abc import Callable
 
+import nats.errors
 from pydantic import BaseModel, ConfigDict
 
 from waystate.bus import discovery
@@ -15,7 +17,8 @@ from waystate.errors import BadInput
 from waystate.rpc import DEFAULT_VARIANT
 from waystate.v1.trajectory_pb2 import Pins
 
-SUBJECT = f"$KV.{ROUTES}.table"
+CHANGED = "waystate.rerouted"
+"""Said once a change is stored. Whoever heard the write itself could still read the old table."""
 
 _UNDO_DEPTH = 16
 _DISCOVERY_SECONDS = 1
@@ -193,4 +196,8 @@ async def change(
     wanted = {(operator, variant) for variant in gaining(await current(bus))}
     replicas = await discovery.replicas(bus, _DISCOVERY_SECONDS, wanted) if wanted else []
     healthy = {replica.variant for replica in replicas if replica.service == operator and replica.healthy}
-    return parse(await bus.change(ROUTES, "table", checked)).route(operator)
+    table = parse(await bus.change(ROUTES, "table", checked))
+    with contextlib.suppress(nats.errors.Error):  # The runners would find out anyway, a little later.
+        await bus.nats.publish(CHANGED)
+        await bus.nats.flush()
+    return table.route(operator)

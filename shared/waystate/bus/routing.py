@@ -51,7 +51,7 @@ class Router:
     @contextlib.asynccontextmanager
     async def open(cls, bus: Bus, caller: Caller) -> AsyncIterator["Router"]:
         self = cls(bus, caller, await routes.current(bus))
-        await bus.nats.subscribe(routes.SUBJECT, cb=self._hear_of_change)
+        await bus.nats.subscribe(routes.CHANGED, cb=self._hear_of_change)
         chores = (self._follow_table(), self._notice_returns(), self._report_trials())
         watching = [asyncio.create_task(chore) for chore in chores]
         try:
