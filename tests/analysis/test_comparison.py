@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from samples.scored_runs import played
 from waystate.analysis.comparison import compare
 from waystate.display import report
 from waystate.journal import intervals
@@ -74,3 +75,32 @@ def test_a_report_says_how_many_episodes_its_figures_leave_out():
     header, _, row = report.markdown(compare([(Spec(), run)])).splitlines()[:3]
     assert header.startswith(r"| a\|b | n | asked | left out | success |")
     assert row.startswith("| sdp | 2 | 10 | 8 | 100.0")
+
+
+def checked(name, tasks, **options):
+    """`tasks` has, for each repeat, the checks that passed and those that there were."""
+
+    def episode(passed, checks):
+        return {"success": False, "metrics": {"micro": passed / checks}, "metric_weights": {"micro": checks}}
+
+    return played(name, {task: [episode(*each) for each in some] for task, some in tasks.items()}, **options)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "change"),
+    [
+        ({"a": [(0, 1)], "b": [(0, 1)], "c": [(8, 8)]}, {"a": [(1, 1)], "b": [(1, 1)], "c": [(0, 8)]}, -0.6),
+        ({"a": [(1, 1)], "b": [(0, 9)]}, {"a": [(3, 3)], "b": [(0, 1)]}, 0.65),
+        (
+            {"a": [(1, 1), (0, 3)], "b": [(2, 2), (0, 2)]},
+            {"a": [(0, 1), (3, 3)], "b": [(2, 2), (0, 2)]},
+            0.25,
+        ),
+    ],
+)
+def test_the_difference_of_a_weighted_metric_is_that_of_the_two_figures_beside_it(before, after, change):
+    runs = [checked(name, tasks, repeats=len(before["a"])) for name, tasks in (("a", before), ("b", after))]
+    ((first, second),) = compare(runs).environments.values()
+    found = second.differences["micro"]
+    assert [found.mean, second.metrics["micro"] - first.metrics["micro"]] == pytest.approx([change] * 2)
+    assert -1 <= found.low < found.mean < found.high <= 1

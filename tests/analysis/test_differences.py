@@ -42,3 +42,18 @@ def test_it_covers_the_true_difference(n):
         assert runs.covered_in_wins(dice, n, gain, loss, 1500) >= 0.94, (gain, loss)
     for draw in (runs.rare_collapse(0.02), runs.repeated(0.3, 0.7, 0.3, 0.9, 4), runs.counted(5, 8, 0)):
         assert runs.covered(dice, n, draw, 150) >= 0.94
+
+
+@pytest.mark.parametrize("n", [12, 60])
+@pytest.mark.parametrize("same_weights", [True, False])
+def test_it_covers_the_true_difference_of_weighted_means(n, same_weights):
+    """One task in seven weighs ten times as much, and the second agent is worse at those alone."""
+    dice, held = np.random.default_rng(n), []
+    for _ in range(300):
+        heavy = dice.random(n) < 1 / 7
+        before, after = dice.random(n) < 0.6, dice.random(n) < np.where(heavy, 0.2, 0.7)
+        weights = [np.where(heavy, most, 1).tolist() for most in (10, 10 if same_weights else 4)]
+        share = 10 / 16 if same_weights else 4 / 10
+        found = paired((1 * before).tolist(), (1 * after).tolist(), *weights)
+        held.append(found.low <= 0.2 * share + 0.7 * (1 - share) - 0.6 <= found.high)
+    assert np.mean(held) >= 0.94

@@ -84,3 +84,23 @@ def test_the_exit_status_tells_a_job_whether_it_passed():
     failed = cli("report", good, bad, "--brief", "--max-drop=10", "--json")
     (failure,) = json.loads(failed.stdout)["failures"]
     assert failed.returncode == 1 and failure in failed.stderr
+
+
+def test_a_drop_in_a_weighted_metric_is_weighted():
+    def run(name, **values):
+        weights = {"a": 1, "b": 1, "c": 8}
+        return played(
+            name,
+            {
+                task: {
+                    "success": False,
+                    "metrics": {"micro": value},
+                    "metric_weights": {"micro": weights[task]},
+                }
+                for task, value in values.items()
+            },
+        )
+
+    for after in (run("new", a=1, b=1, c=0), run("new", a=1, b=1)):
+        runs = run("old", a=0, b=0, c=1), after
+        assert failures(*runs, drop=["micro=59"]) and not failures(*runs, drop=["micro=60"])

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pydantic import BaseModel
 
 from waystate.analysis import differences, pairing
-from waystate.analysis.differences import Difference
+from waystate.analysis.differences import Difference, Weighted
 from waystate.analysis.pairing import Pair, Pairing, Played
 from waystate.analysis.totals import Analysis
 from waystate.bus.shadows import Agreement, agreement
 from waystate.errors import one_line
-from waystate.journal.averages import estimates, mean_accuracy_by_type, mean_figures, means
+from waystate.journal.averages import estimates, mean_accuracy_by_type, mean_figures
 from waystate.journal.run_summary import Run
 from waystate.journal.stores import Stores
 from waystate.journal.summary import Episode
@@ -125,6 +125,10 @@ def measures(episode: Episode) -> dict[str, float]:
     return episode.metrics | {name: float(value) for name, value in own.items() if value is not None}
 
 
+def weight_of(episode: Episode, measure: str) -> float:
+    return 1 if measure in ("success", "score") else episode.metric_weights.get(measure, 1)
+
+
 def _compared(row: Row, paired: Pairing | None) -> Row:
     if paired:
         row.differences, row.unpaired = _differences(paired.pairs, paired.is_replay), paired.unpaired
@@ -152,20 +156,25 @@ def _notes(paired: Pairing) -> Iterator[str]:
 
 
 def _differences(pairs: Sequence[Pair], is_replay: bool) -> dict[str, Difference]:
-    columns: dict[str, list[tuple[float, float]]] = {}
+    columns: dict[str, list[tuple[float, float, float, float]]] = {}
     for before, after in ((_task_means(pair.before), _task_means(pair.after)) for pair in pairs):
         for name in filter(before.__contains__, after):
-            columns.setdefault(name, []).append((before[name], after[name]))
+            was, now = before[name], after[name]
+            columns.setdefault(name, []).append((was.value, now.value, was.weight, now.weight))
     return {
         name: Difference(mean=0, low=0, high=0, pairs=len(rows))
         if is_replay
-        else differences.paired([was for was, _ in rows], [now for _, now in rows])
+        else differences.paired(*zip(*rows, strict=True))
         for name, rows in columns.items()
     }
 
 
-def _task_means(repeats: Sequence[Episode]) -> dict[str, float]:
-    return means([measures(episode) for episode in repeats])
+def _task_means(repeats: Sequence[Episode]) -> dict[str, Weighted]:
+    found: dict[str, list[Weighted]] = {}
+    for episode in repeats:
+        for name, value in measures(episode).items():
+            found.setdefault(name, []).append(Weighted(value, weight_of(episode, name)))
+    return {name: Weighted.mean(some) for name, some in found.items()}
 
 
 def _by_type(label: str, run: Run, paired: Pairing | None) -> Iterator[tuple[str, Row]]:

@@ -9,8 +9,10 @@ rejects. tests/benchmarks/paired_interval.py measures how often it holds the tru
 import math
 import statistics
 from collections.abc import Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import BaseModel
 
 _Z = statistics.NormalDist().inv_cdf(0.975)
@@ -26,16 +28,50 @@ class Difference(BaseModel):
     """Tasks. Each counts once, with the mean of its repeats."""
 
 
-def paired(before: Sequence[float], after: Sequence[float]) -> Difference:
+class Weighted(NamedTuple):
+    value: float
+    weight: float
+
+    @classmethod
+    def mean(cls, some: Sequence[Self]) -> Self:
+        """It weighs what one of them does on average, so that a task counts once however often it was played."""
+        values, weights = zip(*some, strict=True)
+        return cls(statistics.fmean(values, weights), statistics.fmean(weights))
+
+
+def paired(
+    before: Sequence[float],
+    after: Sequence[float],
+    weights_before: Sequence[float] | None = None,
+    weights_after: Sequence[float] | None = None,
+) -> Difference:
     """`after` less `before`, task by task. A measure runs from 0 to 1, or as far beyond as its values show."""
-    span = max(1, *before, *after) - min(0, *before, *after)
-    changes = [now - was for was, now in zip(before, after, strict=True)]
+    ends = min(0, *before, *after), max(1, *before, *after)
+    was, now = _Side.of(before, weights_before, ends), _Side.of(after, weights_after, ends)
+    changes, span = now.parts - was.parts, ends[1] - ends[0]
     return Difference(
         mean=statistics.fmean(changes),
-        low=_lower_end([*changes, -span]),
-        high=-_lower_end([-change for change in (*changes, span)]),
+        low=max(-span, _lower_end([*changes, now.worst - was.best])),
+        high=min(span, -_lower_end([*-changes, was.worst - now.best])),
         pairs=len(changes),
     )
+
+
+class _Side(NamedTuple):
+    parts: NDArray[np.float64]
+    """Each value, moved from the mean in proportion to its weight. Their plain mean is the weighted one, and to first
+    order it varies as that does."""
+    worst: float
+    best: float
+    """The same for one more task, as heavy as any."""
+
+    @classmethod
+    def of(cls, values: Sequence[float], weights: Sequence[float] | None, ends: tuple[float, float]) -> Self:
+        mean, parts = statistics.fmean(values, weights), np.array([*values, *ends], dtype=float)
+        if weights and len(set(weights)) > 1:
+            shares = np.array([*weights, *[max(weights)] * 2]) / statistics.fmean(weights)
+            parts = mean + shares * (parts - mean)
+        return cls(parts[:-2], *parts[-2:])
 
 
 def _lower_end(values: Sequence[float]) -> float:

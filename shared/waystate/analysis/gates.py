@@ -1,14 +1,14 @@
 """What a CI job demands of a report. Each episode that was left out counts in the way that fails it."""
 
 import math
-import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from waystate import plugins
 from waystate.analysis import pairing
-from waystate.analysis.comparison import measures
+from waystate.analysis.comparison import measures, weight_of
+from waystate.analysis.differences import Weighted
 from waystate.analysis.pairing import Played
 from waystate.errors import BadInput, one_line
 from waystate.journal.run_summary import Run
@@ -74,11 +74,7 @@ class Gate:
 
     def _under(self, run: Run) -> Iterator[str]:
         for name, floor in self.floors:
-            rows = [
-                (value, e.metric_weights.get(name, 1))
-                for e in run.scored
-                if (value := _value(e, name)) is not None
-            ]
+            rows = [(value, weight_of(e, name)) for e in run.scored if (value := _value(e, name)) is not None]
             heaviest = max((weight for _, weight in rows), default=1)
             whole = sum(weight for _, weight in rows) + run.left_out * heaviest
             least = 100 * sum(value * weight for value, weight in rows) / (whole or 1)
@@ -95,11 +91,14 @@ class Gate:
         unplayed = first.asked - sum(max(len(task.before), first.repeats) for task in tasks)
         has_gaps = first.left_out or run.left_out or not all(task.after for task in tasks)
         for name, allowed in self.drops:
-            drops = [1.0] * math.ceil(unplayed / first.repeats)
+            heaviest = max((weight_of(e, name) for e in (*first.scored, *run.scored)), default=1)
+            won, lost = Weighted(1, heaviest), Weighted(0, heaviest)
+            pairs = [(won, lost)] * math.ceil(unplayed / first.repeats)
             for before, after in tasks:
-                if (was := _mean(before, name, first.repeats, missing=1)) is not None:
-                    drops.append(was - (_mean(after, name, run.repeats, missing=0) or 0))
-            if (drop := 100 * statistics.fmean(drops or [0])) > allowed + _ROUNDING:
+                if was := _mean(before, name, first.repeats, missing=won):
+                    pairs.append((was, _mean(after, name, run.repeats, missing=lost) or lost))
+            old, new = (Weighted.mean(side).value for side in zip(*(pairs or [(lost, lost)]), strict=True))
+            if (drop := 100 * (old - new)) > allowed + _ROUNDING:
                 counting = ", with all that was left out or unpaired counted against it" if has_gaps else ""
                 yield (
                     f"{run.run}: {name} is {drop:.4g} points below that of {first.run}{counting}, "
@@ -112,8 +111,9 @@ def _value(scored: Episode, name: str) -> float | None:
     return measures(scored).get(name, None if scored.metrics else 0)
 
 
-def _mean(episodes: Sequence[Episode], name: str, repeats: int, *, missing: float) -> float | None:
+def _mean(episodes: Sequence[Episode], name: str, repeats: int, *, missing: Weighted) -> Weighted | None:
     """Over a task's repeats. `missing` stands for each that was left out. None if the task has no such measure."""
-    values = [missing if e.success is None else _value(e, name) for e in episodes]
-    known = [value for value in values if value is not None] + [missing] * (repeats - len(episodes))
-    return statistics.fmean(known) if known else None
+    scored = [e for e in episodes if e.success is not None]
+    known = [Weighted(value, weight_of(e, name)) for e in scored if (value := _value(e, name)) is not None]
+    known += [missing] * (max(repeats, len(episodes)) - len(scored))
+    return Weighted.mean(known) if known else None
