@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from opentelemetry import trace
 
 from waystate import journal, plugins
-from waystate.analysis import comparison, findings, rejudging, totals
+from waystate.analysis import comparison, findings, naming, rejudging, totals
 from waystate.analysis.blaming import search, verdicts
 from waystate.analysis.exporting import write
 from waystate.display.status import Status, gather
@@ -225,9 +225,21 @@ def explain(episode: str | Sequence[Event], *, server: str | None = None) -> fin
     return findings.examine(name)[0]
 
 
-def analyse(run: str = LAST, *, server: str | None = None) -> totals.Analysis:
-    """The same analyses over a run's scored episodes, with like predicates and failures grouped."""
-    return _read(server, lambda stores: totals.analyse(stores, run))
+def analyse(
+    run: str = LAST, *, name_causes: bool = False, server: str | None = None, **settings: Any
+) -> totals.Analysis:
+    """The same analyses over a run, with its losses grouped by cause. Keywords choose the model that names those."""
+    if settings and not name_causes:
+        raise BadInput(f"analyse takes {min(settings)} only with name_causes=True")
+    namer = naming.chosen(layered({}, settings_of(settings))) if name_causes else None
+
+    async def work(stores: Stores) -> totals.Analysis:
+        found = await totals.analyse(stores, run)
+        if namer:
+            await naming.name_causes(stores, [found], namer, Progress())
+        return found
+
+    return _read(server, work)
 
 
 def rejudge(

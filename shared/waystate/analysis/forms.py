@@ -10,10 +10,10 @@ from waystate.words import gist
 GOAL = "the goal"
 OTHERS = "(others)"
 
-_MAX_FORMS = 200
+MAX_FORMS = 200
 _ALIKE = 0.75
-_NEGATIONS = frozenset({"no", "not", "never"})
-_BLANK = "<…>"
+NEGATIONS = frozenset({"no", "not", "never"})
+BLANK = "<…>"
 _SLOT = re.compile(r"<[^<>]*>")
 _WORD = re.compile(r"\w+")
 _LITERAL = re.compile(r'"[^"]*"|\d+')
@@ -42,16 +42,16 @@ class Forms:
         """With the words blanked that only some of its texts have, since those belong to one episode."""
         if (shared := self._shared.get(form)) is None:
             return form
-        return _WORD.sub(lambda word: word[0] if word[0].casefold() in shared else _BLANK, form)
+        return _WORD.sub(lambda word: word[0] if word[0].casefold() in shared else BLANK, form)
 
     def free(self, text: str, state: State) -> str:
         """The form of a text that has no template."""
         words = frozenset(gist(text := _blanked(text, state)).split())
         for form, theirs in self._free.items():
-            if len(words & theirs) >= _ALIKE * len(words | theirs) and not (words ^ theirs) & _NEGATIONS:
+            if len(words & theirs) >= _ALIKE * len(words | theirs) and not (words ^ theirs) & NEGATIONS:
                 self._shared[form] = self._shared.get(form, theirs) & words
                 return form
-        if len(self._free) == _MAX_FORMS:
+        if len(self._free) == MAX_FORMS:
             return OTHERS
         self._free[text] = words
         return text
@@ -69,5 +69,5 @@ def _blanked(predicate: str, state: State) -> str:
     for name in sorted(
         (name for name in names if name and name.lower() in lowered), key=lambda n: (-len(n), n)
     ):
-        predicate = re.sub(rf"\b{re.escape(name)}\b", _BLANK, predicate, flags=re.IGNORECASE)
-    return _LITERAL.sub(_BLANK, predicate)
+        predicate = re.sub(rf"\b{re.escape(name)}\b", BLANK, predicate, flags=re.IGNORECASE)
+    return _LITERAL.sub(BLANK, predicate)

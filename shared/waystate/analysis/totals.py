@@ -1,4 +1,4 @@
-"""The analyses of many episodes, added up one at a time, so that memory does not grow with a run."""
+"""The analyses of many episodes, added up one at a time, so that no more than the id of each stays in memory."""
 
 import re
 from collections import Counter
@@ -6,8 +6,12 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from waystate import journal
 from waystate.agent import State
 from waystate.analysis.audit import Audit, Confusion
+from waystate.analysis.causes import names
+from waystate.analysis.causes.clues import CRASHES
+from waystate.analysis.causes.groups import Cause, Causes
 from waystate.analysis.credit import Credit
 from waystate.analysis.findings import Cost, Findings, examine
 from waystate.analysis.forms import OTHERS, Forms
@@ -86,6 +90,16 @@ class Analysis(BaseModel):
     lost: int = 0
     missing: int = 0
     """Scored episodes that were left out, since their steps are gone."""
+    causes: list[Cause] = []
+    """The lost episodes by why they were lost, apart from those that crashed."""
+    crashed: list[Cause] = []
+    not_scored: list[Cause] = []
+    named_by: str = ""
+    """The model that named the causes, if one was asked."""
+    unfinished: int = 0
+    """The episodes that have not begun, or not ended."""
+    stopped: str = ""
+    """Why the run stopped itself, if it did."""
     failures: list[FailureGroup] = []
     wrong_answers: list[WrongAnswer] = []
     """The first few."""
@@ -103,11 +117,16 @@ class Totals:
         self._forms = Forms()
         self._credit: dict[str, CreditGroup] = {}
         self._failures: dict[tuple[str, str], FailureGroup] = {}
+        self._causes, self._crashed, self._not_scored = Causes(), Causes(), Causes()
         self._cascades = Counter[int]()
         self._progress = {"won": 0.0, "lost": 0.0}
 
-    def add(self, events: Sequence[Event]) -> None:
-        """Those of a scored episode."""
+    def add(self, episode: Episode, events: Sequence[Event]) -> None:
+        """One that has stopped. If it was not scored, its events are not read."""
+        if episode.success is None:
+            self._not_scored.add(episode)
+            return
+        self._add_answer(episode)
         if not events:
             self._sum.missing += 1
             return
@@ -125,9 +144,9 @@ class Totals:
         if found.progress is not None:
             getattr(self._sum.progress, found.outcome)[int(found.progress * PROGRESS_BINS)] += 1
             self._progress[found.outcome] += found.progress
-        self._add_failure(found, state)
+        self._add_failure(episode, events, found, state)
 
-    def add_answer(self, e: Episode) -> None:
+    def _add_answer(self, e: Episode) -> None:
         if (
             not e.success
             and e.scorer
@@ -140,11 +159,15 @@ class Totals:
                 WrongAnswer(episode=e.id, task=e.instance, explanation=why, **said)
             )
 
-    def _add_failure(self, found: Findings, state: State) -> None:
+    def _add_failure(self, episode: Episode, events: Sequence[Event], found: Findings, state: State) -> None:
         if not (failure := found.failure):
             return
         self._sum.lost += 1
         form = self._forms.of(failure.first, state)
+        if episode.stop_reason in CRASHES:
+            self._crashed.add(episode)
+        else:
+            self._causes.add(episode, events, "" if failure.first == state.goal else form)
         group = self._failures.setdefault((form, failure.cause), FailureGroup(form=form, cause=failure.cause))
         group.episodes += 1
         group.after_false_certification += bool(failure.falsely_certified)
@@ -156,6 +179,8 @@ class Totals:
 
     def result(self) -> Analysis:
         result, progress = self._sum, self._sum.progress
+        result.causes = self._causes.result(self._forms.label)
+        result.crashed, result.not_scored = self._crashed.result(), self._not_scored.result()
         result.failures = sorted(self._failures.values(), key=lambda group: -group.episodes)
         for group in result.failures:
             group.verbs = dict(Counter(group.verbs).most_common())
@@ -173,12 +198,18 @@ class Totals:
 
 
 async def analyse(stores: Stores, name: str, limit: int | None = None) -> Analysis:
-    """Of a run's scored episodes, or the first `limit` of them."""
+    """Of a run's episodes, or of the first `limit` that were scored and as many that were not."""
     totals = Totals(name := await stores.resolve(name), await stores.asked(name))
     async for stored in stores.episodes(name, ("won", "lost"), limit):
-        totals.add(stored.outline)
-        totals.add_answer(stored.summary)
-    return totals.result()
+        totals.add(stored.summary, stored.outline)
+    async for stored in stores.episodes(name, ("unscored",), limit, steps=False):
+        totals.add(stored.summary, ())
+    found = totals.result()
+    if journal.parse_id(name)[1] is None:
+        found.unfinished = max(0, found.asked - (await stores.tally(name)).episodes)
+        found.stopped = (await stores.entry(name)).stopped if found.unfinished else ""
+    found.named_by = names.recall(name, found.causes)
+    return found
 
 
 def _verbs(action: str, state: State) -> list[str]:

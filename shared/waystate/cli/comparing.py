@@ -117,21 +117,35 @@ def report(
         list[str] | None,
         Option(metavar="[MEASURE=]POINTS", help="Exit with status 1 if it is further below the baseline's."),
     ] = None,
+    name_causes: Annotated[
+        bool,
+        Option("--name-causes", help="Have the model of --model or --base-url name the causes of losses."),
+    ] = False,
+    model: options.Model = None,
+    base_url: options.BaseUrl = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="Set a key under `model`, for --name-causes."),
+    ] = None,
     server: options.Server = None,
     plot: Plot = None,
     markdown: Markdown = False,
     as_json: options.Json = False,
 ) -> None:
     """Compare stored runs, task by task, and say where and why each one failed."""
+    from rich.console import Console
+
     from waystate import journal
-    from waystate.analysis import comparison
+    from waystate.analysis import comparison, naming
     from waystate.analysis.gates import Gate, Limit
     from waystate.analysis.totals import analyse
     from waystate.display import plot as plotting
-    from waystate.errors import WaystateError
+    from waystate.display.terminal.live import Count
+    from waystate.errors import BadInput, WaystateError
     from waystate.journal.stores import Stores
     from waystate.local.stores import read_stores
-    from waystate.system import output
+    from waystate.spec import files
+    from waystate.system import output, telemetry
 
     async def read(stores: Stores) -> "Report":
         played = await comparison.read(stores, runs)
@@ -141,12 +155,24 @@ def report(
         for name in () if brief else runs:
             analysis = await analyse(stores, journal.parse_id(name.strip())[0])
             found.analyses[analysis.run] = analysis
+        if namer:
+            telemetry.configure_command("report")
+            await naming.name_causes(
+                stores, list(found.analyses.values()), namer, Count(Console(stderr=True))
+            )
         if draft:
             from waystate.display.html.report import page
 
             draft.write_text(await page(stores, found), encoding="utf-8")
         return found
 
+    flags = files.settings_of({"model": model, "base_url": base_url})
+    chosen = files.layered({}, files.parse_settings(settings or []), flags)
+    if chosen and not name_causes:
+        raise BadInput("report calls a model only to name the causes of losses; add --name-causes")
+    if brief and name_causes:
+        raise BadInput("--brief finds no causes to name; leave out that or --name-causes")
+    namer = naming.chosen(chosen) if name_causes else None
     gate = Gate([*map(Limit.parse_floor, fail_under or [])], [*map(Limit.parse, max_drop or [])])
     if plot:
         plotting.check(plot)

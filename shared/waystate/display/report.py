@@ -32,6 +32,9 @@ def markdown(report: Report) -> str:
     lines.append(NOTE)
     for found in report.analyses.values():
         lines += ["", f"**{analysis.heading(found)}**", "", *(f"- {line}" for line in analysis.lines(found))]
+        for sheet, remarks in analysis.cause_sheets(found):
+            lines += ["", *_markdown(*sheet)] * bool(sheet.rows)
+            lines += [line for note in remarks for line in ("", _escaped(note))]
         for sheet in analysis.sheets(found):
             lines += ["", *_markdown(*sheet)]
     return "\n".join(lines)

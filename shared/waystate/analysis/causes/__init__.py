@@ -1,0 +1,1 @@
+"""Why episodes were lost: what each shows (`clues`), which are alike (`wording`, `groups`), and their `names`."""

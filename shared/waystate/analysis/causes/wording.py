@@ -1,0 +1,158 @@
+"""Which messages say the same: "expected 3 rows, got 5" and "expected 12 rows, got 0" do, and "too few rows" does not.
+
+Two messages are alike if they differ only in their particulars. Those are numbers, ids, quoted or bracketed values,
+proper names, and words that the episode itself supplied, as when a scorer repeats the answer. Long prose is never
+worded twice in one way, so there it is enough that most of the words agree.
+"""
+
+import difflib
+import re
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from waystate.analysis.forms import BLANK, MAX_FORMS, NEGATIONS, OTHERS
+from waystate.errors import one_line
+
+_READ_CHARS, _PIECES, _SHORT_CHARS = 20_000, 80, 300
+_PROSE_WORDS, _ALIKE = 12, 0.75
+_VALUE = "*"
+
+_QUOTED = r"""(?<!\w)'[^']*'(?!\w)|"(?:[^"\\]|\\.)*"|`[^`]*`|“[^“”]*”|«[^«»]*»|「[^「」]*」"""
+_PLAIN = r"(?P<run>(?a:[-+#$/~]?\w+(?:[-./:@\\]+\w+|,\d{3}\b)*%?)(?![^\W\d\u2e80-\uffff]))|[^\W\d]+|\S"
+_PIECE = re.compile(rf"(\s*)(?:(?P<quoted>{_QUOTED})|{_PLAIN})")
+_BARE_PIECE = re.compile(rf"(\s*)(?:{_PLAIN})")
+_ID = re.compile(r"[\d@/\\]")
+_WORD = re.compile(r"\w+")
+_FAULT = re.compile(r"\b(?:FAILED|FAIL:|\w*(?:Error|Exception)(?::|$))", re.MULTILINE)
+_FAULT_NAME = re.compile(r"Error$|Exception$")
+
+
+class _Piece(NamedTuple):
+    space: str
+    text: str
+    kind: Literal["value", "mark", "name", "word"]
+
+    @property
+    def key(self) -> str:
+        """ "1 row" is like "2 rows"."""
+        return _VALUE if self.kind == "value" else self.text.casefold().removesuffix("s") or "s"
+
+
+@dataclass(eq=False)
+class Wording:
+    """Messages that are alike."""
+
+    pieces: list[_Piece]
+
+    def __str__(self) -> str:
+        """With a blank wherever they differ."""
+        text = "".join(piece.space + piece.text for piece in self.pieces)
+        return one_line(re.sub(rf"{BLANK}(?:[ ,]*{BLANK})+", BLANK, text), _SHORT_CHARS)
+
+
+class Wordings:
+    def __init__(self) -> None:
+        self._known: list[Wording] = []
+        self._others = Wording([_Piece("", OTHERS, "word")])
+
+    def of(self, message: str, own: Container[str] = ()) -> Wording:
+        """`own` are the words that the episode supplied, from `words_in`."""
+        pieces = _pieces(essence(message), own)
+        for known in self._known:
+            if (merged := _merged(known.pieces, pieces)) is not None:
+                known.pieces = merged
+                return known
+        if len(self._known) == MAX_FORMS:
+            return self._others
+        self._known.append(new := Wording(pieces))
+        return new
+
+
+def words_in(texts: Iterable[str]) -> set[str]:
+    return {word for text in texts for word in _WORD.findall(text[:_READ_CHARS])}
+
+
+def essence(message: str) -> str:
+    """Of a traceback or the log of some tests, the last line that names a fault. Of anything else, all of it."""
+    is_log = "Traceback (most recent call last)" in message or message.count("\n") > 3
+    if is_log and (lines := [line for line in message.splitlines() if _FAULT.search(line)]):
+        return lines[-1].strip()[:_READ_CHARS]
+    return message.strip()[:_READ_CHARS]
+
+
+def _pieces(text: str, own: Container[str]) -> list[_Piece]:
+    found = list(_bracketed(_split(text, _PIECE, own)))
+    # A message that is all one value, as JSON is, has its sense inside.
+    return (found if len(found) > 1 else list(_split(text, _BARE_PIECE, own)))[:_PIECES]
+
+
+def _split(text: str, pattern: re.Pattern[str], own: Container[str]) -> Iterator[_Piece]:
+    last = "."
+    for match in pattern.finditer(" ".join(text.split())):
+        space, piece = match[1], match[0].lstrip()
+        if match.lastgroup == "quoted" or (match["run"] and _ID.search(piece)) or piece.isdigit():
+            yield _Piece(space, piece, "value")
+        elif not (words := _WORD.findall(piece)):
+            yield _Piece(space, piece, "mark")
+        else:
+            is_name = all(word in own for word in words) or (piece.istitle() and last not in ".:!?")
+            is_sense = piece.casefold() in NEGATIONS or _FAULT_NAME.search(piece)
+            yield _Piece(space, piece, "name" if is_name and not is_sense else "word")
+        last = piece
+
+
+def _bracketed(pieces: Iterable[_Piece]) -> Iterator[_Piece]:
+    """A list or a mapping is one value, however deep, and even if it was cut off."""
+    inside, depth = list[_Piece](), 0
+    for piece in pieces:
+        depth += piece.text in ("[", "{")
+        if not depth:
+            yield piece
+            continue
+        inside.append(piece)
+        if not (depth := depth - (piece.text in ("]", "}"))):
+            yield _joined(inside)
+            inside = []
+    if inside:
+        yield _joined(inside)
+
+
+def _joined(pieces: Sequence[_Piece]) -> _Piece:
+    return _Piece(pieces[0].space, "".join(each.space + each.text for each in pieces).lstrip(), "value")
+
+
+def _merged(old: Sequence[_Piece], new: Sequence[_Piece]) -> list[_Piece] | None:
+    """What the two have in common, if they are alike."""
+    keys = [piece.key for piece in old], [piece.key for piece in new]
+    if keys[0] == keys[1]:
+        return list(map(_common, old, new))
+    words = [{piece.key for piece in side if piece.kind in ("name", "word")} for side in (old, new)]
+    shared = words[0] & words[1]
+    is_prose = len(shared) >= max(_PROSE_WORDS, _ALIKE * max(map(len, words)))
+    is_prose &= not (words[0] ^ words[1]) & NEGATIONS
+    if not is_prose and any(piece.kind == "word" and piece.key not in shared for piece in (*old, *new)):
+        return None
+    found: list[_Piece] = []
+    for change, start, end, new_start, new_end in difflib.SequenceMatcher(None, *keys).get_opcodes():
+        was, now = old[start:end], new[new_start:new_end]
+        if change == "equal":
+            found += map(_common, was, now)
+            continue
+        kinds = {piece.kind for piece in (*was, *now)}
+        beside = {piece.kind for piece in (*old[max(0, start - 1) : start], *old[end : end + 1])}
+        # In "wrong order" and "wrong count" the names are all the sense. Nor is a name that is added a particular.
+        has_room = len(shared) > 1 and (change == "replace" or beside & {"value", "name"})
+        if not is_prose and ("word" in kinds or ("name" in kinds and not has_room)):
+            return None
+        if kinds != {"mark"}:
+            found.append(_Piece((was or now)[0].space, BLANK, "value"))
+        else:
+            found += was
+    return found
+
+
+def _common(was: _Piece, now: _Piece) -> _Piece:
+    if was.kind == "value":
+        return was if was.text == now.text else was._replace(text=BLANK)
+    return was._replace(kind="word") if now.kind == "word" else was
