@@ -16,11 +16,13 @@ FROM build AS build-slim
 RUN /opt/venv/bin/pip install .
 
 FROM build AS build-runner
+# The extras of the benchmarks that you want. `alfworld` needs a base image with g++ and make.
 ARG RUNNER_EXTRAS=twx,scienceworld,openenv
 RUN /opt/venv/bin/pip install ".[${RUNNER_EXTRAS}]"
 
 FROM build AS build-torch
-# pip's arguments for torch. The default is the CUDA build; docs/deploying.md shows how to get the CPU one.
+# pip's arguments for torch. The default brings gigabytes of CUDA. For CPUs, give `torch --index-url` with
+# PyTorch's CPU index, or the path of a wheel.
 ARG TORCH=torch
 RUN /opt/venv/bin/pip install ${TORCH} && /opt/venv/bin/pip install ".[train]"
 

@@ -1,4 +1,5 @@
-# SDP against its baselines, as in docs/results.md.
+# SDP against its baselines.
+#   waystate sweep deploy/benchmarks/baselines.yaml --env twx:twc --set horizon=8 --markdown
 #   waystate sweep deploy/benchmarks/baselines.yaml --env objects:S1 --set horizon=12
 #   waystate sweep deploy/benchmarks/baselines.yaml --env twx:twc --set horizon=8
 seed: 0

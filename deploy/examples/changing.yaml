@@ -1,4 +1,4 @@
-# Probing with tools, beside no probing and beside a prompt that asks for the same, as in docs/probing.md.
+# Probing with tools, beside no probing and beside a prompt that asks for the same, as in docs/results.md.
 #   waystate sweep deploy/examples/changing.yaml --markdown
 #   waystate sweep deploy/examples/changing.yaml --markdown --set env_options.changes=false
 env: changing.py

@@ -1,4 +1,4 @@
-"""A task of your own. docs/environments.md takes it to a first run and a first training update."""
+"""A task of your own, without tools. docs/environments.md runs it, and docs/training.md trains on it."""
 
 import random
 

@@ -1,4 +1,9 @@
-# All three methods in one small model, taught first by a larger one. docs/training.md has the three commands.
+# All three methods in one small model, taught first by a larger one.
+# It shows that the steps work together, and is too small to show a gain.
+#   waystate run --env twx:twc --agent full --episodes 10 --set horizon=5 \
+#     --set strategy.max_tokens=24 --set validator.evidence=false
+#   waystate distill last --spec deploy/training/train-full.yaml --batch 8
+#   waystate train deploy/training/train-full.yaml --model FOLDER
 env: twx:twc
 agent: full
 horizon: 5

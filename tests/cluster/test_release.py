@@ -1,4 +1,10 @@
-"""The life of one release on the cluster in KUBECONFIG. `make e2e` runs these, in order."""
+"""The life of one release on the cluster in KUBECONFIG. `make e2e` runs these, in order.
+
+WAYSTATE_E2E_VALUES                             a file of more values, such as `images`
+WAYSTATE_E2E_MANIFEST                           a manifest to apply first, such as volumes
+WAYSTATE_E2E_PROMETHEUS, WAYSTATE_E2E_S3        other images for Prometheus and SeaweedFS
+WAYSTATE_E2E_EARLIER, WAYSTATE_E2E_EARLIER_TAG  a checkout of an earlier release, and the tag of its images
+"""
 
 import base64
 import contextlib

@@ -2,8 +2,13 @@
 
     PYTHONPATH=tests RELEASE/.venv/bin/python tests/promises/record.py NAME [STEP]...
 
-The Python that runs it decides which waystate is recorded. It needs nats-server on PATH, and
-tests/fixtures/release-NAME must already hold the `project` that `scenes.py` plays in.
+The release's own code writes its fixtures, against a fake model and a tiny random one. NAME is its short commit id.
+
+1. Check the release out in the folder RELEASE, and run `make install` there.
+2. Copy the newest tests/fixtures/release-*/project to tests/fixtures/release-NAME/project.
+3. If the release stores something new, add an episode that shows it to `scenes.py`.
+4. Run the command above from your working copy, with nats-server on PATH. To record only a part, name its STEP.
+5. Run tests/promises, which finds the new folder. Give each new Python example a test there, and commit the folder.
 """
 
 import asyncio
@@ -234,7 +239,7 @@ def record_manual(folder):
     shown = []
     for page in [RELEASE / "README.md", *sorted(RELEASE.glob("docs/*.md"))]:
         if page.name != "contributing.md":
-            parts = re.split(r"^ *```(\w*)\n(.*?)^ *```$", page.read_text(), flags=re.DOTALL | re.MULTILINE)
+            parts = re.split(r"(?sm)^ *```(?:sh\b)?(\w*)[^\n]*\n(.*?)^ *```$", page.read_text())
             inline = [("", line) for text in parts[::3] for line in re.findall(r"`(waystate [^`]+)`", text)]
             for language, code in [*zip(parts[1::3], parts[2::3], strict=True), *inline]:
                 shown.append({"page": page.name, "language": language, "code": code})

@@ -5,7 +5,7 @@ import pytest
 
 from waystate import BadInput
 from waystate.operators.dispatch import check_operators
-from waystate.optimizing.settings import Optimizing
+from waystate.optimizing.settings import OptimizeSpec, Optimizing
 from waystate.running import sweeping
 from waystate.spec import Spec, files, stored_spec
 from waystate.spec.checking import keys
@@ -122,9 +122,8 @@ def test_the_manual_lists_every_key():
     shared = re.compile(r"\w+\.(?=implementation|prompts|options)")
     named = {re.sub(r"\w+\.model\..*", "OPERATOR.model.KEY", key) for key in keys(Spec)}
     assert {shared.sub("OPERATOR.", key) for key in named} <= listed
-    pages = "".join((ROOT / "docs" / name).read_text() for name in ("training.md", "distilling.md"))
-    named = {re.sub(r"^distill\.(\w+).*", r"\1", key) for key in keys(TrainSpec)}
-    assert named <= set(re.findall(r"`([\w.]+)`", pages))
+    assert {re.sub(r"^(distill\.teacher).*", r"\1", key) for key in keys(TrainSpec)} <= listed
+    assert {key.partition(".")[0] for key in keys(OptimizeSpec)} <= listed
 
 
 def test_the_readme_shows_the_desk_as_it_is():

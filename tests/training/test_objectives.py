@@ -5,7 +5,9 @@
     b         hall, attic, cellar              0, 0, 0.5          0.5
     c         hall                             0                  0
 
-docs/objectives.md shows the working.
+For `grpo`, the six steps have the mean 0.583 and the deviation 0.344, and the three episodes 0.5 and 0.408. For
+`rloo`, the other two episodes have the means 0.25, 0.5 and 0.75. For `gigpo`, with a discount of 0.5, the returns are
+0.5, 0.125 and 0 in the hall, and 1 and 0.5 in the cellar.
 """
 
 from collections import Counter

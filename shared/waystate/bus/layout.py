@@ -1,4 +1,21 @@
-"""The streams and buckets that waystate keeps on JetStream. docs/journal.md says what each holds."""
+"""The streams and buckets that waystate keeps on JetStream.
+
+WAYSTATE_JOURNAL        records, on the subject waystate.journal.RUN.INDEX
+WAYSTATE_BACKLOG        episodes that wait for their run's turn
+WAYSTATE_QUEUE          episodes that are running, or are about to
+WAYSTATE_SHADOWS        the answers of shadow variants, for a week and up to 256 MiB
+WAYSTATE_TRAININGS      training runs
+WAYSTATE_FEED           the episode ids of each training update
+waystate-runs           each run's spec and starts, and whether it was cancelled or stopped
+waystate-keys           the run that belongs to each --key, and whether runners have read the backlog
+waystate-summaries      each episode's summary
+waystate-routes         the routing table's last 64 revisions, each canary's counts, and the expected services
+waystate-training       each training run's state and figures
+waystate-serving        the adapters that model servers should have loaded
+waystate-payloads       records larger than 256 KiB, by hash
+waystate-call-payloads  large calls, and the images of calls, for an hour
+waystate-weights        the newest checkpoints of each training run
+"""
 
 import contextlib
 import json

@@ -1,4 +1,4 @@
-"""The kinds of row. Their fields are public, and docs/analysing.md lists them."""
+"""The kinds of row. Their fields are public, and docs/journal.md lists them."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
