@@ -4,6 +4,8 @@ The interval is Gaffke's: the Bayesian bootstrap of the differences, with one mo
 upper end, as well) as a task can. That task stands for those which a small sample misses. Without it, a few tasks that
 happen to agree give an interval that is far too narrow. For wins and losses it leaves out 0 when McNemar's exact test
 rejects. tests/benchmarks/paired_interval.py measures how often it holds the truth.
+
+For a metric that is not between 0 and 1, the range of the values in the two runs is taken as the metric's range.
 """
 
 import math

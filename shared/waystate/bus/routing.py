@@ -1,4 +1,7 @@
-"""Sending each of an episode's calls to its variant, or to the stable one if that fails."""
+"""Sending each of an episode's calls to its variant, or to the stable one if that fails.
+
+Episodes are given to a canary by a hash of their ids, so raising its weight adds episodes and moves none away.
+"""
 
 import asyncio
 import contextlib

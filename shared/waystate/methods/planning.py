@@ -10,6 +10,11 @@
 Revoking is ours. A certified state rests on some beliefs. When one of them is contradicted by a change that the agent
 did not cause, the state is revoked, and the agent replans from the last one that stands. A goal that is certified
 while the environment says otherwise is revoked in the same way, as a false claim.
+
+These rules of the loop are ours too. A new plan is rejected if the same plan has already failed, and an agent that
+has used all its replans keeps acting on the plan that it has. A verdict that is unreadable or out of range certifies
+nothing. Where an environment's facts do not tell what caused a change, as in `twx` and `scienceworld`, only a probe
+can revoke a state.
 """
 
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,15 @@
-"""What somebody's own agent asks, as far as one model takes it, with a note for each thing that it does not."""
+"""What somebody's own agent asks, as far as one model takes it, with a note for each thing that it does not.
+
+the agent sends                   the model gets
+a temperature, top-p or seed      the agent's, within the model's range, unless the run's replace them
+a limit on the reply              the smaller of that and `model.max_tokens`
+stop strings                      them, if they cannot end its thinking; otherwise the reply is cut at them
+tool_choice, strictness, effort   each translated, or left out if the model lacks it
+a response format                 it, or else a description in the system prompt; a server that you run gets none
+                                  beside tools, since it would prevent calls
+user, metadata, store and such    nothing
+any other field                   it, only on a server that speaks the agent's API, and never on the local one
+"""
 
 import itertools
 import json

@@ -1,6 +1,10 @@
 """The spans of an episode, its tool calls and its verdicts, by OpenTelemetry's `gen_ai` conventions.
 
 Phoenix fills its columns from `input.value` and `output.value` alone, so the spans have those too.
+
+When a step makes several calls, each one's span lasts about as long as the whole step. A call to an own agent's own
+tool is a span of no length. A command may hold a secret, so such an agent is named only `command`. An episode counts
+as failed only if it has no score.
 """
 
 import contextlib

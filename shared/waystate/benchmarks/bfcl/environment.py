@@ -1,4 +1,9 @@
-"""BFCL's multi-turn tasks. After each of the user's turns, the agent's APIs are compared with the gold calls'."""
+"""BFCL's multi-turn tasks. After each of the user's turns, the agent's APIs are compared with the gold calls'.
+
+The APIs must be in the same state, and every gold result must have been among the agent's. An episode ends at its
+first failed turn, since its score is then settled. The tasks are shuffled in a fixed order, so a few in a row are a
+fair sample.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""ScienceWorld: thirty kinds of school experiment in a simulated house."""
+"""ScienceWorld: thirty kinds of school experiment in a simulated house.
+
+Seeds 0 to 29 are the first variation of each task, the next 30 are the second, and so on. The simulator's text
+differs from run to run, so a resume compares only the score with the journal.
+"""
 
 import re
 from typing import Annotated, Literal

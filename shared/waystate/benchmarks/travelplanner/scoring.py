@@ -1,4 +1,8 @@
-"""TravelPlanner's commonsense and hard constraints, a method for each, and its pass rates."""
+"""TravelPlanner's commonsense and hard constraints, a method for each, and its pass rates.
+
+Three quirks of the official scorer are kept. Names match by substring, an attraction is not checked unless a `;`
+follows it, and a place in another city is accepted on a day without travel.
+"""
 
 import itertools
 import math

@@ -1,4 +1,9 @@
-"""TextWorldExpress: text games that are generated from a seed."""
+"""TextWorldExpress: text games that are generated from a seed.
+
+The splits `train`, `dev` and `test` have seeds from 0, 10,000 and 20,000. Only `twc` and `coin` have hints. A probe
+looks its field up in the simulator's object tree, which only `cookingworld` has. In the other games nothing changes
+by itself, so a probe returns the value that was last seen.
+"""
 
 from typing import Any
 

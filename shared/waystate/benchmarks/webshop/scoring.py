@@ -1,4 +1,8 @@
-"""What a purchase in WebShop earns."""
+"""What a purchase in WebShop earns.
+
+A quirk of the official reward is kept. An option that contains the name of a colour is replaced by that name, so
+`2005grey` becomes `grey` and `rectangular` becomes `tan`. A few goals' own products therefore score less than 1.
+"""
 
 import functools
 import importlib.util

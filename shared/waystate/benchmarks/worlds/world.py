@@ -1,4 +1,9 @@
-"""The rules that all three worlds share: regimes, noise, and the order of things in a step."""
+"""The rules that all three worlds share: regimes, noise, and the order of things in a step.
+
+A regime's size is the number of rooms or tools, and its dependency is the number of locks or of a tool's inputs.
+Partial noise sometimes hides the last of the things in sight, and distractor noise adds one that does not exist. An
+invalid action uses up a step, and the agent is not told why it failed.
+"""
 
 import abc
 import random

@@ -1,4 +1,8 @@
-"""The cells of an Excel workbook, as the text that was typed into them."""
+"""The cells of an Excel workbook, as the text that was typed into them.
+
+The tasks are on the one visible sheet that has the required columns. A formula gives its saved result, a date is
+written as 2026-01-31, and a number keeps the digits that its format rounds away. An error or a percentage is refused.
+"""
 
 import contextlib
 import datetime

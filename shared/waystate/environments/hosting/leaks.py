@@ -1,4 +1,9 @@
-"""A child's open files, threads and processes: whether its agent used them up, and whether it can be reused."""
+"""A child's open files, threads and processes: whether its agent used them up, and whether it can be reused.
+
+A child has its own limit on open files, so reaching that is the agent's doing. Processes, threads and the system's
+open files are shared, so running out of those is the agent's loss only if its episode holds many. Otherwise the
+episode is left unscored.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,8 @@
-"""What a template imports for all its children. None of it may hold state that two episodes must not share."""
+"""What a template imports for all its children. None of it may hold state that two episodes must not share.
+
+Only the imports at the very top of the user's file count. Any other package takes its time and memory again in each
+child. Python's hash seed is shared, so a set of strings has the same order in all the children of a run.
+"""
 
 import ast
 import contextlib

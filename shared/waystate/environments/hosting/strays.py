@@ -1,4 +1,7 @@
-"""Ending the processes that an environment started and that left its process group."""
+"""Ending the processes that an environment started and that left its process group.
+
+Only one that has both lost its parent and cleared its environment variables escapes.
+"""
 
 import contextlib
 import ctypes

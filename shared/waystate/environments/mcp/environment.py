@@ -1,4 +1,9 @@
-"""A tool environment whose tools come from MCP servers. Each episode has connections of its own."""
+"""A tool environment whose tools come from MCP servers. Each episode has connections of its own.
+
+A server's instructions follow the task's own, and a tool whose name is taken gets a suffix such as `_2`. The tools
+are listed again after each step, and a change applies from the next one. A result is not checked against its
+`outputSchema`.
+"""
 
 import asyncio
 import dataclasses

@@ -2,6 +2,9 @@
 
 Its first process is a shell that reads our orders from a socket. When the socket closes, that shell ends, and the
 kernel ends every other process with it. Each command descends from it, so nothing ever enters the sandbox from outside.
+
+Memory and processes are watched from outside, so a burst can pass a limit for a moment, and a program that is written
+to hide memory in the kernel's buffers is not stopped.
 """
 
 import asyncio

@@ -2,6 +2,10 @@
 
 Its first process waits for the end of its input, which is a pipe from this process. So if this process is killed, the
 container stops, and the engine removes it.
+
+The kernel enforces the limits on memory and processes. No file may be larger than the disk's limit, and the episode
+is lost if all together are. Under Docker, an image's volumes are not counted. Under an entry point that does not
+`exec` its arguments, a stop from outside cannot be told from the agent's own doing, and is a loss.
 """
 
 import asyncio

@@ -5,6 +5,9 @@ use the time or a random number, so the files that it changed are then put back 
 
 A snapshot is a line of JSON, with the paths that were changed and those that were removed, and then a gzipped tar.
 It has no times, so a step that does the same again gives the same snapshot, and nothing has to be put back.
+
+A step that changed too much is not kept, nor is any in an image that lacks GNU `find` and `tar`. Such a step must
+print the same again, or the replay stops as a mismatch.
 """
 
 import contextlib

@@ -1,6 +1,19 @@
 """An objective turns the rollouts of one task into advantages. Each is a function in a file of its own.
 
 Install yours under the entry point group `waystate.objectives`, and name it in `train.objective`.
+
+`dr-grpo` was checked against its authors' code, `gigpo` against a copy of its authors' code, and `rloo` against TRL's
+documentation. `strata` follows a summary of its paper. They differ from their sources in these ways.
+
+- The standard deviation is the population's. The authors of Dr. GRPO and GiGPO use the sample's.
+- All share the learner's loss, which clips a ratio for each token and has the KL term. RLOO as published puts KL in
+  the reward, and Dr. GRPO has none. KL is estimated as exp(d) - d - 1, from the policy that training began with.
+- Tokens that a constraint forced are left out, and the gradient's norm is clipped to 1.
+- In `gigpo`, a step's reward is what it added to the score. Its variant that does not divide by the deviation is
+  `reward.min_deviation: 1`.
+- In `strata`, the number of best episodes is rounded up, the length penalty is linear, and ratios are averaged first
+  within a response and then over responses. The embedding model and the weight of KL are our choices.
+- `learner.exploration`, `reward.min_deviation`, `reward.certified`, `reward.circling` and `strategy.revise` are ours.
 """
 
 import statistics

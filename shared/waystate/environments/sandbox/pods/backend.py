@@ -2,6 +2,10 @@
 
 Its first process reads lines from this one, and ends with that connection. If this process is killed before it has
 connected, or its node is lost, the Job's deadline passes instead. Either way the cluster then deletes the pod.
+
+Kubernetes runs every command as the image's user. To run one as another, the image must start as root and have
+`setpriv`. Past its memory, the whole sandbox is killed under cgroup v2, and only the command under v1. Some clusters'
+policies always let a pod reach its own node, which only `unplug` prevents.
 """
 
 import asyncio
