@@ -35,6 +35,23 @@ groups:
           summary: A service has lost NATS.
           action: Check the NATS pods and their volumes; services hold their work for an hour.
 
+      - alert: WaystateModelServerDown
+        expr: sum by (namespace) (waystate_model_calls_waiting{namespace=~".*", cause="outage"}) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: A model server does not answer, and runs are waiting for it.
+          action: Start the server that `waystate status` names; a run stops once a call has waited for model.patience.
+
+      # Calls wait in bursts under a rate limit, so one scrape may well find none.
+      - alert: WaystateModelRateLimited
+        expr: sum by (namespace) (max_over_time(waystate_model_calls_waiting{namespace=~".*", cause="rate_limit"}[3m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A model server has been limiting the rate of calls for a quarter of an hour.
+          action: Lower the concurrency of the runs that `waystate status` names, or ask the provider for a higher limit.
+
       - alert: WaystateStoreFilling
         expr: |
           max by (namespace) (waystate_store_bytes{namespace=~".*"})

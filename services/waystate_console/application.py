@@ -9,10 +9,11 @@ import nats.errors
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from waystate.display import fleet, html
+from waystate.display import html, trouble
 from waystate.errors import BadInput, Unavailable, WaystateError, one_line
 from waystate.journal.stores import Stores
 from waystate.system import telemetry
+from waystate_console.lookout import Trouble
 from waystate_console.pictures import Pictures
 from waystate_console.sources import Sources
 
@@ -21,8 +22,14 @@ PICTURES = web.AppKey("pictures", Pictures)
 DEPTH = web.AppKey("depth", int)
 """How many parts of a path come before the front page."""
 
+_TROUBLE = "trouble"
 _TEMPLATES = html.templates("waystate_console")
-_ASSETS = {"style.css": "text/css", "live.js": "text/javascript", "icon.svg": "image/svg+xml"}
+_ASSETS = {
+    "style.css": "text/css",
+    "console.css": "text/css",
+    "live.js": "text/javascript",
+    "icon.svg": "image/svg+xml",
+}
 _IDIOMORPH = Path(__file__).parent / "vendor/idiomorph/idiomorph.min.js"
 _HEADERS = {
     # Text is escaped. Should some ever not be, it could still run nothing and send nothing.
@@ -39,6 +46,7 @@ def application(sources: Sources, tables: Sequence[web.RouteTableDef]) -> web.Ap
     app[SOURCES], app[PICTURES] = sources, Pictures()
     app.add_routes([route for table in tables for route in table])
     app.add_routes([web.get("/idiomorph.js", _idiomorph), *(web.get(f"/{name}", _asset) for name in _ASSETS)])
+    app.add_routes([web.get("/trouble", _only_trouble)])
     app.on_response_prepare.append(_add_headers)
     return app
 
@@ -53,8 +61,9 @@ def page(request: web.Request, template: str, *, status: int = 200, **values: ob
     """Every address in it is relative, so a proxy can serve the console under any path."""
     root = "../" * (request.rel_url.raw_path.count("/") - 1 - request.app.get(DEPTH, 0)) or "./"
     shared = {"root": root, "query": request.query, "to": functools.partial(to, request), "status": status}
-    missing = fleet.alarm(request.app[SOURCES].watch.missing)
-    text = _TEMPLATES.get_template(template).render(shared | {"missing": missing} | values)
+    shared |= {"trouble": request.get(_TROUBLE, Trouble()), "waiting": trouble.waiting}
+    shared["trouble_query"] = urlencode([("run", name) for name in _shown(request)])
+    text = _TEMPLATES.get_template(template).render(shared | values)
     return web.Response(text=text, status=status, content_type="text/html")
 
 
@@ -69,6 +78,26 @@ def number(request: web.Request, name: str) -> int:
     if not text.isdecimal() or len(text) > 9:
         raise web.HTTPBadRequest(reason=f"{name} must be a whole number")
     return int(text)
+
+
+def _shown(request: web.Request) -> list[str]:
+    """The runs, episodes and training runs that a page is about. The list's ticks do not count."""
+    named = [request.match_info.get(key, "") for key in ("run", "episode")]
+    asked = request.query.getall("run", []) if request.path.endswith(("/compare", "/trouble")) else []
+    return [name for name in (*named, request.query.get("beside"), *asked) if name]
+
+
+async def _trouble(request: web.Request) -> Trouble:
+    if (sources := request.app[SOURCES]).outage:
+        return Trouble()
+    found = await sources.lookout.trouble(sources.stores, _shown(request))
+    return found._replace(bus=sources.lost_bus, absent=[name for name in found.absent if name != "nats"])
+
+
+async def _only_trouble(request: web.Request) -> web.Response:
+    """For the pages that do not refresh themselves."""
+    stores_of(request)
+    return page(request, "trouble.html")
 
 
 async def _asset(request: web.Request) -> web.Response:
@@ -87,10 +116,15 @@ async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
 @web.middleware
 async def _explained(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
+        request[_TROUBLE] = await _trouble(request)
         return await handler(request)
     except (web.HTTPBadRequest, web.HTTPNotFound) as error:
         return page(request, "error.html", status=error.status, said=error.reason)
     except WaystateError as error:
+        if isinstance(error, BadInput) and request.app[SOURCES].lost_bus:
+            return page(
+                request, "error.html", status=503, said="This cannot be read while the bus is stopped"
+            )
         status = 404 if isinstance(error, BadInput) else 503
         return page(request, "error.html", status=status, said=one_line(error))
     except (nats.errors.Error, TimeoutError) as error:

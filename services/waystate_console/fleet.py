@@ -5,7 +5,6 @@ from aiohttp import web
 from waystate.bus import routes as routing
 from waystate.bus import shadows
 from waystate.display import fleet
-from waystate.display.status import Status, add_local, add_services
 from waystate_console.application import SOURCES, page, stores_of
 
 routes = web.RouteTableDef()
@@ -15,10 +14,9 @@ _DIFFERENCES = 10
 
 @routes.get("/operators")
 async def operators(request: web.Request) -> web.Response:
-    if not (bus := stores_of(request).bus):
-        return page(request, "operators.html", server=None)
-    add_local(status := Status(), bus.address)
-    request.app[SOURCES].watch.note(await add_services(status, bus))
+    status = await request.app[SOURCES].lookout.look(stores := stores_of(request))
+    if not (bus := stores.bus):
+        return page(request, "operators.html", server=None, advice=fleet.advice(status))
     agreements = await shadows.agreement(bus)
     differing = [(each.operator, each.variant) for each in agreements if each.differed]
     return page(
@@ -29,6 +27,7 @@ async def operators(request: web.Request) -> web.Response:
         advice=fleet.advice(status),
         trials={name: fleet.trial(status.routes[name], trial) for name, trial in status.trials.items()},
         agreements=agreements,
+        shadows={operator: route.shadow for operator, route in status.routes.items()},
         differences={name: await shadows.differences(bus, *name, _DIFFERENCES) for name in differing},
         history=fleet.changes((await routing.history(bus))[::-1]),
     )

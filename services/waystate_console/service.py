@@ -8,14 +8,15 @@ from aiohttp import web
 
 from waystate.bus import ending
 from waystate.serving.service import ServiceSettings, busy_port
-from waystate_console import access, application, comparing, episodes, fleet, runs, trainings
+from waystate_console import access, application, comparing, episodes, fleet, runs, trainings, trees, updates
 from waystate_console.sources import Sources
 
 
 @contextlib.asynccontextmanager
 async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
     sources = Sources(settings.server)
-    tables = [runs.routes, comparing.routes, episodes.routes, trainings.routes, fleet.routes]
+    tables = [runs.routes, comparing.routes, episodes.routes, trees.routes]
+    tables += [trainings.routes, updates.routes, fleet.routes]
     app, front = access.guarded(application.application(sources, tables), settings.host)
     server = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=settings.drain)
     async with contextlib.AsyncExitStack() as stack:

@@ -74,7 +74,7 @@ class BusWeights:
             if now - learner_seen > PATIENCE:
                 raise Unavailable(
                     f"no learner has answered for {PATIENCE} s; start one with `waystate serve learner`, "
-                    "and then run `waystate train --resume`"
+                    f"and then run `waystate train --resume {self._run_store.id} --server {self._bus.address}`"
                 )
             await asyncio.sleep(_POLL_SECONDS)
         return stored.figures

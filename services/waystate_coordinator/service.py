@@ -17,6 +17,7 @@ from waystate.bus.routing import Router
 from waystate.errors import Fenced, WaystateError, one_line
 from waystate.serving.service import SERVICE_PATIENCE, ServiceSettings
 from waystate.system import telemetry
+from waystate.system.stalls import Stalls
 from waystate.training import objectives
 from waystate.training.checkpoints import Checkpoint
 from waystate.training.store import Entry, TrainingStore
@@ -26,6 +27,7 @@ from waystate_coordinator import loop
 from waystate_coordinator.remote import BusStage, BusWeights
 
 _CHECK_SECONDS = 0.5
+_STALLS = Stalls()
 
 
 @contextlib.asynccontextmanager
@@ -38,7 +40,9 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
         leases.Leases.open(
             bus, TRAININGS, functools.partial(_work, bus, caller, router), settings.concurrency, drain=0
         ) as held,
-        discovery.announced(bus, lambda: discovery.Replica(service="coordinator", busy=len(held))),
+        discovery.announced(
+            bus, lambda: discovery.Replica(service="coordinator", busy=len(held), stalls=_STALLS.current())
+        ),
     ):
         bus.waits_for_room = True
         yield bus.address
@@ -51,7 +55,8 @@ async def _work(bus: Bus, caller: Caller, router: Router, message: Msg) -> None:
         entry = await run_store.edit(lambda entry: {"owner": me} if entry.turn == int(turn) else {})
     except ValidationError as error:
         key = ".".join(map(str, error.errors()[0]["loc"][1:]))
-        said = f"the coordinator cannot read {key}; upgrade it, and then run `waystate train --resume`"
+        again = f"waystate train --resume {training_id} --server {bus.address}"
+        said = f"the coordinator cannot read {key}; upgrade it, and then run `{again}`"
         await run_store.refuse(int(turn), said)
         return
     if entry.owner != me:
@@ -97,5 +102,6 @@ async def _train(
     async for _, record in run_store.log():
         checkpoint.version = max(checkpoint.version, record.version)
         checkpoint.note(record.version, record.figures)
-    await loop.train(run_store.id, checkpoint, stage, weights, tasks)
+    with _STALLS.watching(training=run_store.id):
+        await loop.train(run_store.id, checkpoint, stage, weights, tasks)
     return True

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from nats.aio.msg import Msg
 
 from waystate import journal
-from waystate.bus import ending, leases, queue
+from waystate.bus import discovery, ending, leases, queue
 from waystate.bus.connection import Bus
 from waystate.bus.routing import Routed, Router
 from waystate.environments.hosting.hosts import Hosts
@@ -24,6 +24,7 @@ from waystate.running.episode import Driver
 from waystate.running.own_agent import Agents
 from waystate.spec import stored_spec
 from waystate.system import pauses, telemetry
+from waystate.system.stalls import Stalls
 from waystate.v1.trajectory_pb2 import STOP_REASON_CANCELLED, STOP_REASON_INTERRUPTED, Started, StopReason
 from waystate_runner.limits import SharedLimits
 from waystate_runner.store import StoreWatch
@@ -49,6 +50,17 @@ class Runner:
         self._quarantine = asyncio.Lock()
         self._pauses: dict[str, str] = {}
         """Why each run has waited for a model server, since its clients were last told."""
+        self._stalls = Stalls()
+        self._finished = self._failed = 0
+
+    def described(self, busy: int) -> discovery.Replica:
+        return discovery.Replica(
+            service="runner",
+            busy=busy,
+            calls=self._finished,
+            errors=self._failed,
+            stalls=self._stalls.current(),
+        )
 
     async def work(self, message: Msg) -> None:
         try:
@@ -61,7 +73,10 @@ class Runner:
                 message, f"a runner cannot read this run, and may need upgrading: {error}"
             )
         try:
-            with pauses.watched(functools.partial(self._note_pause, started.run_id)):
+            with (
+                pauses.watched(functools.partial(self._note_pause, started.run_id)),
+                self._stalls.watching(started.run_id),
+            ):
                 return await self._see_through(started, again=leases.is_again(message))
         except Exception as error:
             if not isinstance(error, Fenced):
@@ -106,6 +121,8 @@ class Runner:
             watched.ended, watched.success = episode.stop_reason != "cancelled", episode.success
             watched.task = repr(task_of(episode))
         telemetry.log.info("episode stopped", episode=episode.id, reason=episode.stop_reason)
+        self._finished += 1
+        self._failed += episode.success is None and episode.stop_reason != "cancelled"
         if (
             started.policy.model or episode.stop_reason == "cancelled"
         ):  # In training, its coordinator goes on.

@@ -43,7 +43,7 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
         Caller.open(bus) as caller,
         Router.open(bus, caller) as router,
         RemoteAgents.open(bus, caller) as agents,
-        roster.Watch().over(bus),
+        roster.exported(bus),
         contextlib.aclosing(Hosts(locate=settings.locate)) as hosts,
         answering(bus, Servicer("runner", answer, settings.concurrency), settings.drain),
         asyncio.TaskGroup() as tasks,
@@ -55,7 +55,7 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
         chores.append(tasks.create_task(in_one_replica(bus, "scheduler", Scheduler(bus, store).run)))
         async with (
             Leases.open(bus, layout.QUEUE, runner.work, settings.concurrency, settings.drain) as leases,
-            discovery.announced(bus, lambda: discovery.Replica(service="runner", busy=len(leases))),
+            discovery.announced(bus, lambda: runner.described(len(leases))),
         ):
             _ACTIVE.set_function(lambda: len(leases))
             yield bus.address

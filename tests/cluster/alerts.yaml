@@ -59,6 +59,27 @@ tests:
         eval_time: 10m
         exp_samples: [{labels: '{alertname="WaystateBusUnreachable", namespace="bad"}', value: 1}]
 
+  - name: a model server is away for longer than a restart, and not only catching up
+    interval: 1m
+    input_series:
+      - {series: 'waystate_model_calls_waiting{namespace="bad", cause="outage"}', values: 0x5 8x5}
+      - {series: 'waystate_model_calls_waiting{namespace="good", cause="outage"}', values: 0x5 8 0x4}
+      - {series: 'waystate_model_calls_waiting{namespace="good", cause="recovery"}', values: 0x6 8x4}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="WaystateModelServerDown", namespace="bad"}', value: 1}]
+
+  - name: a rate limit lasts, though not every scrape sees it
+    interval: 1m
+    input_series:
+      - {series: 'waystate_model_calls_waiting{namespace="bad", cause="rate_limit"}', values: 4 0 4 0 4 0 4 0 4 0 4 0 4 0 4 0 4 0}
+      - {series: 'waystate_model_calls_waiting{namespace="good", cause="rate_limit"}', values: 4x5 0x9 4x2}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 17m
+        exp_samples: [{labels: '{alertname="WaystateModelRateLimited", namespace="bad"}', value: 1}]
+
   - name: calls fail
     interval: 1m
     input_series:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import subprocess
 
 import grpc
@@ -40,6 +41,7 @@ def test_up_run_show_and_down_with_the_real_model(monkeypatch):
             "coordinator",
             "learner",
             "courier",
+            "model",
         }
         # `status` lists the replicas that answer it in time, which on a loaded machine may not be all.
         until(lambda: {replica["service"] for replica in cli_json("status")["services"]} == services)
@@ -47,6 +49,9 @@ def test_up_run_show_and_down_with_the_real_model(monkeypatch):
         assert run["episodes"][0]["prompt_tokens"] > 0
         assert "plan: " in cli("show").stdout
         assert run["run"] in fetch(f"{started['console']}/")[1]
+        os.kill(started["processes"]["model"]["pid"], signal.SIGKILL)
+        until(lambda: cli_json("status")["missing"] == [{"service": "model", "variant": "default"}])
+        until(lambda: "not answering: model<" in fetch(f"{started['console']}/")[1])
     finally:
         assert cli("down").returncode == 0
     assert not any(alive(process["pid"]) for process in started["processes"].values())

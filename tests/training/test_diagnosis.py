@@ -57,6 +57,15 @@ def test_held_out_success_that_falls_or_stands_still(held_out, causes):
     assert [problem.cause for problem in after(*({"held_out/success": s} for s in held_out))] == causes
 
 
+@pytest.mark.parametrize(
+    ("episodes", "last", "causes"),
+    [(4, 0.75, []), (4, 0, ["regressed"]), (16, 0.875, []), (64, 0.75, ["regressed"]), (4000, 0.9, [])],
+)
+def test_a_fall_counts_only_if_it_is_large_and_beyond_chance(episodes, last, causes):
+    found = after(*({"held_out/success": s, "held_out/episodes": episodes} for s in (1, last)))
+    assert [problem.cause for problem in found] == causes
+
+
 def test_the_terminal_warns_once_and_shows_each_updates_figures(tmp_path):
     checkpoint, screen = Checkpoint(training=Training.of({})), io.StringIO()
     curves = Curves(Console(file=screen, width=400), checkpoint, tmp_path)

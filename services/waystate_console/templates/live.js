@@ -1,6 +1,6 @@
 // Pages are whole without this. It keeps them fresh, and fetches a model call when it is opened.
 
-const PAUSE = 1000;
+const PAUSE = 1000, STILL_PAUSE = 3000;
 const READERS_OWN = ["open", "value", "checked", "selected"];
 
 const main = document.querySelector("main");
@@ -19,13 +19,13 @@ function address(link) {
 }
 
 function tell() {
-  const live = main.hasAttribute("data-live"), explained = Boolean(main.querySelector("#error"));
-  status.textContent = !live ? "" : paused ? "paused" : trouble || explained ? "trying again" : "● live";
+  const live = main.hasAttribute("data-live"), error = main.querySelector("#error")?.textContent;
+  status.textContent = !live ? "" : paused ? "paused" : trouble || error ? "trying again" : "● live";
   button.hidden = !live;
   button.textContent = paused ? "Go on" : "Pause";
-  alert.hidden = !trouble || explained;
+  alert.hidden = !trouble || trouble === error;
   alert.textContent = `${trouble}. What you see may be out of date.`;
-  main.classList.toggle("stale", !alert.hidden);
+  main.classList.toggle("stale", live && !alert.hidden);
 }
 
 function update(page) {
@@ -50,7 +50,30 @@ async function follow() {
     took = performance.now() - began;
     trouble = fresh.trouble;
     // Between a press and its release, whatever moves loses the click.
-    if (!trouble && !paused && !pressed) update(fresh.page);
+    if (paused || pressed) continue;
+    // An error takes the place of another error, and never of what the reader was looking at.
+    if (!trouble || (main.querySelector("#error") && fresh.page?.getElementById("error"))) update(fresh.page);
+    else updateBanner(fresh.page);
+  }
+}
+
+function updateBanner(page) {
+  const fresh = page?.getElementById("trouble"), banner = document.getElementById("trouble");
+  if (fresh) Idiomorph.morph(banner, [...fresh.childNodes], {morphStyle: "innerHTML"});
+}
+
+// A page that does not refresh itself still says what holds its runs up.
+async function followBanner() {
+  for (;;) {
+    await new Promise(resume => setTimeout(resume, STILL_PAUSE));
+    if (document.hidden) continue;
+    const source = new URL(document.getElementById("trouble").dataset.from, location);
+    const fresh = await load(address(source)).catch(() => ({trouble: "The console does not answer"}));
+    trouble = fresh.trouble;
+    // Its links are relative to where it was fetched from.
+    for (const link of fresh.page?.querySelectorAll("#trouble a") ?? []) link.href = address(new URL(link.getAttribute("href"), source));
+    if (!pressed) updateBanner(fresh.page);
+    tell();
   }
 }
 
@@ -79,4 +102,4 @@ document.addEventListener("click", ({target}) => {
   target.search = query;
 });
 
-follow();
+follow().then(followBanner);

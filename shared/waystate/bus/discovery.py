@@ -5,6 +5,7 @@ The bus also remembers each service that has been up, so that one which stops an
 
 import asyncio
 import contextlib
+import contextvars
 import json
 import math
 import os
@@ -20,6 +21,10 @@ from waystate.bus.connection import Bus
 from waystate.bus.layout import ROUTES
 from waystate.errors import WaystateError
 from waystate.rpc import DEFAULT_VARIANT
+from waystate.system.stalls import Stall
+
+METRICS = contextvars.ContextVar("metrics", default="")
+"""The address at which this process serves its metrics."""
 
 _SUBJECT = "waystate.roll"
 _MODEL_SUBJECT = "waystate.model_names"
@@ -41,9 +46,12 @@ class Replica(BaseModel):
     """Calls, episodes or training runs in hand."""
     calls: int = 0
     errors: int = 0
-    """Both since it started."""
+    """Both since it started. A runner counts episodes, and those of them that failed."""
     recent_seconds: list[float] = []
     """What its last calls took."""
+    metrics: str = ""
+    stalls: list[Stall] = []
+    """Of the runs that it has in hand."""
 
     @property
     def key(self) -> tuple[str, str, str, int]:
@@ -54,8 +62,10 @@ class Replica(BaseModel):
 async def announced(
     bus: Bus, describe: Callable[[], Replica], *, remember: bool = True
 ) -> AsyncIterator[None]:
+    metrics = {"metrics": METRICS.get()}
+
     async def answer(message: Msg) -> None:
-        await message.respond(describe().model_dump_json().encode())
+        await message.respond(describe().model_copy(update=metrics).model_dump_json().encode())
 
     subscription = await bus.nats.subscribe(_SUBJECT, cb=answer)
     await bus.nats.flush()

@@ -13,11 +13,12 @@ from waystate.bus.discovery import Replica
 from waystate.bus.routes import Route
 from waystate.rpc import DEFAULT_VARIANT
 
+EXPORT_SECONDS = 10
+
 _REPLICAS = Gauge(
     "waystate_expected_replicas", "Healthy replicas of a service that is expected.", ["component", "variant"]
 )
 _GLANCE_SECONDS, _SECOND_LOOK_SECONDS = 0.25, 1.5
-_WATCH_SECONDS = 10
 
 Name = tuple[str, str]
 """A service and its variant."""
@@ -50,29 +51,25 @@ async def take(bus: Bus) -> Roster:
     return Roster([replicas[key] for key in sorted(replicas)], wanted)
 
 
-class Watch:
-    """Takes the roster every few seconds, and exports it as a metric."""
+def export(roster: Roster) -> None:
+    """As a metric."""
+    _REPLICAS.clear()
+    for name in roster.expected:
+        _REPLICAS.labels(*name).set(sum(r.healthy for r in roster.replicas if r.key[:2] == name))
 
-    def __init__(self) -> None:
-        self.missing: list[Name] = []
 
-    @contextlib.asynccontextmanager
-    async def over(self, bus: Bus) -> AsyncIterator[None]:
-        task = asyncio.create_task(self._repeat(bus))
-        try:
-            yield
-        finally:
-            task.cancel()
-            self.missing = []
+@contextlib.asynccontextmanager
+async def exported(bus: Bus) -> AsyncIterator[None]:
+    """The roster is taken and exported every few seconds."""
 
-    def note(self, roster: Roster) -> None:
-        self.missing = roster.missing
-        _REPLICAS.clear()
-        for name in roster.expected:
-            _REPLICAS.labels(*name).set(sum(r.healthy for r in roster.replicas if r.key[:2] == name))
-
-    async def _repeat(self, bus: Bus) -> None:
+    async def repeat() -> None:
         while True:
             with contextlib.suppress(Exception):  # Without NATS nothing is known, and that has its own alert.
-                self.note(await take(bus))
-            await asyncio.sleep(_WATCH_SECONDS)
+                export(await take(bus))
+            await asyncio.sleep(EXPORT_SECONDS)
+
+    task = asyncio.create_task(repeat())
+    try:
+        yield
+    finally:
+        task.cancel()

@@ -1,5 +1,6 @@
 """How the runs share the runners: which one gets the next free slot, and why the others wait."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
 
@@ -25,6 +26,8 @@ class Share(BaseModel):
     """The episodes that are within its cap, and have no slot."""
     reason: str = ""
     """Why they have none."""
+    idle_seconds: float = 0
+    """If none is running, for how long the newest has waited."""
 
     @property
     def rank(self) -> tuple[int, int]:
@@ -42,9 +45,11 @@ async def current(bus: Bus, store: Store, *, runners: bool) -> list[Share]:
     found = []
     for run_id in waiting | running:
         entry = await bus.last(BACKLOG, f"waystate.backlog.{run_id}.*")
-        spec = settings(entry or await bus.last(QUEUE, f"waystate.queue.{run_id}.*"))
+        spec = settings(entry := entry or await bus.last(QUEUE, f"waystate.queue.{run_id}.*"))
         share = Share(run=run_id, priority=spec.priority, cap=spec.concurrency)
         share.running, share.waiting = running[run_id], waiting[run_id]
+        if entry and entry.time and not share.running:
+            share.idle_seconds = max(0, round(time.time() - entry.time.timestamp(), 1))
         found.append(share)
     found.sort(key=lambda share: (share.rank, share.run))
     for share in found:

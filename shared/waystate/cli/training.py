@@ -40,6 +40,7 @@ def train(
     from rich.console import Console
 
     from waystate.display.terminal.learning import Curves
+    from waystate.display.training import resume_command
     from waystate.errors import BadInput
     from waystate.local.stores import read_stores
     from waystate.spec import files
@@ -57,7 +58,7 @@ def train(
     checkpoint, checkpoints = asyncio.run(launch.prepare(values, *layers, resume=resume, server=server))
     telemetry.configure_command("train")
     curves, interrupted = Curves(Console(stderr=True), checkpoint, checkpoints.folder), True
-    again = f"waystate train --resume {f'{checkpoints.folder.name} --server URL' if server else checkpoints.folder}"
+    again = resume_command(checkpoints.folder, server, checkpoint)
     if server:
         leave_on_hangup(lambda: again)
     with contextlib.suppress(KeyboardInterrupt), contextlib.closing(curves), curves.live:

@@ -5,14 +5,17 @@ import time
 from collections.abc import Sequence
 
 from waystate.bus.discovery import Replica
-from waystate.bus.roster import Name
 from waystate.bus.routes import Change, Route
 from waystate.bus.trials import Trial
 from waystate.bus.verdicts import LEAST_TASKS
+from waystate.display import trouble
 from waystate.display.sheets import Sheet
 from waystate.display.status import Status
 from waystate.journal.intervals import left_out_range
-from waystate.rpc import DEFAULT_VARIANT, OPERATORS
+from waystate.rpc import OPERATORS
+
+_UNCALLED = ("console", "coordinator", "model")
+"""The services that take no calls over the bus."""
 
 
 def services(found: Status) -> Sheet:
@@ -21,30 +24,25 @@ def services(found: Status) -> Sheet:
         variants.setdefault((replica.service, replica.variant), []).append(replica)
     for each in found.missing:
         variants.setdefault((each.service, each.variant), [])
-    addresses = {name: process.address for name, process in found.local.items()} | dict.fromkeys(
-        found.dead, ""
-    )
+    addresses = {name: (each.address, each.metrics) for name, each in found.local.items()}
     rows: list[Sequence[object]] = [
-        (name, "", "", int(name in found.local), *[""] * 5, address)
-        for name, address in addresses.items()
+        (name, "", "", int(name in found.local), *[""] * 5, *both)
+        for name, both in (addresses | dict.fromkeys(found.dead, ("", ""))).items()
         if name not in {service for service, _ in variants}
     ]
     for (service, variant), replicas in sorted(variants.items()):
         route = found.routes.get(service, Route())
         role = (variant, _role(route, variant)) if service in OPERATORS else ("", "")
-        counts = (sum(getattr(r, name) for r in replicas) for name in ("healthy", "busy", "calls", "errors"))
-        where = " ".join(replica.address for replica in replicas[:3])
-        rows.append((service, *role, *counts, *_latency(replicas), where))
-    return Sheet(
-        ("service", "variant", "route", "up", "busy", "calls", "errors", "p50", "p95", "address"), rows
-    )
-
-
-def alarm(missing: Sequence[Name]) -> str:
-    names = (
-        service if variant == DEFAULT_VARIANT else f"{service}@{variant}" for service, variant in missing
-    )
-    return f"Expected, but not answering: {', '.join(names)}" if missing else ""
+        up, busy, *calls = (
+            sum(getattr(r, name) for r in replicas) for name in ("healthy", "busy", "calls", "errors")
+        )
+        counts = (
+            (busy if service == "coordinator" else "", "", "") if service in _UNCALLED else (busy, *calls)
+        )
+        where = (" ".join(getattr(r, name) for r in replicas[:3]).strip() for name in ("address", "metrics"))
+        rows.append((service, *role, up, *counts, *_latency(replicas), *where))
+    figures = ("up", "busy", "calls", "errors", "p50", "p95")
+    return Sheet(("service", "variant", "route", *figures, "address", "metrics"), rows)
 
 
 def advice(found: Status) -> list[str]:
@@ -67,6 +65,14 @@ def advice(found: Status) -> list[str]:
         for share in found.shares
         if share.waiting
     ]
+    queued = {(share.run, share.reason) for share in found.shares}
+    lines += [
+        f"{trouble.named(stall)} {trouble.waiting(stall)}"
+        for stall in trouble.distinct(found.stalls)
+        if (stall.run, stall.reason) not in queued
+    ]
+    if "nats" in found.dead:
+        lines.append("without nats, the runs and training runs on the bus stand still, and are not listed")
     return [*lines, found.store.warning] if found.store and found.store.warning else lines
 
 

@@ -1,6 +1,7 @@
 """What is running, and what has been run."""
 
 import asyncio
+import contextlib
 
 from pydantic import BaseModel
 
@@ -11,13 +12,17 @@ from waystate.bus.routes import Route
 from waystate.bus.shares import Share
 from waystate.bus.storage import Store
 from waystate.bus.trials import Trial
-from waystate.errors import Unavailable
+from waystate.errors import Unavailable, WaystateError
 from waystate.journal.overview import Overview, overview
 from waystate.journal.stores import Stores
 from waystate.local import stack
-from waystate.local.stores import open_stores
+from waystate.local.stores import local_server, open_stores
+from waystate.system import stalls
+from waystate.system.stalls import Stall
 
 _RECENT_RUNS = 8
+_IDLE_SECONDS = 5
+"""Longer than a runner with a free slot takes to begin an episode."""
 
 
 class Missing(BaseModel):
@@ -37,11 +42,13 @@ class Status(BaseModel):
     """Of the operators that have a canary."""
     shares: list[Share] = []
     """Of the runs that have episodes on the runners or waiting for them."""
+    stalls: list[Stall] = []
+    """Why runs and training runs wait, such as for a model server."""
     store: Store | None = None
     local: dict[str, stack.Process] = {}
     """The running processes of `waystate up`."""
     dead: list[str] = []
-    """Those of its processes that have ended."""
+    """Those of its processes that have ended, and that nothing has replaced."""
     pods: list[cluster.Pod] = []
     """Those of the Helm release, if the server is one."""
     short: list[cluster.Workload] = []
@@ -53,8 +60,7 @@ class Status(BaseModel):
 
 
 async def gather(server: str | None) -> Status:
-    add_local(status := Status(), server)
-    server = server or (status.local["nats"].address if "nats" in status.local else None)
+    status, server = Status(), server or local_server()
     if cluster.is_release(server):
         from waystate.cluster.release import Release
 
@@ -65,9 +71,7 @@ async def gather(server: str | None) -> Status:
         status.short = [each for each in workloads if each.ready < each.wanted]
     try:
         async with open_stores(server) as stores:
-            await asyncio.gather(
-                _add_runs(status, stores), *([add_services(status, stores.bus)] if stores.bus else [])
-            )
+            await asyncio.gather(_add_runs(status, stores), add_present(status, stores))
     except Unavailable as error:
         if not status.pods:
             raise
@@ -75,21 +79,46 @@ async def gather(server: str | None) -> Status:
     return status
 
 
-def add_local(status: Status, server: str | None) -> None:
-    if (local := stack.current()) and server in (None, local.server):
+async def add_present(status: Status, stores: Stores) -> None:
+    """All but the pods and the list of runs."""
+    if stores.bus:
+        await _add_services(status, stores.bus)
+    _add_local(status)
+    await _add_stalls(status, stores)
+
+
+def _add_local(status: Status) -> None:
+    def is_replaced(name: str, process: stack.Process) -> bool:
+        if name in ("nats", "model"):  # The others look for these two at their addresses.
+            return bool(process.address) and stack.is_listening(process.address)
+        return any(replica.service == name for replica in status.services)
+
+    if (local := stack.current()) and status.server in (None, local.server):
         status.local = {name: process for name, process in local.processes.items() if process.find()}
-        status.dead = [name for name in local.processes if name not in status.local]
+        ended = {name: process for name, process in local.processes.items() if name not in status.local}
+        status.dead = [name for name, process in ended.items() if not is_replaced(name, process)]
 
 
-async def add_services(status: Status, bus: Bus) -> roster.Roster:
+async def _add_stalls(status: Status, stores: Stores) -> None:
+    found = [*stalls.in_files(), *(stall for replica in status.services for stall in replica.stalls)]
+    idle = (share for share in status.shares if share.idle_seconds >= _IDLE_SECONDS)
+    found += [Stall(run=share.run, reason=share.reason, seconds=share.idle_seconds) for share in idle]
+    for stall in (found := stalls.longest(found)):
+        with contextlib.suppress(WaystateError):
+            if stall.run and (part := (await stores.entry(stall.run)).part_of):
+                stall.training = part.training
+    status.stalls = found
+
+
+async def _add_services(status: Status, bus: Bus) -> None:
     found, table = await roster.take(bus), await routes.current(bus)
+    roster.export(found)
     status.server, status.services, status.routes = bus.address, found.replicas, table.routes
     status.missing = [Missing(service=service, variant=variant) for service, variant in found.missing]
     status.trials = await trials.current(bus, table)
     runners = any(replica.service == "runner" for replica in found.replicas)
     status.store = await Store.read(bus)
     status.shares = await shares.current(bus, status.store, runners=runners)
-    return found
 
 
 async def _add_runs(status: Status, stores: Stores) -> None:

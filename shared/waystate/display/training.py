@@ -1,11 +1,17 @@
 """A training run's success, with the episodes behind each figure, and whether it is still learning."""
 
+import re
+import shlex
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from waystate.journal.intervals import wilson_interval
 from waystate.spec.runs import TrainingPart
 from waystate.training.checkpoints import Checkpoint
+
+OUT_OF_REACH = "out of reach"
+"""The state of a training run whose bus is away."""
 
 
 class Measure(NamedTuple):
@@ -15,10 +21,7 @@ class Measure(NamedTuple):
     interval: tuple[float, float] | None
     """95%. An earlier release did not count the episodes."""
     run: str | None
-    """The one that holds them."""
-    seeds: range = range(0)
-    """Those of an update, whose run holds the other updates too. Empty if they may not be consecutive."""
-    first_episode: int = 0
+    """The one that holds those of an evaluation."""
     ends: tuple[float, float] | None = None
     """The success if the episodes that were left out were all lost, and if all were won."""
 
@@ -29,25 +32,27 @@ def evaluations(checkpoint: Checkpoint, parts: Mapping[str, TrainingPart]) -> li
     return [found._replace(run=runs.get(found.version)) for found in _measures(checkpoint, "held_out/")]
 
 
-def updates(checkpoint: Checkpoint, parts: Mapping[str, TrainingPart]) -> list[Measure]:
-    first, tasks = checkpoint.training.spec.seed, checkpoint.training.train.tasks
-    spec, train, starts = (
-        checkpoint.training.spec,
-        checkpoint.training.train,
-        checkpoint.curves.get("first_episode", {}),
-    )
-    in_order = not (starts and (spec.data or train.shuffle or train.redraws))
-    rollouts = {run: part.version for run, part in parts.items() if not part.held_out}
-    return [
-        found._replace(
-            run=next((run for run, version in rollouts.items() if version < found.version), None),
-            seeds=range(first + (found.version - 1) * tasks, first + found.version * tasks)
-            if in_order
-            else range(0),
-            first_episode=int(starts.get(found.version, 0)),
-        )
-        for found in _measures(checkpoint, "")
-    ]
+def updates(checkpoint: Checkpoint) -> list[Measure]:
+    return _measures(checkpoint, "")
+
+
+def rollouts_of(version: int, parts: Mapping[str, TrainingPart]) -> str | None:
+    """The run that holds an update's episodes. Each resume begins another, from the version that it found."""
+    return next((run for run, part in parts.items() if not part.held_out and part.version < version), None)
+
+
+def last_begun(checkpoint: Checkpoint) -> int:
+    """The last update for which episodes may have been played."""
+    train, made = checkpoint.training.train, checkpoint.version
+    return made if checkpoint.is_finished else min(train.updates, made + 1 + train.staleness)
+
+
+def resume_command(folder: Path, server: str | None, checkpoint: Checkpoint) -> str:
+    """As it can be typed. A password in the server's address is left out."""
+    if server:
+        where = [folder.name, "--server", re.sub(r"[^/,]*@", "", server)]
+        return shlex.join(["waystate", "train", "--resume", *where])
+    return shlex.join(["waystate", "distill" if _rounds(checkpoint) else "train", "--resume", str(folder)])
 
 
 def resting_state(checkpoint: Checkpoint, has_played: bool) -> str:
@@ -55,10 +60,17 @@ def resting_state(checkpoint: Checkpoint, has_played: bool) -> str:
     if not checkpoint.curves and not has_played:
         return "weights only"
     settings = checkpoint.training.train
+    if rounds := _rounds(checkpoint):
+        return "finished" if rounds >= settings.distill.rounds else "stopped"
     evaluated = not settings.evaluation.episodes or checkpoint.version in checkpoint.curves.get(
         "held_out/success", {}
     )
     return "finished" if checkpoint.is_finished and evaluated else "stopped"
+
+
+def _rounds(checkpoint: Checkpoint) -> int:
+    """Those that `distill` has finished, if the checkpoint is of that."""
+    return 0 if checkpoint.version else len(checkpoint.curves.get("round/lessons", ()))
 
 
 def _measures(checkpoint: Checkpoint, prefix: str) -> list[Measure]:

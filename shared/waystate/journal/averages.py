@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from waystate.journal.intervals import effective_size, left_out_range, wilson_interval
 from waystate.journal.summary import Episode, task_of
 
-_LABELS = frozenset({"seed", "repeat", "ends_run", "forked_at"})
+_LABELS = frozenset({"seed", "repeat", "ends_run", "forked_at", "update"})
 """Numbers that measure nothing."""
 
 

@@ -31,7 +31,7 @@ from waystate.journal.run_summary import Run, Tally
 from waystate.journal.summary import Episode, Outcome
 from waystate.kernel import episode_id
 from waystate.spec.runs import RunEntry
-from waystate.system import disk
+from waystate.system import disk, stalls
 from waystate.system.home import home, make_private, owner_only, writing
 from waystate.v1.trajectory_pb2 import Event, Record, Retry, Started
 
@@ -114,7 +114,7 @@ class FileJournal:
     @contextlib.asynccontextmanager
     async def holding(self, run_id: str) -> AsyncIterator[None]:
         """The sole right to play a run. Raises `BadInput` if another has it."""
-        async with locks.held(self._made(run_id) / _LOCK, f"run {run_id}"):
+        async with locks.held(self._made(run_id) / _LOCK, f"run {run_id}"), stalls.noted(run_id):
             path = self.folder(run_id) / SUMMARIES
             with writing(path), contextlib.suppress(FileNotFoundError), path.open("r+b") as file:
                 file.truncate(sum(len(line) for line in file if line.endswith(b"\n")))  # A torn last line.

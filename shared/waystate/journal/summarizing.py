@@ -84,6 +84,7 @@ def summarize(state: State, journal: Sequence[events.Event], seconds: float) -> 
         beliefs_dropped=state.memory.forgotten,
         parent=state.started.fork.parent,
         forked_at=state.started.fork.step if state.started.HasField("fork") else None,
+        update=state.started.update or None,
         **call_figures(paid),
         **_belief_figures([event.scored for event in by_kind["scored"]]),
     )

@@ -109,6 +109,8 @@ class Episode(BaseModel):
     """Those that left the belief table to make room for others."""
     other_tokens: int = 0
     """The prompt and completion tokens of the models that played the user and graded the answer."""
+    update: int | None = None
+    """For a rollout of training, the update that it was played for."""
 
     def interrupted(self) -> "Episode":
         """As it stands once the process that played it has died."""

@@ -7,9 +7,11 @@ import contextlib
 import os
 import shutil
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psutil
 from pydantic import BaseModel, ValidationError
@@ -52,13 +54,26 @@ def nats_server() -> str | None:
     return shutil.which("nats-server", path=f"{os.environ.get('PATH', '')}{os.pathsep}/usr/sbin")
 
 
-def current() -> Stack | None:
-    """The stack of this WAYSTATE_HOME, if any of it is running."""
+def recorded() -> Stack | None:
+    """The stack of this WAYSTATE_HOME, from `up` until `down`."""
     try:
-        stack = Stack.model_validate_json(_state_file().read_bytes())
+        return Stack.model_validate_json(_state_file().read_bytes())
     except (OSError, ValidationError):
         return None
-    return stack if any(process.find() for process in stack.processes.values()) else None
+
+
+def current() -> Stack | None:
+    """That stack, if any of it is running."""
+    stack = recorded()
+    return stack if stack and any(process.find() for process in stack.processes.values()) else None
+
+
+def is_listening(address: str) -> bool:
+    """Whether something has taken the place of a process that had this address."""
+    parts = urlsplit(address)
+    with contextlib.suppress(OSError), socket.create_connection((parts.hostname, parts.port or 0), 1):
+        return True
+    return False
 
 
 def stop() -> list[str]:

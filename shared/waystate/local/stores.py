@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
+from waystate.bus import access
 from waystate.bus.connection import Bus, connect
 from waystate.errors import BadInput
 from waystate.journal.stores import Stores
@@ -46,6 +47,15 @@ def on_bus(server: str | None, work: Callable[[Bus], Awaitable[T]]) -> T:
     return asyncio.run(connected(server))
 
 
-def local_server() -> str | None:
-    local = stack.current()
-    return local.server if local and local.processes["nats"].find() else None
+def local_server(known: str | None = None) -> str | None:
+    """The local stack's bus, or the NATS that was started in its place.
+
+    A record with no process left may be from before a reboot, so it counts only for a bus that is `known`.
+    """
+    if not (local := stack.recorded()) or "nats" not in local.processes:
+        return None
+    if local.processes["nats"].find():
+        return local.server
+    is_awaited = local.server == known or stack.current()
+    is_another_homes = access.local_token(local.server)
+    return local.server if is_awaited and not is_another_homes and stack.is_listening(local.server) else None

@@ -19,6 +19,8 @@ class Pace:
         self.limit = math.inf
         self.trouble = ""
         """What was last wrong, as it goes on from "the model server at URL"."""
+        self.limited = False
+        """Whether that was a rate limit."""
         self.answered_at = -math.inf
         self._safe = math.inf
         self._running = 0
@@ -67,7 +69,8 @@ class Pace:
             backoff = min(FIRST_PAUSE * 2 ** min(self._troubles, 16), _LONGEST_PAUSE)
             wait = max(wait, backoff * random.uniform(0.75, 1))
             self._slowed_at, self._troubles = now, self._troubles + 1
-        self.trouble, self._resumes_at = trouble, max(self._resumes_at, now + wait)
+        self.trouble, self.limited = trouble, limited
+        self._resumes_at = max(self._resumes_at, now + wait)
 
     def _has_room(self) -> bool:
         return self._running + 1 <= self.limit and time.monotonic() >= self._resumes_at

@@ -5,12 +5,13 @@ few retries, and then a trivial prompt is sent. If that is answered, the fault l
 """
 
 import asyncio
+import functools
 import random
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from prometheus_client import Counter
+from prometheus_client import Counter, Gauge
 
 from waystate.errors import ONLY_THIS_PROMPT, CallFailure, ModelFailure, ModelOutage, WaystateError
 from waystate.model.pacing import FIRST_PAUSE, Pace
@@ -21,12 +22,27 @@ from waystate.system import pauses, telemetry
 T = TypeVar("T")
 
 RETRIES = Counter("waystate_model_retries", "Model calls that were sent again.")
+_WAITING = Gauge("waystate_model_calls_waiting", "Model calls that a server's trouble holds up.", ["cause"])
+_HELD_UP: dict["Persistence", Pace] = {}
 _STARTING_SECONDS = 60
 """The patience with a server that has never answered, if it says that it is not ready."""
 _TRIES = 4
 _NOT_READY = (502, 503, 504, 529)
 _WAITED_OUT = (Kind.LIMITED, Kind.DOWN)
 _PASSING = (*_WAITED_OUT, Kind.BROKEN, Kind.MALFORMED, Kind.SILENT)
+
+
+def _cause(pace: Pace) -> str:
+    return "rate_limit" if pace.limited else "outage" if pace.troubled else "recovery"
+
+
+def _count_held_up(cause: str) -> int:
+    """From a copy, since Prometheus is answered in another thread."""
+    return sum(_cause(pace) == cause for pace in _HELD_UP.copy().values())
+
+
+for _name in ("outage", "rate_limit", "recovery"):
+    _WAITING.labels(_name).set_function(functools.partial(_count_held_up, _name))
 
 
 class Unanswered(CallFailure):
@@ -48,6 +64,7 @@ class Persistence:
 
     def close(self) -> None:
         self._pause.end()
+        _HELD_UP.pop(self, None)
 
     async def send(self, request: Callable[[], Awaitable[T]]) -> T:
         """Raises the `Refusal`s that waiting does not cure, and that may be the request's own fault."""
@@ -86,7 +103,7 @@ class Persistence:
 
     async def _until_answered(self, trivial: Callable[[], Awaitable[object]], cause: Refusal) -> None:
         if cause.kind == Kind.SILENT and self._proven:
-            self._pause.set(f"{self._server} gave no answer in time, and is being tried again")
+            self._hold_up(f"{self._server} gave no answer in time, and is being tried again")
         while True:
             try:
                 await self._once(trivial, decisive=True)
@@ -117,17 +134,21 @@ class Persistence:
         if self._pace.enter_at_once():
             return
         if self._pace.troubled:
-            self._pause.set(
+            self._hold_up(
                 f"{self._server} {self._pace.trouble}; "
                 f"waiting for up to {self._settings.patience:g} s, with fewer calls at once"
             )
         else:
-            self._pause.set(f"sending fewer calls at once to {self._server}, which is recovering")
+            self._hold_up(f"sending fewer calls at once to {self._server}, which is recovering")
         try:
             async with asyncio.timeout(self._left()):
                 await self._pace.enter()
         except TimeoutError:
             raise self._out_of_patience(self._pace.trouble) from None
+
+    def _hold_up(self, reason: str) -> None:
+        self._pause.set(reason)
+        _HELD_UP[self] = self._pace
 
     def _slow_down(self, refusal: Refusal) -> None:
         limited = refusal.kind == Kind.LIMITED

@@ -164,7 +164,8 @@ async def submitted(bus: Bus, name: str) -> tuple[str, RunEntry]:
     if not (entry := await queue.entry(bus, run_id)):
         raise not_found(f"run {run_id}", bus.address)
     if not entry.spec:
-        raise BadInput(f"run {run_id} is part of a training run; use `waystate train --resume`")
+        again = f"{entry.part_of.training if entry.part_of else 'ID'} --server {bus.address}"
+        raise BadInput(f"run {run_id} is part of a training run; use `waystate train --resume {again}`")
     return run_id, entry
 
 

@@ -1,6 +1,7 @@
 """The entry of a run that starts, or that is resumed."""
 
 import re
+import shlex
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -15,6 +16,7 @@ from waystate.running.progress import Progress
 from waystate.spec import ALL, Spec, merged
 from waystate.spec.checking import differing
 from waystate.spec.runs import Forking, RunEntry, Start
+from waystate.system.home import home
 from waystate.v1.training_pb2 import SurveyResponse
 
 _CHANGEABLE = re.compile(
@@ -66,8 +68,9 @@ def first_entry(spec: Spec, found: SurveyResponse, fork: Forking | None = None) 
 def changed_spec(run_id: str, entry: RunEntry, changes: Mapping[str, Any]) -> Spec:
     """A setting that is given as it was is no change, so the command that started a run can also resume it."""
     if not entry.spec:
+        folder = shlex.quote(str(home() / "training" / entry.part_of.training)) if entry.part_of else "FOLDER"
         raise BadInput(
-            f"run {run_id} holds no spec; if it is part of training, use `waystate train --resume`"
+            f"run {run_id} holds no spec; if it is part of training, use `waystate train --resume {folder}`"
         )
     was = entry.settings
     spec = Spec.of(merged(was.model_dump(), changes))

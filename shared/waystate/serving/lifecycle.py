@@ -4,12 +4,14 @@ import asyncio
 import gc
 import os
 import signal
+import socket
 import sys
 import threading
 
 import tenacity
 
 from waystate import plugins
+from waystate.bus import discovery
 from waystate.bus.connection import connect
 from waystate.errors import BadInput, Unavailable
 from waystate.rpc import DEFAULT_VARIANT, OPERATORS
@@ -42,6 +44,8 @@ async def run_service(settings: ServiceSettings) -> None:
     free_port(settings.host, settings.port)  # Now, and not once a model has loaded.
     with busy_port(settings.host, settings.metrics_port, "--metrics-port"):
         health = Health(settings.name, settings.variant, settings.host, settings.metrics_port)
+    # A service that listens on every interface is reached by its machine's name.
+    discovery.METRICS.set(health.metrics_url.replace("//0.0.0.0:", f"//{socket.gethostname()}:"))
     if settings.server and settings.wait:
         await _await_bus(settings.server, settings.wait)
     async with serve(settings) as address:

@@ -102,6 +102,10 @@ async def beside(base_url: str, settings: ServiceSettings) -> AsyncIterator[None
             courier.adapters.kept(),
             answering(bus, servicer, settings.drain),
             discovery.announced(bus, lambda: described(servicer, base_url)),
+            # Under its own name too, since a courier has a new one each time, and so is never missed.
+            discovery.announced(bus, discovery.Replica(service="model", address=base_url).model_copy)
+            if settings.name == "model"
+            else contextlib.nullcontext(),
         ):
             yield
 

@@ -1,9 +1,11 @@
 """What is going wrong in a training run, read from its figures, and which key to change."""
 
+import math
 import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from waystate.journal.intervals import wilson_interval
 from waystate.training.checkpoints import Checkpoint
 
 WINDOW = 3
@@ -114,7 +116,7 @@ def _of_evaluations(checkpoint: Checkpoint) -> Iterator[Problem]:
         return
     first_best = max(held_out, key=lambda pair: pair[1])
     (version, best), (_, last) = first_best, held_out[-1]
-    if best - last >= _FALL:
+    if best - last >= max(_FALL, _chance_fall(checkpoint, version, held_out[-1][0])):
         yield Problem(
             "regressed",
             f"Held-out success has fallen from {best:.0%} at update {version} to {last:.0%}. Use the checkpoint "
@@ -126,3 +128,15 @@ def _of_evaluations(checkpoint: Checkpoint) -> Iterator[Problem]:
             f"Learning may have stopped. None of the {since} evaluations since update {version} has done better. "
             "If success in training is not rising either, raise train.learner.learning_rate.",
         )
+
+
+def _chance_fall(checkpoint: Checkpoint, earlier: int, later: int) -> float:
+    """The fall between two evaluations that chance explains, by Newcombe's 95% interval of a difference."""
+
+    def reach(version: int, end: int) -> float:
+        share = checkpoint.curves["held_out/success"][version]
+        counted = checkpoint.curves.get("held_out/episodes", {}).get(version)
+        episodes = counted or checkpoint.training.train.evaluation.episodes
+        return wilson_interval(share * episodes, episodes)[end] - share
+
+    return math.hypot(reach(earlier, 0), reach(later, 1))

@@ -14,6 +14,7 @@ from waystate.errors import BadInput
 from waystate.running import own_servers, remote, starting
 from waystate.running.progress import Progress
 from waystate.spec.files import layered
+from waystate.system import stalls
 from waystate.system.home import home
 from waystate.training import client, tasks
 from waystate.training.checkpoints import Checkpoint, Checkpoints
@@ -94,4 +95,5 @@ async def execute(
     if server:
         await client.train(checkpoint, checkpoints, progress, server, resume=resume)
     else:
-        await plugins.load("training", "coordinator")(checkpoint, checkpoints, progress)
+        async with stalls.noted(training=checkpoints.folder.name):
+            await plugins.load("training", "coordinator")(checkpoint, checkpoints, progress)
