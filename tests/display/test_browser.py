@@ -13,7 +13,7 @@ from testing_screens import picture
 
 import waystate
 from fakes.model import completion
-from harness.support import chromium, cli, console, fetch
+from harness.support import cli, console, fetch, fits
 from samples.known_episode import OPEN, known, store
 from samples.tool_tasks import calling, task_file
 from waystate.journal.files import FileJournal
@@ -38,34 +38,6 @@ ENDS_ON_THE_LEFT = """element => {
     };
     return at(text.length - 1) < at(0);
 }"""
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def page(browser):
-    """Whatever it asks of another host, and whatever goes wrong in it, fails the test."""
-    with browser.new_context(viewport={"width": 1280, "height": 500}) as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", faults.append)
-        page.on("console", lambda said: "Content Security" in said.text and faults.append(said.text))
-        page.on("request", lambda r: r.url.startswith(("http://127.0.0.1:", "file:")) or faults.append(r.url))
-        yield page
-    assert faults == []
-
-
-def fits(page):
-    """In a wide window and in a narrow one, nothing sticks out at the side."""
-    size = page.viewport_size
-    for width in (390, size["width"]):
-        page.set_viewport_size(size | {"width": width})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, page.url
 
 
 def refreshed(page):
@@ -279,8 +251,8 @@ def test_a_training_page_follows_its_run_to_the_last_evaluation_and_leads_to_epi
     checkpoints, files = Checkpoints(home / "training/0"), FileJournal()
     state = Checkpoint(training=Training.of({"train": {"updates": 3, "tasks": 2}}), version=3)
     for update in (1, 2, 3):
-        figures = {"success": 0.5, "episodes": 64, "effective_episodes": 2, "tokens": 4e6 * update}
-        state.note(update, figures | {"mean_absolute_advantage": 0})
+        figures = {"success": 0.5, "episodes": 2, "first_episode": 2 * update - 2, "tokens": 4e6 * update}
+        state.note(update, figures | {"mean_absolute_advantage": 0})  # As an older record has them.
     checkpoints.commit(state, lambda _: None)
     rollouts, held_out = (waystate.run(env="levers", agent="random", episodes=6).run for _ in range(2))
     files.save(rollouts, RunEntry(part_of=TrainingPart(training="0", version=0)))
@@ -300,7 +272,7 @@ def test_a_training_page_follows_its_run_to_the_last_evaluation_and_leads_to_epi
         expect(page.get_by_role("img", name="tokens")).to_contain_text("10M")
         fits(page)
         page.get_by_role("link", name="update 2").click()
-        expect(page.locator("tbody td:first-child")).to_have_text(["episode 2", "episode 3"])
+        expect(page.locator(".tree a")).to_have_text(["episode 2", "episode 3"])
         page.get_by_role("link", name="0", exact=True).click()
         page.get_by_role("link", name="update 3").first.click()
         expect(page.locator("main")).to_contain_text("The evaluation at update 3")

@@ -91,6 +91,14 @@ def chromium():
         yield browser
 
 
+def fits(page):
+    """In a wide window and in a narrow one, nothing sticks out at the side."""
+    size = page.viewport_size
+    for width in (390, size["width"]):
+        page.set_viewport_size(size | {"width": width})
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, page.url
+
+
 def of_kind(events, kind):
     return [getattr(event, kind) for event in events if event.HasField(kind)]
 

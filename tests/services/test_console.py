@@ -209,6 +209,9 @@ async def test_on_the_bus_it_shows_routes_shadows_and_training_and_outlasts_nats
     url = served.address
     differed = until(lambda: links(f"{url}/operators", r"/episodes/[\w/-]+"))
     assert "validator@never" in fetch(f"{url}/operators")[1] and "validator" in fetch(url + differed[0])[1]
+    assert "no longer a shadow" not in fetch(f"{url}/operators")[1]
+    assert cli("route", "clear", "validator", "--server", cluster.url).returncode == 0
+    assert "no longer a shadow" in fetch(f"{url}/operators")[1]
     assert "25% at 1" in fetch(url + links(f"{url}/training", r"/training/\w+")[0])[1]
     assert len(links(f"{url}/runs/{run.run}", r"/episodes/[\w-]+")) == 4
     cluster.stop_nats()
