@@ -18,10 +18,12 @@ _START_A_MODEL = ("run", "sweep", "optimize")
 
 
 def answer(body):
-    """It can multiply, plan a search, and call one tool and repeat its result. Of choices, it takes any."""
+    """Just enough for the manual's tasks. Given tools, it calls one and repeats the result."""
     said = json.dumps(body["messages"])
     if factors := re.search(r"What is (\d+) times (\d+)", said):
         return completion(str(int(factors[1]) * int(factors[2])))
+    if "## Group 1" in said:
+        return completion("1. It runs out of steps")
     sought = re.findall(r"Goal: You hold the (\w+)", said)
     if sought and "structured_outputs" not in body:
         return completion(f"You see the {sought[-1]}.")

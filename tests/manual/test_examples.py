@@ -44,6 +44,8 @@ PRINTS = {
     "environments.md": ["It must say shipped."],
     "sandboxes.md": ["won (environment_done)"],
     "agents.md": ["144", "find_order"],
+    "analysing.md": ["It runs out of steps", "forks were played"],
+    "improving.md": ["after:", "threshold"],
     "services.md": ["strict shadow", "(canary)"],
 }
 """Signs that the examples did what the page says, which an exit status of 0 does not show."""
