@@ -13,12 +13,14 @@ from waystate.display import html, trouble
 from waystate.errors import BadInput, Unavailable, WaystateError, one_line
 from waystate.journal.stores import Stores
 from waystate.system import telemetry
+from waystate_console.lineage import Lineage
 from waystate_console.lookout import Trouble
 from waystate_console.pictures import Pictures
 from waystate_console.sources import Sources
 
 SOURCES = web.AppKey("sources", Sources)
 PICTURES = web.AppKey("pictures", Pictures)
+LINEAGE = web.AppKey("lineage", Lineage)
 DEPTH = web.AppKey("depth", int)
 """How many parts of a path come before the front page."""
 
@@ -43,7 +45,7 @@ _HEADERS = {
 
 def application(sources: Sources, tables: Sequence[web.RouteTableDef]) -> web.Application:
     app = web.Application(middlewares=[_explained])
-    app[SOURCES], app[PICTURES] = sources, Pictures()
+    app[SOURCES], app[PICTURES], app[LINEAGE] = sources, Pictures(), Lineage()
     app.add_routes([route for table in tables for route in table])
     app.add_routes([web.get("/idiomorph.js", _idiomorph), *(web.get(f"/{name}", _asset) for name in _ASSETS)])
     app.add_routes([web.get("/trouble", _only_trouble)])

@@ -1,7 +1,9 @@
 """An episode, two side by side, and the model calls behind one event."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from aiohttp import web
 
@@ -9,16 +11,22 @@ from waystate import journal
 from waystate.agent import moments
 from waystate.analysis.blaming import verdicts
 from waystate.analysis.replies import Replies
+from waystate.display import settings
 from waystate.display.html.timeline import Timeline, page_of
 from waystate.journal.attempts import attempts
 from waystate.journal.overview import overview
 from waystate.journal.stores import Stores
-from waystate.spec.checking import differing
-from waystate_console.application import PICTURES, SOURCES, number, page, stores_of, to
+from waystate_console.application import LINEAGE, PICTURES, SOURCES, number, page, stores_of, to
 
 routes = web.RouteTableDef()
 
-_FORK_RUNS = 20
+_FORKS = 20
+
+
+class Blamed(NamedTuple):
+    run: str
+    found: verdicts.Blame
+    changes: dict[str, Any]
 
 
 @routes.get("/episodes/{episode}")
@@ -28,7 +36,7 @@ async def episode(request: web.Request) -> web.Response:
     if not timeline.events:
         return page(request, "error.html", title="Not yet", said="The episode is about to begin.")
     if other := request.query.get("beside"):
-        return _side_by_side(request, timeline, await _timeline(stores, other))
+        return await _side_by_side(request, timeline, await _timeline(stores, other))
     state, running = timeline.state, timeline.summary.outcome == "running"
     window = page_of(
         state.steps if running and "step" not in request.query else number(request, "step"), state.steps
@@ -36,7 +44,11 @@ async def episode(request: web.Request) -> web.Response:
     kin = await request.app[SOURCES].kin(run_id := state.started.run_id)
     forks = [(run, entry.fork) for run, entry in kin.items() if entry.fork and entry.fork.parent == state.id]
     tries = attempts(await stores.history(name))
-    blames = (run for run, entry in kin.items() if entry.blames in (state.id, run_id))
+    blames = [run for run, entry in kin.items() if entry.blames in (state.id, run_id)]
+    entry = await stores.entry(run_id)
+    may_branch = not entry.spec and not entry.blames
+    branches = await request.app[LINEAGE].forks_beside(stores, state.id) if may_branch else []
+    going = [(await overview(stores, run)).state == "running" for run in blames]
     return page(
         request,
         "episode.html",
@@ -44,9 +56,13 @@ async def episode(request: web.Request) -> web.Response:
         window=window,
         place=to(request, step=window.start),
         tries=[journal.summary_of(records, name) for records in tries] if tries[1:] else [],
-        forks=[(fork, await overview(stores, run)) for run, fork in forks[:_FORK_RUNS]],
-        more_forks=len(forks[_FORK_RUNS:]),
+        forks=[(fork, await overview(stores, run)) for run, fork in forks[:_FORKS]],
+        more_forks=len(forks[_FORKS:]),
+        branches=branches[:_FORKS],
+        more_branches=len(branches[_FORKS:]),
+        forked=Counter([*(fork.step for _, fork in forks), *(each.forked_at for each in branches)]),
         blamed=await _blamed(stores, blames, state.id),
+        is_being_blamed=any(going),
     )
 
 
@@ -80,22 +96,19 @@ async def image(request: web.Request) -> web.Response:
     return web.Response(body=found.data, content_type=found.media_type)
 
 
-def _side_by_side(request: web.Request, one: Timeline, other: Timeline) -> web.Response:
+async def _side_by_side(request: web.Request, one: Timeline, other: Timeline) -> web.Response:
     """A fork stands to the right of its parent, and both begin where they part."""
     if one.state.started.fork.parent == other.state.id:
         one, other = other, one
     fork = other.state.started.fork if other.state.started.fork.parent == one.state.id else None
     last, since = max(one.state.steps, other.state.steps), fork.step if fork else 0
+    sides = await _side(stores_of(request), one), await _side(stores_of(request), other)
     return page(
         request,
         "episodes.html",
         timelines=[one, other],
         fork=fork,
-        changes={
-            key: pair
-            for key, pair in differing(one.state.spec, other.state.spec).items()
-            if key not in ("episodes", "seed", "name", "tags", "repeats")
-        },
+        changes=settings.differences(*sides, ignored=("episodes", "seed", "name", "tags", "repeats")),
         window=page_of(max(since, number(request, "step")), last, since),
         since=since,
         last=last,
@@ -107,9 +120,16 @@ async def _timeline(stores: Stores, name: str, attempt: int | None = None) -> Ti
     return Timeline(await stores.history(name, attempt), died=died)
 
 
-async def _blamed(stores: Stores, runs: Iterable[str], name: str) -> tuple[str, verdicts.Blame] | None:
-    """The first of those runs that examined the episode, and what it found."""
-    for run in runs:
-        async for _, found in verdicts.each(stores, run, name):
-            return run, found
-    return None
+async def _side(stores: Stores, timeline: Timeline) -> settings.Side:
+    state = timeline.state
+    starts = (await stores.entry(state.id)).starts if state.id else []
+    return settings.Side(state.spec, starts, [timeline.summary], state.task and state.task.instructions)
+
+
+async def _blamed(stores: Stores, runs: Iterable[str], name: str) -> list[Blamed]:
+    """What each of those runs found, if it examined the episode."""
+    return [
+        Blamed(run, found, verdicts.changes(parent, await stores.spec(run) or parent.spec))
+        for run in runs
+        async for parent, found in verdicts.each(stores, run, name)
+    ]

@@ -1,7 +1,9 @@
 """The list of runs, and the tabs of one."""
 
+import asyncio
 import bisect
 import contextlib
+import itertools
 import json
 from collections import Counter
 from typing import Any, NamedTuple
@@ -10,17 +12,19 @@ from aiohttp import web
 
 from waystate import journal
 from waystate.analysis import comparison
-from waystate.analysis.blaming import verdicts
 from waystate.analysis.totals import analyse
+from waystate.display import settings
 from waystate.errors import BadInput, WaystateError
 from waystate.journal import searching
 from waystate.journal.overview import Overview, overview
+from waystate.journal.run_summary import Run
 from waystate.journal.summary import Episode
 from waystate.spec import Spec
-from waystate.spec.checking import differing
 from waystate.spec.presets import PRESETS
+from waystate.spec.runs import RunEntry
 from waystate.system.home import home
-from waystate_console.application import SOURCES, number, page, stores_of, to
+from waystate_console import finding
+from waystate_console.application import LINEAGE, SOURCES, number, page, stores_of, to
 from waystate_console.paging import paged
 
 routes = web.RouteTableDef()
@@ -29,11 +33,14 @@ ANALYSED = 300
 
 _RUNS = 25
 _EPISODES = 50
+_SAMPLED = 16
+"""The episodes that tell whether a run has costs or metrics, for which all its summaries must be read."""
 
 
 class RunLine(NamedTuple):
     run: Overview
     spec: Spec | None
+    entry: RunEntry
 
 
 @routes.get("/")
@@ -42,16 +49,16 @@ async def run_list(request: web.Request) -> web.Response:
     words, agent, having = searching.words_of(query.get("q", "")), query.get("agent"), query.get("having", "")
 
     async def line(run_id: str) -> RunLine | None:
-        spec = None
+        spec, entry = None, RunEntry()
         if words or agent:
             subject = await request.app[SOURCES].subject(run_id)
             if not subject.has(words) or (agent and (not subject.spec or subject.spec.agent != agent)):
                 return None
         run = await overview(stores, run_id)
         with contextlib.suppress(WaystateError):  # The overview says why.
-            spec = await stores.spec(run_id)
+            entry, spec = await stores.entry(run_id), await stores.spec(run_id)
         counts = {"won": run.won, "lost": run.scored - run.won, "unscored": run.episodes - run.scored}
-        return RunLine(run, spec) if counts.get(having, True) else None
+        return RunLine(run, spec, entry) if counts.get(having, True) else None
 
     ids, after, before = (await stores.runs())[::-1], query.get("after", ""), query.get("before", "")
     start = sum(run > after if after else run >= before for run in ids) if after or before else 0
@@ -63,7 +70,7 @@ async def run_list(request: web.Request) -> web.Response:
         newer=to(request, before=None, after=ids[min(start, len(ids) - 1)]) if start else None,
         older=to(request, after=None, before=ids[end - 1]) if end < len(ids) else None,
         presets=dict.fromkeys(
-            [*PRESETS, *(run.agent for run, _ in lines if run.agent), *filter(None, [agent])]
+            [*PRESETS, *(run.agent for run, *_ in lines if run.agent), *filter(None, [agent])]
         ),
         picked=query.getall("run", []),
         stored=len(ids),
@@ -80,12 +87,14 @@ async def run_episodes(request: web.Request) -> web.Response:
     first = number(request, "seeds_from")
     seeds = range(first, number(request, "seeds_to") + 1) if "seeds_to" in request.query else None
 
-    async def line(index: int) -> tuple[Episode, searching.Match | None] | None:
-        left = searching.not_in_summary(episode := await listing.summary(index), words)
+    async def line(index: int) -> tuple[Episode, finding.Match | None] | None:
+        left = finding.not_in_summary(episode := await listing.summary(index), words)
         if left is None or (seeds is not None and episode.seed not in seeds):
             return None
+        if request.query.get("task", episode.instance) != episode.instance:
+            return None
         with contextlib.suppress(BadInput, journal.Damaged):
-            if left and (match := searching.find(journal.outline_of(await stores.records(episode.id)), left)):
+            if left and (match := finding.find(journal.outline_of(await stores.records(episode.id)), left)):
                 return episode, match
         return None if left else (episode, None)
 
@@ -108,7 +117,7 @@ async def run_episodes(request: web.Request) -> web.Response:
 async def run_analysis(request: web.Request) -> web.Response:
     stores, (heading, _) = stores_of(request), await _heading(request)
     limit = None if "all" in request.query else ANALYSED
-    run = await stores.run(heading["run"], limit)
+    run = so_far(await stores.run(heading["run"], limit), heading["whole"])
     if len(run.episodes) == limit:
         run = run.model_copy(update={"asked": limit})  # The page says that these are only the first.
     report = comparison.compare([(heading["spec"] or comparison.UNKNOWN, run)])
@@ -118,18 +127,28 @@ async def run_analysis(request: web.Request) -> web.Response:
 
 @routes.get("/runs/{run}/blame")
 async def run_blame(request: web.Request) -> web.Response:
-    """Of `blame`'s own run, or the newest that examined this one."""
-    heading, _ = await _heading(request)
-    found = await verdicts.read(stores_of(request), heading["blames"][0]) if heading["blames"] else None
-    return page(request, "blame.html", **heading, found=found)
+    """Of `blame`'s own run, or of all that examined this one."""
+    stores, (heading, _) = stores_of(request), await _heading(request)
+    found = [await request.app[LINEAGE].blames(stores, run) for run in heading["blames"]]
+    tasks: dict[str, str] = {}
+    if examined := {journal.parse_id(each.episode) for blames in found for each in blames.episodes}:
+        listing = await stores.listing(found[0].of)
+        for episode in [await listing.summary(index) for _, index in examined if index in listing.outcomes]:
+            tasks[episode.id] = episode.instance
+    return page(request, "blame.html", **heading, found=found, tasks=tasks)
 
 
 @routes.get("/runs/{run}/spec")
 async def run_spec(request: web.Request) -> web.Response:
     heading, _ = await _heading(request)
-    changes = differing(Spec(), spec := heading["spec"] or Spec())
+    changes = settings.differences(settings.Side(Spec()), settings.Side(spec := heading["spec"] or Spec()))
     whole = json.dumps(spec.model_dump(), indent=2, ensure_ascii=False)
     return page(request, "spec.html", **heading, changes=changes, text=whole)
+
+
+def so_far(run: Run, whole: Overview) -> Run:
+    """While it goes on, the episodes that it has yet to finish are not left out."""
+    return run.model_copy(update={"asked": len(run.episodes)}) if whole.to_come else run
 
 
 async def _heading(request: web.Request) -> tuple[dict[str, Any], journal.Listing]:
@@ -141,9 +160,10 @@ async def _heading(request: web.Request) -> tuple[dict[str, Any], journal.Listin
     )  # First, or the page might stop refreshing before the last episode is on it.
     entry, spec, listing = await stores.entry(run_id), await stores.spec(run_id), await stores.listing(run_id)
     kin = await request.app[SOURCES].kin(run_id)
-    scored = next((index for index, outcome in listing.outcomes.items() if outcome in ("won", "lost")), None)
+    scored = (index for index, outcome in listing.outcomes.items() if outcome in ("won", "lost"))
     may_repeat = spec and (spec.repeats > 1 or (spec.data and not spec.tasks))
-    needs_summaries = may_repeat or (scored is not None and (await listing.summary(scored)).cost is not None)
+    some = await asyncio.gather(*map(listing.summary, itertools.islice(scored, _SAMPLED)))
+    needs_summaries = may_repeat or any(each.cost is not None or each.metrics for each in some)
     between_rounds = not entry.spec and not entry.cancelled and await stores.is_on_bus(run_id)
     return {
         "run": run_id,
@@ -152,7 +172,7 @@ async def _heading(request: web.Request) -> tuple[dict[str, Any], journal.Listin
         "whole": whole,
         "going": whole.state == "running" or between_rounds,
         "counts": Counter(listing.outcomes.values()),
-        "totals": await stores.run(run_id) if needs_summaries else None,
+        "totals": so_far(await stores.run(run_id), whole) if needs_summaries else None,
         "blames": [run_id]
         if entry.blames
         else [run for run, its in kin.items() if its.blames.partition("-")[0] == run_id],

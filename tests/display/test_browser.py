@@ -149,7 +149,7 @@ def test_a_reader_keeps_their_place_in_an_episode_that_grows_on_the_bus(page, cl
         expect(page.locator("header output")).to_have_text("paused")
         gate.write_text("102")
         page.get_by_role("button", name="Go on").click()
-        expect(page.get_by_role("link", name="101 to 102")).to_be_attached()
+        expect(page.get_by_role("link", name="101 to 102")).to_have_count(2)
         expect(page.locator("header output")).to_have_text("● live")
         gate.write_text("104")
         expect(page.locator("h1")).to_contain_text("won")
@@ -173,7 +173,7 @@ def test_a_list_that_changes_keeps_focus_unsent_filters_ticks_and_clicks(page):
         expect(page.get_by_label("agent")).to_have_value("sdp")
         fits(page)
 
-        page.get_by_role("link", name="Older runs").hover()
+        page.get_by_role("link", name="Older runs").last.hover()
         page.mouse.down()
         store(known(), "101")
         refreshed(page)
@@ -242,7 +242,7 @@ def test_behind_a_proxy_a_loss_leads_to_its_curve_and_to_a_fork_beside_it(page):
         fits(page)
         page.goto(f"{url}episodes/{lost}?beside={other}")
         for pager, numbers in (("101 to 102", 2), ("0 to 100", 101)):
-            page.get_by_role("link", name=pager).click()
+            page.get_by_role("link", name=pager).first.click()
             expect(page.locator(".number")).to_have_count(2 * numbers)
     assert not failed
 
@@ -300,7 +300,7 @@ def test_tool_calls_thoughts_and_awkward_text_are_readable(page):
     with console() as url:
         page.goto(f"{url}/episodes/{name}")
         step = page.locator("#step-1")
-        expect(step.locator("h3 code")).to_have_text(["find(id=1)", "find(id=2)"])
+        expect(step.locator(".use code")).to_have_text(["find(id=1)", "find(id=2)"])
         expect(step).to_contain_text("I should look.")
         expect(step).to_contain_text("no room for 7")
         step.get_by_text("realizer").click()
@@ -364,5 +364,5 @@ def test_a_report_is_one_file_with_plots_and_two_runs_stand_side_by_side(page, t
         for run in runs:
             page.get_by_label(f"compare {run}").check()
         page.get_by_role("button", name="Compare two").click()
-        page.locator("#seeds a").first.click()
+        page.locator("#tasks a").first.click()
         expect(page.locator("h2 .badge")).to_have_text(["lost", "won"])

@@ -113,13 +113,13 @@ def test_runs_episodes_and_steps_come_in_pages():
     run = waystate.run(env="levers", agent="random", episodes=120)
     long = waystate.run(env="clock", agent="random", horizon=250).run
     with console() as url:
-        (older,) = links(f"{url}/", r"/\?before.*")
+        (older,) = set(links(f"{url}/", r"/\?before.*"))
         assert len({*links(url, r"/runs/\w+"), *links(url + older, r"/runs/\w+")}) == 32
         assert links(url + links(url + older, r"/\?after.*")[0], r"/runs/\w+") == links(url, r"/runs/\w+")
         assert links(f"{url}/?q=LEVERS&having=won", r"/runs/\w+") == [f"/runs/{run.run}"]
         first = f"/runs/{run.run}?result=lost"
-        (later,) = links(url + first, r".*start=[1-9]\d*")
-        (back,) = links(url + later, r".*end=\d+")
+        (later,) = set(links(url + first, r".*start=[1-9]\d*"))
+        (back,) = set(links(url + later, r".*end=\d+"))
         assert links(url + back, r"/episodes/[\w-]+") == links(url + first, r"/episodes/[\w-]+")
         listed = [link for path in (first, later) for link in links(url + path, r"/episodes/[\w-]+")]
         assert listed == [f"/episodes/{e.id}" for e in run.episodes if not e.success]

@@ -1,12 +1,13 @@
 """What `blame` found, in words and tables."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from waystate.analysis.blaming.verdicts import MISMATCH, Blame, Blames
 from waystate.display.actions import spelled
 from waystate.display.sheets import Sheet, percent
 from waystate.errors import one_line
+from waystate.spec import agent_names
 
 _ACTION_CHARS = 60
 
@@ -21,9 +22,19 @@ def notes(found: Blames) -> Iterator[str]:
     if mismatched := [each for each in found.episodes if each.mismatches]:
         count, first = sum(each.mismatches for each in mismatched), mismatched[0]
         yield f"{count:,} of them ended in {MISMATCH}. In a fork of {first.episode}: {first.mismatch}"
-    if found.changes:
-        changes = (f"{key}={one_line(json.dumps(value), 80)}" for key, value in found.changes.items())
-        yield f"Unlike their parents, they had {', '.join(changes)}."
+    yield from players(found.changes)
+
+
+def players(changes: Mapping[str, object]) -> Iterator[str]:
+    """Who played the forks, if they were not played as their parents were."""
+    model = changes.get("realizer.model.name") or changes.get("model.name")
+    if agent := changes.get("agent"):
+        yield f"Another agent, {agent_names.brief(str(agent))}, played the forks, so the chances are its own."
+    elif model:
+        yield f"Another model, {model}, played the forks, so the chances are its own."
+    if changes:
+        settings = (f"{key}={one_line(json.dumps(value), 80)}" for key, value in changes.items())
+        yield f"Unlike their parents, the forks had {', '.join(settings)}."
 
 
 def curve(found: Blame) -> Sheet:

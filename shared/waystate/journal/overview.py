@@ -36,6 +36,16 @@ class Overview(BaseModel):
     success_range: tuple[float, float] | None = None
     """The rate if all that are left out were lost, and if all were won."""
 
+    @property
+    def to_come(self) -> int:
+        """Among those left out so far, the episodes that a run which is going on has yet to finish."""
+        return self.asked - self.episodes if self.state == "running" else 0
+
+    @property
+    def range_so_far(self) -> tuple[float, float] | None:
+        """As `success_range`, without those."""
+        return left_out_range(self.won, self.scored, self.left_out - self.to_come)
+
 
 async def overview(stores: Stores, run_id: str) -> Overview:
     try:

@@ -100,13 +100,16 @@ async def read(stores: Stores, run_id: str) -> Blames:
         result.episodes.append(found)
         groups.setdefault(_form(found, parent.end, forms), []).append(found.episode)
     if spec and result.episodes:
-        changes = differing(parent.spec, spec)
-        result.changes = {key: now for key, (_, now) in changes.items() if key not in _INCIDENTAL}
+        result.changes = changes(parent, spec)
     result.causes = [
         Cause(form=forms.label(form), episodes=len(names), examples=names[:_EXAMPLES])
         for form, names in sorted(groups.items(), key=lambda group: -len(group[1]))
     ]
     return result
+
+
+def changes(parent: Parent, spec: Spec) -> dict[str, Any]:
+    return {key: now for key, (_, now) in differing(parent.spec, spec).items() if key not in _INCIDENTAL}
 
 
 async def each(stores: Stores, run_id: str, only: str = "") -> AsyncIterator[tuple[Parent, Blame]]:

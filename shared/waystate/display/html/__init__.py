@@ -13,7 +13,7 @@ from waystate.display import analysis as analysis_view
 from waystate.display import blame as blame_view
 from waystate.display import report as report_view
 from waystate.display import training as training_view
-from waystate.display.html import charts, timeline
+from waystate.display.html import charts, chat, timeline
 from waystate.display.sheets import counts, extremes, money, percent, rate
 from waystate.journal.intervals import wilson_interval
 from waystate.spec import agent_names
@@ -33,7 +33,7 @@ def templates(*packages: str) -> jinja2.Environment:
     )
     found.filters |= {"percent": percent, "thousands": "{:,}".format, "when": _when, "cause": _cause}
     found.filters |= {"money": money, "spelled": actions.spelled, "with_calls": actions.with_calls}
-    found.filters["agent"] = agent_names.brief
+    found.filters |= {"agent": agent_names.brief, "truncate": _truncate}
     found.globals |= {
         "analysis_view": analysis_view,
         "answers": answers,
@@ -41,6 +41,7 @@ def templates(*packages: str) -> jinja2.Environment:
         "blame_view": blame_view,
         "training_view": training_view,
         "charts": charts,
+        "chat_view": chat,
         "images": images,
         "pages": timeline.pages,
         "diff": _diff,
@@ -57,6 +58,11 @@ def _inert(value: object) -> object:
     """A change of direction would make a page read otherwise than it is."""
     is_text = isinstance(value, str) and not isinstance(value, Markup)
     return printable(str(value).replace("\r\n", "\n")) if is_text else value
+
+
+def _truncate(text: str, length: int, *_: object) -> str:
+    """Jinja's own goes back to the last space, and so leaves nothing of a script that has none."""
+    return text if len(text) <= length else f"{text[: length - 1]}…"
 
 
 def _diff(one: object, other: object) -> list[str]:
