@@ -58,6 +58,7 @@ async def episode(request: web.Request) -> web.Response:
         tries=[journal.summary_of(records, name) for records in tries] if tries[1:] else [],
         forks=[(fork, await overview(stores, run)) for run, fork in forks[:_FORKS]],
         more_forks=len(forks[_FORKS:]),
+        training=entry.part_of,
         branches=branches[:_FORKS],
         more_branches=len(branches[_FORKS:]),
         forked=Counter([*(fork.step for _, fork in forks), *(each.forked_at for each in branches)]),

@@ -84,14 +84,10 @@ async def run_list(request: web.Request) -> web.Response:
 async def run_episodes(request: web.Request) -> web.Response:
     stores, (heading, listing) = stores_of(request), await _heading(request)
     result, words = request.query.get("result"), searching.words_of(request.query.get("q", ""))
-    first = number(request, "seeds_from")
-    seeds = range(first, number(request, "seeds_to") + 1) if "seeds_to" in request.query else None
 
     async def line(index: int) -> tuple[Episode, finding.Match | None] | None:
         left = finding.not_in_summary(episode := await listing.summary(index), words)
-        if left is None or (seeds is not None and episode.seed not in seeds):
-            return None
-        if request.query.get("task", episode.instance) != episode.instance:
+        if left is None or request.query.get("task", episode.instance) != episode.instance:
             return None
         with contextlib.suppress(BadInput, journal.Damaged):
             if left and (match := finding.find(journal.outline_of(await stores.records(episode.id)), left)):
@@ -107,7 +103,6 @@ async def run_episodes(request: web.Request) -> web.Response:
         "run.html",
         **heading,
         lines=lines,
-        seeds=seeds,
         earlier=to(request, start=None, end=indexes[start - 1] + 1) if start else None,
         later=to(request, end=None, start=indexes[end]) if end < len(indexes) else None,
     )
