@@ -40,7 +40,7 @@ def blocks(page):
     for token in _tokens(page):
         if token.type in ("fence", "code_block"):
             language, _, mark = token.info.partition(" ")
-            saved = re.search(r"save this as `([^`]+)`:$", before, re.IGNORECASE)
+            saved = re.search(r"save\s+this\s+as\s+`([^`]+)`:$", before, re.IGNORECASE)
             place = f"{page.name}:{token.map[0] + 1}"
             found.append(Block(language, mark, token.content, saved and saved[1], place))
         before = token.content or before
