@@ -8,7 +8,18 @@ from aiohttp import web
 
 from waystate.bus import ending
 from waystate.serving.service import ServiceSettings, busy_port
-from waystate_console import access, application, comparing, episodes, fleet, runs, trainings, trees, updates
+from waystate_console import (
+    access,
+    application,
+    comparing,
+    episodes,
+    fleet,
+    optimizations,
+    runs,
+    trainings,
+    trees,
+    updates,
+)
 from waystate_console.sources import Sources
 
 
@@ -16,7 +27,7 @@ from waystate_console.sources import Sources
 async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
     sources = Sources(settings.server)
     tables = [runs.routes, comparing.routes, episodes.routes, trees.routes]
-    tables += [trainings.routes, updates.routes, fleet.routes]
+    tables += [trainings.routes, updates.routes, optimizations.routes, fleet.routes]
     app, front = access.guarded(application.application(sources, tables), settings.host)
     server = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=settings.drain)
     async with contextlib.AsyncExitStack() as stack:

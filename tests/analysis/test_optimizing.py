@@ -15,8 +15,9 @@ import waystate
 from fakes.model import FakeModel, calling, completion, obeying
 from harness.support import cli, cli_json
 from waystate.journal.summary import Episode
+from waystate.optimizing import history
 from waystate.optimizing.budget import Budget
-from waystate.optimizing.rewriting import prompt_in
+from waystate.optimizing.rewriting import NoRewrite, prompt_in
 from waystate.optimizing.settings import OptimizeSpec
 from waystate.spec.files import load_spec
 from waystate.v1.origin_pb2 import ModelCall
@@ -180,6 +181,8 @@ def test_a_rewriter_that_refuses_ends_the_search_with_its_own_words(spec, rewrit
     rewriter.answer = lambda _: (401, {"error": {"message": "Wrong key."}})
     with pytest.raises(waystate.WaystateError, match="Wrong key"):
         waystate.optimize(spec())
+    (whole,) = map(history.read, history.names())
+    assert whole.state == "failed" and "Wrong key" in whole.detail
 
 
 @pytest.mark.parametrize("held", [{"episodes": 3}, {"tasks": [0, 1, 2]}])
@@ -209,6 +212,55 @@ def test_tasks_that_are_made_up_are_held_out_by_their_seeds(model, rewriter, hel
 )
 def test_the_new_prompt_is_the_last_fenced_block_with_those_that_it_holds(before, fence, prompt):
     assert prompt_in(f"{before}{fence}\n{prompt}\n{fence}\nThat should do.") == prompt
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "I cannot help with that.",
+        "Change ```this``` and\n```that``` in it.",
+        "Here it is:\n```\nBe brief.",
+        "It said:\n```\nno\n```\nSo:\n```\nBe brief.",
+    ],
+)
+def test_a_reply_with_no_whole_block_gives_no_prompt(reply):
+    with pytest.raises(NoRewrite):
+        prompt_in(reply)
+
+
+def test_every_candidate_is_recorded_with_its_parent_and_its_scores(spec, rewriter):
+    first = [f"I think that {RULE}", "```\nTry harder.\n```"]
+    rewriter.answer = lambda body: completion(first.pop(0)) if first else rewriting(body)
+    done = waystate.optimize(spec())
+    whole = history.read(done.id)
+    tried = [history.candidate(done.id, number) for number in range(whole.candidates)]
+    assert [(each.parent, each.verdict) for each in tried] == [
+        (None, "kept"),
+        (0, "unusable"),
+        (0, "dropped"),
+        (0, "kept"),
+    ]
+    assert (whole.state, whole.best, whole.report, whole.episodes) == (
+        "finished",
+        3,
+        done.report,
+        done.episodes,
+    )
+    assert (tried[3].texts, tried[3].reply, tried[1].reply) == (
+        done.texts,
+        "It needs a rule.",
+        f"I think that {RULE}",
+    )
+    assert tried[2].batch.score == tried[2].parent_batch.score < 1 and not tried[2].ranking.results
+    assert tried[0].ranking.score < tried[3].ranking.score == tried[3].batch.score == 1
+    played = {e.id: e for e in waystate.load(whole.runs["search"]).episodes}
+    for each in tried:
+        for result in each.batch.results + each.ranking.results:
+            assert (played[result.episode].instance, played[result.episode].score) == (
+                result.task,
+                result.score,
+            )
+            assert waystate.events(result.episode)[1].reset.task.instructions == each.texts["instructions"]
 
 
 def test_a_rewriter_that_repeats_a_text_which_was_kept_does_not_go_on_for_ever(spec, model, rewriter):
@@ -275,6 +327,7 @@ def test_an_interrupt_keeps_the_best_spec_so_far(spec, model, home):
         child.returncode == 130
         and RULE in load_spec(re.search(r" is (\S+yaml)", said)[1]).env_options["instructions"]
     )
+    assert [(each.state, each.best) for each in map(history.read, history.names())] == [("interrupted", 1)]
 
 
 def test_on_the_bus_the_runners_play(spec, model, cluster):

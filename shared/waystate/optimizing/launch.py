@@ -16,7 +16,7 @@ from waystate.environments.hosting.hosts import Hosts
 from waystate.environments.hosting.survey import survey
 from waystate.errors import BadInput
 from waystate.journal.stores import Stores
-from waystate.optimizing import tasks, texts
+from waystate.optimizing import history, tasks, texts
 from waystate.optimizing.budget import Budget
 from waystate.optimizing.playing import Player
 from waystate.optimizing.settings import Optimizing
@@ -25,13 +25,14 @@ from waystate.running.progress import Progress
 from waystate.running.stages import first_error
 from waystate.spec import merged
 from waystate.spec.runs import RunEntry
-from waystate.system.home import home
 from waystate.training.results import write_spec
 from waystate.training.tasks import naming
 from waystate.v1.training_pb2 import SurveyResponse
 
 
 class Optimized(BaseModel):
+    id: str
+    """Under which the console shows what was tried."""
     before: float
     after: float
     """Both are the success on the held-out tasks that were scored."""
@@ -58,7 +59,7 @@ class Optimized(BaseModel):
 
 def spec_path(progress: Progress) -> Path:
     """From the first improvement on, it holds the best so far."""
-    return home() / "optimized" / progress.run_id / "spec.yaml"
+    return history.folder(progress.run_id) / "spec.yaml"
 
 
 async def optimize(
@@ -98,29 +99,43 @@ async def optimize(
         whole = merged(job.values, texts.settings_for(changed(candidate)))
         write_spec(path, whole, held_out, for_bus=bool(bus))
 
-    with first_error():
-        async with staging.opened(bus, job.spec, progress, job.rewriter) as opened:
-            spec = starting.with_aids(job.spec, opened.served)
-            player = Player(opened.stage, spec, found.data_sha256, budget, progress)
-            runs = [await player.held_out({}, division.held_out, "before")]
-            before = runs[0][1]
-            budget.kept_back, unseen = before.asked, {each.task_digest for each in before.episodes} - {""}
-            if budget.lacking(0):
-                raise BadInput(
-                    "optimize.cost is too low, since the held-out tasks are played twice and cost "
-                    f"{budget.cost:.3g} each time; raise it, or lower `episodes`"
-                )
-            async with opened.stage.run(RunEntry()) as run_id:
-                search = Search(
-                    job, opened, stores, player, budget, progress, run_id, division.training, unseen, save
-                )
-                best = await search.best(first)
-            save(best)
-            if changed(best):
-                runs.append(await player.held_out(changed(best), division.held_out, "after"))
-    report, after = comparison.compare(runs), runs[-1][1]
+    whole = history.Optimization(
+        id=progress.run_id,
+        name=job.spec.name,
+        env=job.spec.env,
+        agent=job.spec.agent,
+        rewriter=job.rewriter.name or job.rewriter.base_url or "the default one",
+        division=str(division),
+    )
+    async with (recorder := history.Recorder(whole)).recording():
+        with first_error():
+            async with staging.opened(bus, job.spec, progress, job.rewriter) as opened:
+                spec = starting.with_aids(job.spec, opened.served)
+                player = Player(opened.stage, spec, found.data_sha256, budget, progress, recorder)
+                runs = [await player.held_out({}, division.held_out, "before")]
+                before, whole.report = runs[0][1], comparison.compare(runs)
+                budget.kept_back, unseen = before.asked, {each.task_digest for each in before.episodes} - {""}
+                if budget.lacking(0):
+                    raise BadInput(
+                        "optimize.cost is too low, since the held-out tasks are played twice and cost "
+                        f"{budget.cost:.3g} each time; raise it, or lower `episodes`"
+                    )
+                async with opened.stage.run(RunEntry(optimization=whole.id)) as run_id:
+                    recorder.began("search", run_id)
+                    part = division.training
+                    search = Search(
+                        job, opened, stores, player, budget, progress, recorder, run_id, part, unseen, save
+                    )
+                    best = await search.best(first)
+                save(best)
+                whole.detail, whole.episodes = search.stopped, budget.episodes
+                if changed(best):
+                    runs.append(await player.held_out(changed(best), division.held_out, "after"))
+        report, after = comparison.compare(runs), runs[-1][1]
+        whole.report, whole.cost = report, budget.whole_cost
     (rows,) = report.environments.values()
     return Optimized(
+        id=whole.id,
         before=before.success_rate or 0,
         after=after.success_rate or 0,
         before_range=before.success_range,

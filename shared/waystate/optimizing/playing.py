@@ -8,6 +8,7 @@ from waystate.journal.run_summary import Run
 from waystate.journal.summary import Episode
 from waystate.model import prompts
 from waystate.optimizing.budget import Budget
+from waystate.optimizing.history import Recorder
 from waystate.optimizing.tasks import Part
 from waystate.optimizing.texts import Texts, settings_for
 from waystate.running import launch
@@ -20,10 +21,16 @@ from waystate.v1.trajectory_pb2 import Started
 
 class Player:
     def __init__(
-        self, stage: Stage, spec: Spec, data_sha256: str, budget: Budget, progress: Progress
+        self,
+        stage: Stage,
+        spec: Spec,
+        data_sha256: str,
+        budget: Budget,
+        progress: Progress,
+        recorder: Recorder,
     ) -> None:
         self._stage, self._spec, self._data = stage, spec, data_sha256
-        self._budget, self._progress = budget, progress
+        self._budget, self._progress, self._recorder = budget, progress, recorder
 
     def spec_with(self, texts: Texts, part: Part, label: str) -> Spec:
         name = f"{self._spec.name or 'optimize'} ({label})"[-200:]
@@ -33,7 +40,8 @@ class Player:
     async def held_out(self, texts: Texts, part: Part, label: str) -> tuple[Spec, Run]:
         spec = self.spec_with(texts, part, label).model_copy(update={"episodes": len(part.seeds)})
         draws = ((seed, repeat) for seed in part.seeds for repeat in range(spec.repeats))
-        async with self._stage.run(RunEntry()) as run_id:
+        async with self._stage.run(RunEntry(optimization=self._recorder.whole.id)) as run_id:
+            self._recorder.began(label, run_id)
             self._progress.waiting(f"{label}: playing {spec.asked:,} held-out episodes as run {run_id}")
             played = await self.play(run_id, 0, spec, draws, held_out=True)
         run = Run(run=run_id, episodes=played, asked=spec.asked, repeats=spec.repeats, name=spec.name)

@@ -21,6 +21,8 @@ from waystate.v1.origin_pb2 import ChatMessage
 from waystate.v1.trajectory_pb2 import Event
 
 _FENCE = re.compile(r"^ *(`{3,}) *(\w*) *$", re.MULTILINE)
+_INLINE = re.compile(r"`{3,}[^`\n]+`{3,}")
+_BLOCK = re.compile(r"```[^`\n]*\n.*```", re.DOTALL)
 _LINE_CHARS, _LINES = 2000, 120
 _REPLY_TOKENS = 1024
 """Beside as many as the prompt had characters. Without a limit, a small model may never stop."""
@@ -71,7 +73,7 @@ class Rewriter:
         self._models, self._model, self._budget = models, model, budget
 
     async def rewrite(self, key: str, text: str, attempts: Sequence[Attempt]) -> str:
-        """Raises `NoRewrite` if a later call could do better."""
+        """The model's whole reply. Raises `NoRewrite` if a later call could do better."""
         tools = {t.name: t for a in attempts for e in a.events for t in e.reset.observation.tools}
         values = {"key": key, "text": text, "is_template": texts.is_template(key), "attempts": attempts}
         chat = prompts.render(
@@ -91,7 +93,7 @@ class Rewriter:
                     self._budget.count_rewrite(call)
         if reply.limit:
             raise NoRewrite("it was cut off; raise optimize.model.max_tokens")
-        return prompt_in(reply.call.reply)
+        return reply.call.reply
 
     async def _ask(self, key: str, chat: list[ChatMessage], tokens: int) -> Reply:
         while True:
@@ -104,7 +106,7 @@ class Rewriter:
 
 
 def prompt_in(reply: str) -> str:
-    """The last fenced block, which may hold others. Earlier ones quote the attempts."""
+    """The last fenced block, which may hold others. Earlier ones quote the attempts. Raises `NoRewrite`."""
     fences, start, opened = list(_FENCE.finditer(reply)), 0, list[str]()
     for fence in fences[:-1]:
         is_announced = fence[2] or reply[: fence.start()].rstrip().endswith(":")
@@ -114,4 +116,13 @@ def prompt_in(reply: str) -> str:
             start = start if opened else fence.end(1) - 3
             opened.append(fence[1])
     end = fences[-1].start(1) + 3 if opened else None
+    if fences[1:] and not opened:  # The last fence begins a block.
+        start = fences[-1].end(1) - 3
+    if not _BLOCK.search(_INLINE.sub("", reply[start:end])):
+        raise NoRewrite("the reply has no prompt between two lines of backticks")
     return InstructionProposalSignature.output_extractor(reply[start:end])["new_instruction"]
+
+
+def words_before(prompt: str, reply: str) -> str:
+    """What the model says that the losses teach."""
+    return reply[: max(0, reply.rfind(prompt))].rpartition("```")[0].rstrip("`").strip()

@@ -19,8 +19,9 @@ from waystate.journal.summary import Episode
 from waystate.model import prompts
 from waystate.optimizing import bridge, texts
 from waystate.optimizing.budget import Budget
+from waystate.optimizing.history import Candidate, Recorder, Result, Trial
 from waystate.optimizing.playing import Player
-from waystate.optimizing.rewriting import Attempt, NoRewrite, Rewriter
+from waystate.optimizing.rewriting import Attempt, NoRewrite, Rewriter, prompt_in, words_before
 from waystate.optimizing.settings import Optimizing
 from waystate.optimizing.tasks import Part
 from waystate.optimizing.texts import Texts
@@ -48,6 +49,7 @@ class Search:
     player: Player
     budget: Budget
     progress: Progress
+    recorder: Recorder
     run_id: str
     part: Part
     unseen: Collection[str]
@@ -66,10 +68,15 @@ class Search:
         self._rewriter = Rewriter(self.opened.models, self.job.rewriter, self.budget)
         self._known: dict[tuple[tuple[str, ...], int], Episode] = {}
         self._kept: list[Texts] = []
+        self._numbers: list[int] = []
+        """Those of the kept candidates."""
+        self._tried: Candidate | None = None
+        """The one whose fate is open."""
         self._indexes = self._leader = self._last_kept = self._without_loss = 0
 
     async def best(self, first: Texts) -> Texts:
-        self._best = first
+        self._best, self._tried = first, Candidate(number=0, texts=first)
+        self._record(self._tried)
 
         def search(wait: bridge.Wait) -> None:
             optimize(
@@ -101,7 +108,30 @@ class Search:
         found = [self._known[key, seed] for seed in seeds]
         if len(found) > 1 and all(e.success is None and prompts.FAILED not in e.detail for e in found):
             raise launch.failure(Run(run=self.run_id, episodes=found)) or WaystateError(self.run_id)
+        if tried := self._tried:
+            is_ranked = tried.parent is None or bool(tried.batch.results)
+            setattr(tried, "ranking" if is_ranked else "batch", self._trial(found))
+        self._record(tried)
         return found
+
+    def score(self, episode: Episode) -> float:
+        if episode.task_digest in self.unseen:  # Or the held-out tasks would choose the text.
+            return 0
+        return 1.0 if episode.success else min(episode.score or 0, 0.99)
+
+    def _trial(self, played: Sequence[Episode]) -> Trial:
+        return Trial(
+            results=[
+                Result(
+                    episode=e.id, task=e.instance or f"seed {e.seed}", score=self.score(e), outcome=e.outcome
+                )
+                for e in played
+            ]
+        )
+
+    def _record(self, changed: Candidate | None) -> None:
+        self.recorder.whole.episodes, self.recorder.whole.cost = self.budget.episodes, self.budget.whole_cost
+        self.recorder.save(changed)
 
     async def rewrite(self, candidate: Texts, key: str, played: Sequence[Episode]) -> Texts:
         fair = {e.id: e for e in played if e.success is not None and e.task_digest not in self.unseen}
@@ -112,12 +142,21 @@ class Search:
         shown = [*[episode for episode in fair.values() if episode.success][:1], *losses]
         attempts = [Attempt(e, journal.outline_of(await self.stores.records(e.id))) for e in shown]
         await self._blame(attempts[-len(losses) :])
+        parent = self._numbers[self._kept.index(candidate)]
+        tried = Candidate(
+            number=self._rewriter.calls + 1, parent=parent, key=key, parent_batch=self._trial(played)
+        )
         try:
-            self._check(candidate, key, new := await self._rewriter.rewrite(key, candidate[key], attempts))
+            tried.reply = await self._rewriter.rewrite(key, candidate[key], attempts)
+            new = prompt_in(tried.reply)
+            tried.texts, tried.reply = candidate | {key: new}, words_before(new, tried.reply)
+            self._check(candidate, key, new)
         except NoRewrite as error:
-            self.progress.waiting(f"rewrite {self._rewriter.calls} cannot be used: {error}")
-            return {}
-        return {key: new}
+            self.progress.waiting(f"rewrite {tried.number} cannot be used: {error}")
+            tried.verdict, tried.problem = "unusable", str(error)
+        self._record(tried)
+        self._tried = None if tried.problem else tried
+        return {} if tried.problem else {key: new}
 
     def _check(self, candidate: Texts, key: str, new: str) -> None:
         try:
@@ -150,7 +189,11 @@ class Search:
     async def _is_over(self, state: GEPAState[Episode, int]) -> bool:
         """Asked before each round."""
         scores, rewrites = state.program_full_scores_val_set, self._rewriter.calls
-        if len(scores) > len(self._kept):
+        tried, self._tried = self._tried, None
+        if tried:
+            tried.verdict = "kept" if len(scores) > len(self._kept) else "dropped"
+        if tried and tried.verdict == "kept":
+            self._numbers.append(tried.number)
             self._kept, self._last_kept = list(state.program_candidates), rewrites
             which = f"rewrite {rewrites}" if rewrites else "the spec as it is"
             self.progress.waiting(f"{which} scores {scores[-1]:.0%} on {len(self._ranking)} training tasks")
@@ -159,6 +202,8 @@ class Search:
             if lead > 0 or (lead == 0 and parent == self._leader):
                 self._leader, self._best = len(scores) - 1, dict(state.program_candidates[-1])
                 self.improved(self._best)
+                self.recorder.whole.best = tried.number
+        self._record(tried)
         self._without_loss += 1
         if setting := self.budget.lacking(2 * self._batch + len(self._ranking)):
             self.stopped = f"{setting} has no room for another rewrite"
@@ -180,12 +225,7 @@ class _Adapter(GEPAAdapter[int, Episode, Episode]):
         self, batch: list[int], candidate: Texts, capture_traces: bool = False
     ) -> EvaluationBatch[Episode, Episode]:
         played = self._wait(lambda: self._search.play(candidate, batch))
-        return EvaluationBatch(played, list(map(self._score, played)), played)
-
-    def _score(self, episode: Episode) -> float:
-        if episode.task_digest in self._search.unseen:  # Or the held-out tasks would choose the text.
-            return 0
-        return 1.0 if episode.success else min(episode.score or 0, 0.99)
+        return EvaluationBatch(played, list(map(self._search.score, played)), played)
 
     def make_reflective_dataset(
         self,

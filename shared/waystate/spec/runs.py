@@ -70,6 +70,8 @@ class RunEntry(BaseModel):
     came_from_bus: bool = False
     """Whether that run was on a bus, whose model its spec need not name."""
     part_of: TrainingPart | None = None
+    optimization: str = ""
+    """If `optimize` made it, the id of its record."""
 
     @property
     def settings(self) -> Spec:

@@ -27,6 +27,7 @@ def _parts(done: Optimized) -> Iterator[RenderableType]:
     yield tables(done.report)
     if done.difference and done.difference.low <= 0:
         yield Text("The held-out tasks do not show that the new text is better.", "yellow")
+    yield Text(f"`waystate ui` shows every prompt that was tried, under Prompts, as {done.id}.", "dim")
     yield Text(f"\nbefore: {rate(done.before, done.before_range)}")
     yield Text(f"after: {rate(done.after, done.after_range)}")
     yield Text(printable(f"spec: {done.spec}"))
