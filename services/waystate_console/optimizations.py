@@ -34,9 +34,13 @@ async def optimization_list(request: web.Request) -> web.Response:
 async def optimization(request: web.Request) -> web.Response:
     whole, start = history.read(name := request.match_info["name"]), number(request, "start")
     candidate = functools.cache(functools.partial(history.candidate, name))
+    rows = [row for some in whole.report.environments.values() for row in some] if whole.report else []
+    for row, label in zip(rows, ("before", "after"), strict=False):
+        row.label = label
     return page(
         request,
         "optimization.html",
+        rows=rows,
         whole=whole,
         candidate=candidate,
         numbers=range(whole.candidates)[start : start + _CANDIDATES],

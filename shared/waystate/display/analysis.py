@@ -71,7 +71,7 @@ def task_labels(found: Analysis) -> dict[str, str]:
 
 def tasks(cause: Cause) -> str:
     more = len(cause.episodes) - _TASKS
-    shown = ", ".join(one_line(task_label(case), 100) for case in cause.episodes[:_TASKS])
+    shown = ", ".join(task_label(case) for case in cause.episodes[:_TASKS])
     return shown + f" and {more:,} more" * (more > 0)
 
 
@@ -165,7 +165,7 @@ def credit(found: Analysis) -> Sheet:
 
 def wrong_answers(found: Analysis) -> Sheet:
     texts = ((w.task, w.answer, answers.expected(w), w.scorer, w.explanation) for w in found.wrong_answers)
-    rows = [[one_line(text, 60) for text in row] for row in texts]
+    rows = [[task, *(one_line(text, 60) for text in rest)] for task, *rest in texts]
     return Sheet(("lost task", "answer", "expected", "scorer", "explanation"), rows)
 
 

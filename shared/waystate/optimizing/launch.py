@@ -104,7 +104,8 @@ async def optimize(
         name=job.spec.name,
         env=job.spec.env,
         agent=job.spec.agent,
-        rewriter=job.rewriter.name or job.rewriter.base_url or "the default one",
+        rewriter=job.rewriter.name
+        or (f"the one at {url}" if (url := job.rewriter.base_url) else "the default one"),
         division=str(division),
     )
     async with (recorder := history.Recorder(whole)).recording():

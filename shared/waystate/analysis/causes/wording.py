@@ -6,9 +6,9 @@ worded twice in one way, so there it is enough that most of the words agree.
 """
 
 import difflib
+import itertools
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from waystate.analysis.forms import BLANK, MAX_FORMS, NEGATIONS, OTHERS
@@ -35,19 +35,49 @@ class _Piece(NamedTuple):
 
     @property
     def key(self) -> str:
-        """ "1 row" is like "2 rows"."""
+        """Without a plural's ending, since "1 row" is like "2 rows"."""
         return _VALUE if self.kind == "value" else self.text.casefold().removesuffix("s") or "s"
 
 
-@dataclass(eq=False)
 class Wording:
     """Messages that are alike."""
 
-    pieces: list[_Piece]
+    def __init__(self, pieces: Sequence[_Piece]) -> None:
+        self._become(pieces)
+
+    def _become(self, pieces: Sequence[_Piece]) -> None:
+        self._pieces, self._keys = pieces, [piece.key for piece in pieces]
+        self._words = {piece.key for piece in pieces if piece.kind in ("name", "word")}
+        self._sense = {piece.key for piece in pieces if piece.kind == "word"}
+
+    def absorbs(self, other: "Wording") -> bool:
+        """If they are alike, only what they have in common is kept."""
+        shared = self._words & other._words
+        is_prose = len(shared) >= max(_PROSE_WORDS, _ALIKE * max(len(self._words), len(other._words)))
+        is_prose = is_prose and not (self._words ^ other._words) & NEGATIONS
+        if not (is_prose or (self._sense <= shared and other._sense <= shared)):
+            return False
+        old, found = self._pieces, list[_Piece]()
+        for change, start, end, new_start, new_end in difflib.SequenceMatcher(
+            None, self._keys, other._keys
+        ).get_opcodes():
+            was, now = old[start:end], other._pieces[new_start:new_end]
+            if change == "equal":
+                found += map(_common, was, now)
+                continue
+            kinds = {piece.kind for piece in (*was, *now)}
+            beside = {piece.kind for piece in (*old[max(0, start - 1) : start], *old[end : end + 1])}
+            # In "wrong order" and "wrong count" the names are all the sense. Nor is a name that is added a particular.
+            has_room = len(shared) > 1 and (change == "replace" or beside & {"value", "name"})
+            if not is_prose and ("word" in kinds or ("name" in kinds and not has_room)):
+                return False
+            found += was if kinds == {"mark"} else [_Piece((was or now)[0].space, BLANK, "value")]
+        self._become(found[:_PIECES])
+        return True
 
     def __str__(self) -> str:
         """With a blank wherever they differ."""
-        text = "".join(piece.space + piece.text for piece in self.pieces)
+        text = "".join(piece.space + piece.text for piece in self._pieces)
         return one_line(re.sub(rf"{BLANK}(?:[ ,]*{BLANK})+", BLANK, text), _SHORT_CHARS)
 
 
@@ -58,14 +88,13 @@ class Wordings:
 
     def of(self, message: str, own: Container[str] = ()) -> Wording:
         """`own` are the words that the episode supplied, from `words_in`."""
-        pieces = _pieces(essence(message), own)
+        new = Wording(_pieces(essence(message), own))
         for known in self._known:
-            if (merged := _merged(known.pieces, pieces)) is not None:
-                known.pieces = merged
+            if known.absorbs(new):
                 return known
         if len(self._known) == MAX_FORMS:
             return self._others
-        self._known.append(new := Wording(pieces))
+        self._known.append(new)
         return new
 
 
@@ -82,9 +111,9 @@ def essence(message: str) -> str:
 
 
 def _pieces(text: str, own: Container[str]) -> list[_Piece]:
-    found = list(_bracketed(_split(text, _PIECE, own)))
+    found = list(itertools.islice(_bracketed(_split(text, _PIECE, own)), _PIECES))
     # A message that is all one value, as JSON is, has its sense inside.
-    return (found if len(found) > 1 else list(_split(text, _BARE_PIECE, own)))[:_PIECES]
+    return found if found[1:] else list(itertools.islice(_split(text, _BARE_PIECE, own), _PIECES))
 
 
 def _split(text: str, pattern: re.Pattern[str], own: Container[str]) -> Iterator[_Piece]:
@@ -120,36 +149,6 @@ def _bracketed(pieces: Iterable[_Piece]) -> Iterator[_Piece]:
 
 def _joined(pieces: Sequence[_Piece]) -> _Piece:
     return _Piece(pieces[0].space, "".join(each.space + each.text for each in pieces).lstrip(), "value")
-
-
-def _merged(old: Sequence[_Piece], new: Sequence[_Piece]) -> list[_Piece] | None:
-    """What the two have in common, if they are alike."""
-    keys = [piece.key for piece in old], [piece.key for piece in new]
-    if keys[0] == keys[1]:
-        return list(map(_common, old, new))
-    words = [{piece.key for piece in side if piece.kind in ("name", "word")} for side in (old, new)]
-    shared = words[0] & words[1]
-    is_prose = len(shared) >= max(_PROSE_WORDS, _ALIKE * max(map(len, words)))
-    is_prose &= not (words[0] ^ words[1]) & NEGATIONS
-    if not is_prose and any(piece.kind == "word" and piece.key not in shared for piece in (*old, *new)):
-        return None
-    found: list[_Piece] = []
-    for change, start, end, new_start, new_end in difflib.SequenceMatcher(None, *keys).get_opcodes():
-        was, now = old[start:end], new[new_start:new_end]
-        if change == "equal":
-            found += map(_common, was, now)
-            continue
-        kinds = {piece.kind for piece in (*was, *now)}
-        beside = {piece.kind for piece in (*old[max(0, start - 1) : start], *old[end : end + 1])}
-        # In "wrong order" and "wrong count" the names are all the sense. Nor is a name that is added a particular.
-        has_room = len(shared) > 1 and (change == "replace" or beside & {"value", "name"})
-        if not is_prose and ("word" in kinds or ("name" in kinds and not has_room)):
-            return None
-        if kinds != {"mark"}:
-            found.append(_Piece((was or now)[0].space, BLANK, "value"))
-        else:
-            found += was
-    return found
 
 
 def _common(was: _Piece, now: _Piece) -> _Piece:
