@@ -150,6 +150,8 @@ def test_messages_that_differ_in_their_particulars_are_one(texts, own, label):
         (["it raised KeyError at 3", "it raised ValueError at 3"], ""),
         (["the query lacks a JOIN", "the query lacks a WHERE"], ""),
         (['{"reason": "too slow"}', '{"reason": "wrong rows"}'], ""),
+        ([f"{PROSE.format('gives')} In short: {why}" for why in ("too long", "rude")], ""),
+        (["3 != 5", "42"], ""),
         (["行数が3です", "列名が3です"], ""),
         ([PROSE.format("gives"), PROSE.format("never gives")], ""),
     ],

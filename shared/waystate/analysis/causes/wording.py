@@ -49,13 +49,16 @@ class Wording:
         self._pieces, self._keys = pieces, [piece.key for piece in pieces]
         self._words = {piece.key for piece in pieces if piece.kind in ("name", "word")}
         self._sense = {piece.key for piece in pieces if piece.kind == "word"}
+        # A long preamble that is always the same must not outvote the reason that follows its colon.
+        self._point = self._words.intersection(itertools.takewhile(":".__ne__, reversed(self._keys)))
 
     def absorbs(self, other: "Wording") -> bool:
         """If they are alike, only what they have in common is kept."""
         shared = self._words & other._words
-        is_prose = len(shared) >= max(_PROSE_WORDS, _ALIKE * max(len(self._words), len(other._words)))
-        is_prose = is_prose and not (self._words ^ other._words) & NEGATIONS
-        if not (is_prose or (self._sense <= shared and other._sense <= shared)):
+        agreed, most = len(self._point & other._point), max(len(self._point), len(other._point))
+        is_prose = agreed >= max(_PROSE_WORDS, _ALIKE * most) and not (self._words ^ other._words) & NEGATIONS
+        has_same_sense = self._sense <= shared and other._sense <= shared
+        if not (is_prose or (has_same_sense and (shared or self._keys == other._keys))):
             return False
         old, found = self._pieces, list[_Piece]()
         for change, start, end, new_start, new_end in difflib.SequenceMatcher(
@@ -77,7 +80,9 @@ class Wording:
 
     def __str__(self) -> str:
         """With a blank wherever they differ."""
-        text = "".join(piece.space + piece.text for piece in self._pieces)
+        text = "".join(piece.space + piece.text for piece in self._pieces) + "…" * (
+            len(self._pieces) == _PIECES
+        )
         return one_line(re.sub(rf"{BLANK}(?:[ ,]*{BLANK})+", BLANK, text), _SHORT_CHARS)
 
 
