@@ -26,7 +26,7 @@ async def optimization_list(request: web.Request) -> web.Response:
         except WaystateError as error:
             found[name] = one_line(error)
     return page(
-        request, "optimizations.html", found=found, home=home(), **_pager(request, len(names), _LISTED)
+        request, "optimizations.html", found=found, home=home(), pager=_pager(request, len(names), _LISTED)
     )
 
 
@@ -46,7 +46,7 @@ async def optimization(request: web.Request) -> web.Response:
         numbers=range(whole.candidates)[start : start + _CANDIDATES],
         spec=path if (path := history.folder(name) / "spec.yaml").exists() else None,
         rewrites=rewrites,
-        **_pager(request, whole.candidates, _CANDIDATES),
+        pager=_pager(request, whole.candidates, _CANDIDATES),
     )
 
 
