@@ -1,5 +1,6 @@
 """Losses by cause."""
 
+import contextlib
 import json
 import string
 
@@ -164,3 +165,12 @@ def test_messages_that_say_something_else_stay_apart(texts, own):
 def test_the_number_of_wordings_is_bounded():
     wordings, letters = Wordings(), string.ascii_lowercase
     assert len({wordings.of(f"{a}{b}x failed") for a in letters for b in letters}) == 201
+
+
+def test_a_run_that_stopped_itself_says_why_the_rest_was_not_played(tmp_path, model):
+    settings = sql_task.settings(tmp_path, model) | {"concurrency": 1, "limits": {"run_tokens": 20}}
+    with contextlib.suppress(waystate.WaystateError):
+        waystate.run(**settings)
+    found = waystate.analyse()
+    assert found.unfinished == 34 and "limits.run_tokens" in found.stopped
+    assert "34 of the episodes did not begin" in cli("report", "last").stdout
