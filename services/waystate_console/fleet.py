@@ -16,13 +16,14 @@ _DIFFERENCES = 10
 async def operators(request: web.Request) -> web.Response:
     status = await request.app[SOURCES].lookout.look(stores := stores_of(request))
     if not (bus := stores.bus):
-        return page(request, "operators.html", server=None, advice=fleet.advice(status))
+        return page(request, "operators.html", server=None, all_stalls=True, advice=fleet.advice(status))
     agreements = await shadows.agreement(bus)
     differing = [(each.operator, each.variant) for each in agreements if each.differed]
     return page(
         request,
         "operators.html",
         server=bus.address,
+        all_stalls=True,
         services=fleet.services(status),
         advice=fleet.advice(status),
         trials={name: fleet.trial(status.routes[name], trial) for name, trial in status.trials.items()},

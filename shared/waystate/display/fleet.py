@@ -65,15 +65,16 @@ def advice(found: Status) -> list[str]:
         for share in found.shares
         if share.waiting
     ]
-    queued = {(share.run, share.reason) for share in found.shares}
-    lines += [
-        f"{trouble.named(stall)} {trouble.waiting(stall)}"
-        for stall in trouble.distinct(found.stalls)
-        if (stall.run, stall.reason) not in queued
-    ]
     if "nats" in found.dead:
         lines.append("without nats, the runs and training runs on the bus stand still, and are not listed")
     return [*lines, found.store.warning] if found.store and found.store.warning else lines
+
+
+def stalls(found: Status) -> list[str]:
+    """A line for each that `advice` does not tell of."""
+    queued = {(share.run, share.reason) for share in found.shares}
+    others = (stall for stall in trouble.distinct(found.stalls) if (stall.run, stall.reason) not in queued)
+    return [f"{trouble.named(stall)} {trouble.waiting(stall)}" for stall in others]
 
 
 def trial(route: Route, found: Trial) -> tuple[Sheet, str]:

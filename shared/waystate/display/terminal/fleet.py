@@ -8,10 +8,11 @@ from rich.text import Text
 from waystate.bus.routes import Change, Route
 from waystate.bus.shadows import Agreement, Comparison
 from waystate.bus.trials import Trial
-from waystate.display.fleet import advice, changes, described, services, trial
+from waystate.display.fleet import advice, changes, described, services, stalls, trial
 from waystate.display.status import Status
 from waystate.display.terminal import run
 from waystate.display.terminal.tables import cells, drawn, plain_table
+from waystate.system.terminal import printable
 
 
 def status(found: Status) -> RenderableType:
@@ -26,7 +27,7 @@ def status(found: Status) -> RenderableType:
         return pods
     return Group(
         up if up.rows else Text("no service is up; `waystate up` starts them"),
-        *(Text(line, "red") for line in advice(found)),
+        *(Text(printable(line), "red") for line in (*advice(found), *stalls(found))),
         *([pods] if found.pods else []),
         Group(Text(), run.listing(found.runs)) if found.runs else Text("no runs yet"),
     )
