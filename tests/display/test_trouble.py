@@ -99,6 +99,7 @@ def test_on_the_bus_a_dead_model_server_and_a_rate_limit_are_named_until_they_en
         shown = ["", "operators", "training", "runs/last", f"runs/{run}/analysis", f"episodes/{run}-0"]
         for path in (*shown, f"compare?run=0&run={run}", f"episodes/0-0?beside={run}-0"):
             assert "does not answer" in fetch(f"{url}/{path}")[1], path
+        assert fetch(f"{url}/")[1].count(">stalled<") == 1
         assert "does not answer" not in fetch(f"{url}/runs/0")[1]
         fits(page)
 
