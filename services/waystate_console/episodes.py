@@ -124,7 +124,8 @@ async def _timeline(stores: Stores, name: str, attempt: int | None = None) -> Ti
 async def _side(stores: Stores, timeline: Timeline) -> settings.Side:
     state = timeline.state
     starts = (await stores.entry(state.id)).starts if state.id else []
-    return settings.Side(state.spec, starts, [timeline.summary], state.task and state.task.instructions)
+    instructions = state.task.instructions if state.task else None
+    return settings.Side(state.spec, starts, [timeline.summary], instructions)
 
 
 async def _blamed(stores: Stores, runs: Iterable[str], name: str) -> list[Blamed]:

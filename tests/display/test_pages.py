@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 import pytest
+import testing_refunds
 from playwright.sync_api import expect
 from testing_refunds import NOTE
 
@@ -16,6 +17,7 @@ from harness.support import cli, console, fits
 from samples import scenes
 from samples.known_episode import known, store
 from samples.scenes import LONG, TASKS
+from samples.tool_tasks import calling, task_file
 from waystate.journal.files import FileJournal
 from waystate.model import prompts
 from waystate.spec import Spec
@@ -137,6 +139,14 @@ def test_a_sandboxs_commands_keep_their_lines_and_are_listed_with_their_status(
         ['write_file(path="notes.txt", text=…)', "$ ls missing exit status 2"]
     )
     fits(page)
+
+
+def test_an_agent_that_keeps_beliefs_is_shown_a_result_once_too(page, site, tmp_path):
+    data = task_file(tmp_path, {"answer": "34", "expert": [calling(find_order={"id": "A101"}), "34"]})
+    run = waystate.run({"probe.policy": "value"}, env=testing_refunds.__file__, data=data, agent="expert")
+    page.goto(f"{site.url}/episodes/{run.run}-0")
+    expect(page.locator("#beliefs td")).to_have_text('find_order(id="A101") · read at step 1')
+    assert page.locator("main").text_content().count("A desk lamp") == 1
 
 
 def test_a_long_episode_has_a_pager_above_its_steps(page, site):

@@ -59,7 +59,7 @@ def parts(found: Analysis) -> Iterator[Part]:
 
 
 def task_label(case: Case) -> str:
-    return case.task + f" (repeat {case.repeat})" * bool(case.repeat)
+    return case.task + f" (repeat {case.repeat + 1})" * bool(case.repeat)
 
 
 def task_labels(found: Analysis) -> dict[str, str]:

@@ -10,7 +10,7 @@ from rich.text import Text
 from waystate import images, journal
 from waystate.agent import State, moments
 from waystate.analysis.replies import Replies, Reply, spelled_call
-from waystate.calls import call_text, each_probe
+from waystate.calls import call_text, each_probe, failures
 from waystate.display.actions import with_calls
 from waystate.display.terminal import run
 from waystate.errors import one_line
@@ -219,20 +219,16 @@ def _acted(state: State, acted: Acted, step: str, *, is_told: bool = False) -> I
     seen, intended = acted.observation, state.intended or Realized()
     calls = list(map(call_text, acted.calls))
     if len(calls) > 1 and len(calls) == len(seen.results):
-        parts = list(zip(calls, seen.results, strict=True))
+        parts = list(zip(calls, seen.results, failures(seen), strict=True))
     else:
-        parts = [("; ".join(calls) or "answer: " * state.converses + acted.action, seen.text)]
-    for position, (action, result) in enumerate(parts):
+        parts = [("; ".join(calls) or "answer: " * state.converses + acted.action, seen.text, seen.invalid)]
+    for position, (action, result, failed) in enumerate(parts):
         if position or not is_told:
-            yield _line(
-                f"{'    ' if position else step}{one_line(action, 200)}", "yellow" if seen.invalid else ""
-            )
+            yield _line(f"{'    ' if position else step}{one_line(action, 200)}", "yellow" if failed else "")
         if intended.thought and not position:
             yield _line(f"thought: {one_line(intended.thought, _OBSERVATION_CHARS)}", "italic", 4)
         if result and result != seen.goal:
-            yield _line(
-                one_line(result, _OBSERVATION_CHARS), "yellow" if is_told and seen.invalid else "dim", 4
-            )
+            yield _line(one_line(result, _OBSERVATION_CHARS), "yellow" if is_told and failed else "dim", 4)
     if seen.images:
         yield _line(f"with {len(seen.images)} image{'s' * bool(seen.images[1:])}", "dim", 4)
     if seen.tools:
