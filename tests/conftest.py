@@ -1,12 +1,15 @@
 import asyncio
 import contextlib
+import gc
 import os
 import shutil
+import subprocess
 
 import hypothesis
 import pytest
 
 from fakes.model import FakeModel
+from harness import warm_start
 from harness.support import NEWEST_NATS, SMALL_MODEL, Cluster, need
 from waystate.system import processes
 
@@ -15,6 +18,22 @@ hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, 
 hypothesis.settings.load_profile("seeded")
 
 SLOW_FIXTURES = {"small_model", "tiny_model", "engine", "java", "simulator", "openenv_server", "browser"}
+
+
+def pytest_configure(config):
+    gc.set_threshold(50_000)  # As the command does.
+    config.add_cleanup((stack := contextlib.ExitStack()).close)
+    config.parents = stack.enter_context(
+        warm_start.installed(getattr(config, "workerinput", {}).get("parents"))
+    )
+
+
+def pytest_configure_node(node):
+    node.workerinput["parents"] = node.config.parents
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection would walk all of torch and transformers.
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -48,6 +67,12 @@ def home(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def cold(monkeypatch):
+    """Each process starts in a new interpreter, as its caller's child."""
+    monkeypatch.setattr(subprocess, "Popen", warm_start.COLD)
+
+
+@pytest.fixture
 def model():
     with FakeModel() as server:
         yield server
@@ -62,7 +87,7 @@ def nats_program():
 
 @pytest.fixture
 def cluster(tmp_path, nats_program):
-    with contextlib.closing(Cluster(tmp_path, warm=True, program=nats_program)) as started:
+    with contextlib.closing(Cluster(tmp_path, program=nats_program)) as started:
         yield started
 
 

@@ -36,7 +36,7 @@ CASES = [
     Case("blame.py --tiny", "slips episodes"),
     Case("blame.py --own --tiny", "agent episodes"),
     Case("canary.py --tiny", "weight repeats canary_tasks"),
-    Case("console.py jsonl --tiny", "files jetstream", "chromium"),
+    Case("console.py jsonl --tiny", "files jetstream", "chromium cold"),
     Case("defaults.py --model TINY_FOLDER --tasks Voyage --tiny", "before after seconds"),
     Case("experts.py --tiny", "episodes won longest", "java"),
     Case("experts.py GAMES --tiny", "episodes won longest"),

@@ -50,9 +50,7 @@ class Warned(Progress):
 async def test_a_store_that_was_filled_restarted_and_pruned_takes_runs_and_has_lost_nothing_else(
     tmp_path, nats_program
 ):
-    with contextlib.closing(
-        Cluster(tmp_path, limited(tmp_path, 4 * MIB), warm=True, program=nats_program)
-    ) as cluster:
+    with contextlib.closing(Cluster(tmp_path, limited(tmp_path, 4 * MIB), program=nats_program)) as cluster:
         cluster.serve("runner")
         spec = {"agent": "expert", "episodes": 4}
         old = await waystate.run_async(spec, server=cluster.url)

@@ -16,6 +16,7 @@ sys.path.pop(0)  # This folder.
 sys.path.extend([str(Path(__file__).parents[1]), str(Path(__file__).parents[1] / "plugin")])
 from chaos.partitions import ThreeNodes
 from chaos.vandal import ROLES, Vandal
+from harness import warm_start
 from harness.support import Cluster, of_kind, without_origin
 from waystate import journal
 from waystate.bus.connection import connect
@@ -131,7 +132,8 @@ def main():
     given, folder = parser.parse_args(), Path(tempfile.mkdtemp(prefix="waystate-chaos-"))
     os.environ["WAYSTATE_HOME"] = str(folder)
     print(f"the logs and stores are in {folder}, which is kept if the run fails", file=sys.stderr)
-    with contextlib.closing((ThreeNodes if given.nodes == 3 else Cluster)(folder, warm=True)) as cluster:
+    kind = ThreeNodes if given.nodes == 3 else Cluster
+    with warm_start.installed(), contextlib.closing(kind(folder)) as cluster:
         training = None
         if given.updates:
             from chaos.training import Training

@@ -146,7 +146,7 @@ async def test_a_package_is_imported_for_all_only_if_nothing_could_have_set_it_u
         assert any("numpy" in part.path for part in template.memory_maps()) == is_shared
 
 
-async def test_the_template_has_no_key_no_thread_and_nothing_that_a_mac_cannot_fork(own, monkeypatch):
+async def test_the_template_has_no_key_no_thread_and_nothing_that_a_mac_cannot_fork(cold, own, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "a-long-secret")
     async with children(own("import sys"), 1) as (_, (host,)):
         template = psutil.Process(int(await value(host, "os.getppid()")))
@@ -264,7 +264,7 @@ async def test_a_detached_fork_ends_with_its_own_child_and_no_other(own):
 
 
 @pytest.mark.slow
-def test_a_killed_run_leaves_no_process_or_file_though_a_tool_holds_the_gil(own, tmp_path):
+def test_a_killed_run_leaves_no_process_or_file_though_a_tool_holds_the_gil(cold, own, tmp_path):
     settings = own("import ctypes", f"open('{tmp_path}/stuck', 'w'), ctypes.PyDLL(None).sleep(120)")
     flags = [f"--{name}={each}" for name, each in settings.items()]
     (temporary := tmp_path / "temporary").mkdir()
@@ -448,7 +448,7 @@ async def test_a_child_that_has_leaked_or_run_out_is_not_lent_again(own, call, e
 
 
 @pytest.mark.parametrize("starter", ["os.fork", "threading.Thread.start"])
-def test_a_child_that_the_system_refuses_is_named_as_that(own, tmp_path, monkeypatch, starter):
+def test_a_child_that_the_system_refuses_is_named_as_that(cold, own, tmp_path, monkeypatch, starter):
     refusal = (
         "BlockingIOError(11 if sys.platform == 'linux' else 35, '')" if "fork" in starter else "RuntimeError"
     )

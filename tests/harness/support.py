@@ -19,7 +19,6 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 import waystate
-from harness import warm_start
 from waystate.local import stack
 from waystate.serving.service import free_port
 from waystate.system import processes
@@ -45,11 +44,11 @@ def openenv_python():
 
 
 def cli(*arguments, timeout=200, **options):
-    """With `options`, which are those of `subprocess.run`, the command starts in a new interpreter."""
-    arguments, env = list(map(str, arguments)), processes.python_environment() | {"COLUMNS": "200"}
-    if not options:
-        return warm_start.run(arguments, env, timeout)
-    options.setdefault("env", env)
+    """`options` are those of `subprocess.run`."""
+    arguments = list(map(str, arguments))
+    options.setdefault("env", processes.python_environment() | {"COLUMNS": "200"})
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
     return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, timeout=timeout, **options)
 
 
@@ -168,9 +167,8 @@ def nats_server(name=None):
 class Cluster:
     """A real nats-server on loopback, and whichever services a test starts on it."""
 
-    def __init__(self, folder, flags=(), warm=False, program=None):
-        """With `warm`, services start through `warm_start`. Whatever measures them should leave it off."""
-        self.folder, self.flags, self.warm = folder, list(map(str, flags)), warm
+    def __init__(self, folder, flags=(), program=None):
+        self.folder, self.flags = folder, list(map(str, flags))
         self.program = nats_server(program)
         self.port = free_port("127.0.0.1", 0)
         self.url = f"nats://127.0.0.1:{self.port}"
@@ -193,12 +191,7 @@ class Cluster:
         started = []
         for name in names:
             log = self.folder / f"{name}-{len(self.children)}.log"
-            arguments = [name, f"--server={self.url}", *map(str, flags)]
-            if self.warm:
-                env = processes.python_environment()
-                process = warm_start.Process(["serve", *arguments, "--tied"], env, log)
-            else:
-                process = processes.spawn(arguments, log, tied=True)
+            process = processes.spawn([name, f"--server={self.url}", *map(str, flags)], log, tied=True)
             process.log = log
             self.children.append(process)
             started.append(process)

@@ -1,146 +1,243 @@
-"""Runs the `waystate` command in a fork of a process that has already imported our dependencies.
+"""Starts waystate's processes as forks of a parent that has already imported what they would import.
 
-Importing them is most of what a command or a service costs to start, and the tests start hundreds. The fork is
-still a process of its own. It imports all of waystate itself, takes signals, and exits in the ordinary way.
+Importing is most of what a command, a service or a template costs, and the tests start thousands. While this is
+`installed`, `subprocess.Popen` forks them, also in the forks themselves. A fork is a process of its own, with the
+variables, folder and streams that were asked for, and it takes signals and exits in the ordinary way. But it is not
+its caller's child, and it has its parent's command line and hash seed. A test of such things takes the fixture `cold`.
 """
 
-import atexit
 import contextlib
-import functools
+import fcntl
 import gc
+import hashlib
 import importlib
+import inspect
 import json
 import os
+import re
+import resource
 import runpy
+import select
 import signal
 import socket
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
+import tempfile
 from pathlib import Path
 
-_IMPORTED = """asyncio aiohttp google.protobuf.descriptor_pb2 google.protobuf.json_format jinja2 nats
-opentelemetry.propagate prometheus_client pydantic.fields pydantic.main rich.progress structlog tenacity typer
-yaml""".split()
-_READ_LATER = ("WAYSTATE_", "OPENAI_", "XDG_STATE_HOME", "PYTEST_", "COLUMNS")
-"""The variables that none of those reads while it is imported. A change to any other gets a new parent."""
+COLD = subprocess.Popen
+
+_HOSTING = "waystate.environments.hosting"
+_PATH = list(filter(None, sys.path))
+_MARK = "WAYSTATE_HOST"
+_COMMAND = """waystate.cli waystate.api waystate.display.terminal.live waystate.running.embedded
+waystate.running.remote openai"""
+_SERVICE = "waystate.cli waystate.serving.lifecycle"
+_TORCH = "torch peft transformers.models.llama.modeling_llama transformers.models.auto.tokenization_auto"
+_TRAINING = f"{_COMMAND} {_TORCH} waystate_learner.launching tensorboardX matplotlib.figure"
+_COMMANDS = dict.fromkeys(("train", "distill", "merge"), _TRAINING) | {
+    "ui": f"{_COMMAND} waystate_console.service"
+}
+_SERVICES = {
+    "console": "waystate_console.service",
+    "coordinator": "waystate_coordinator.service openai",
+    "courier": "waystate.training.courier openai",
+    "gateway": "waystate_gateway.service waystate.gateway.tool_server openai",
+    "learner": f"{_TORCH} waystate_learner.service waystate_learner.launching",
+    "model": f"{_TORCH} waystate_model.service waystate_model.api",
+    "runner": "waystate_runner.service",
+}
+"""Each has a parent of its own, or it would show the metrics of the others."""
+_OPERATOR = "waystate.serving.operator_service openai"
+_ROLES = {f"{_HOSTING}.child": "waystate.environments.tools.environment", "waystate.gateway.child": ""}
+_READ_AT_ONCE = re.compile(
+    r"(PYTHON(?!PATH)|LANG|LC_|LD_|GLIBC_|TZ|HOME|XDG_C|SSL_|AIOHTTP_|GRPC_|OTEL_P|PROMETHEUS_|PYDANTIC_|MPL"
+    r"|HF_|TRANSFORMERS_|TORCH_|CUDA_|NUMBA_|THP_|G?OMP_|MKL_|OPENBLAS_)"
+)
+"""How the variables begin that Python or an import reads. A change to one gets a new parent."""
+_SECRET = re.compile("KEY|TOKEN|PASSWORD")
+"""A template's parent gets these too, so that one which leaks is also in /proc."""
+_IDLE_SECONDS, _MOST_IDLE_SECONDS = 30, 600
+"""A parent waits that much longer for each fork that it has made, so one for a single test soon ends."""
+
+_folder = None
+"""Of the parents' sockets. They end when it is gone."""
 
 
-class Process:
-    """The part of `subprocess.Popen` that tests use. Standard error goes to the file `log`, or else to a pipe."""
+@contextlib.contextmanager
+def installed(folder=None):
+    """Whoever passes on the folder that this yields shares its parents."""
+    global _folder
+    with contextlib.nullcontext(folder) if folder else tempfile.TemporaryDirectory() as _folder:
+        subprocess.Popen = Popen
+        try:
+            yield _folder
+        finally:
+            subprocess.Popen = COLD
 
-    def __init__(self, arguments, env, log=None):
-        parent = _parent(frozenset(item for item in env.items() if not item[0].startswith(_READ_LATER)))
-        self.args, self.returncode = arguments, None
-        (request, asking), (stdin, self.stdin) = _pipe(), _pipe()
-        (self.stdout, stdout), (self._news, news) = _pipe(), _pipe()
-        self.stderr, stderr = (None, log.open("wb")) if log else _pipe()
-        with request, news, stdin, stdout, stderr:
-            socket.send_fds(
-                parent, [b"."], [file.fileno() for file in (request, news, stdin, stdout, stderr)]
+
+def _imports(words):
+    """For what follows `python` and its flags. None if that is not forked."""
+    match words:
+        case ["-m", "waystate", "serve", name, *_]:
+            return f"{_SERVICE} {_SERVICES.get(name, _OPERATOR)}"
+        case ["-m", "waystate", name, *_]:
+            return _COMMANDS.get(name, _COMMAND)
+        case ["-m", module, role, *_] if module == f"{_HOSTING}.template":
+            return f"{role} {_ROLES[role]} {_HOSTING}.strays"
+        case [script, *_] if Path(script).parent == Path(__file__).parents[1] / "benchmarks":
+            trains = re.search(
+                r"import (torch|transformers)|waystate_learner|\.train\(", Path(script).read_text()
             )
-        with asking:
-            asking.write(json.dumps([arguments, env, str(Path.cwd())]).encode())
-        self.pid = int(self._news.readline())
-        self._waiting = threading.Thread(target=self._hear_of_exit, daemon=True)
-        self._waiting.start()
+            return _TRAINING if trains else _COMMAND
+    return None
 
-    def _hear_of_exit(self):
-        with self._news:
-            self.returncode = int(self._news.readline())
+
+class Popen(COLD):
+    _news = None
+
+    def _execute_child(self, *given):
+        asked = inspect.signature(super()._execute_child).bind(*given).arguments
+        command = [] if asked["shell"] else [os.fspath(word) for word in _listed(asked["args"])]
+        words = command[1 + (command[1:2] == ["-P"]) :]
+        ends = [asked[name] for name in ("p2cread", "c2pwrite", "errwrite")]
+        streams = [number if end == -1 else end for number, end in enumerate(ends)]
+        is_plain = not (
+            asked["preexec_fn"] or asked["pass_fds"] or asked["cwd"] or any(map(os.isatty, streams[1:]))
+        )
+        if not (command[:1] == [sys.executable] and is_plain and (imports := _imports(words))):
+            return super()._execute_child(*given)
+        env = {name: os.fspath(value) for name, value in (asked["env"] or os.environ).items()}
+        folder, files = str(Path.cwd()), resource.getrlimit(resource.RLIMIT_NOFILE)
+        request = json.dumps([words, "-P" in command[:2], env, folder, asked["umask"], files]).encode()
+        self._news, self.pid = _forked(imports, env, streams, request)
+        return self._close_pipe_fds(
+            *(asked[name] for name in ("p2cread", "p2cwrite", "c2pread", "c2pwrite", "errread", "errwrite"))
+        )
 
     def poll(self):
-        return self.returncode
+        if not self._news:
+            return super().poll()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return self.wait(0)
 
     def wait(self, timeout=None):
-        self._waiting.join(timeout)
+        """The status is left unread, so that several threads can wait for it."""
+        if not self._news:
+            return super().wait(timeout)
         if self.returncode is None:
-            raise subprocess.TimeoutExpired(self.args, timeout)
+            (waiting := select.poll()).register(self._news, select.POLLIN)
+            if not waiting.poll(None if timeout is None else 1000 * max(0, timeout)):
+                raise subprocess.TimeoutExpired(self.args, timeout)
+            with contextlib.suppress(OSError):  # Another thread has it already.
+                self.returncode = int(self._news.recv(16, socket.MSG_PEEK))
+                self._news.close()
         return self.returncode
 
-    def send_signal(self, number):
-        if self.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self.pid, number)
 
-    def terminate(self):
-        self.send_signal(signal.SIGTERM)
-
-    def kill(self):
-        self.send_signal(signal.SIGKILL)
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *_):
-        for file in filter(None, (self.stdin, self.stdout, self.stderr)):
-            file.close()
-        self.wait()
+def _listed(arguments):
+    return [arguments] if isinstance(arguments, str | bytes | os.PathLike) else arguments
 
 
-def run(arguments, env, timeout):
-    """As `subprocess.run` with `capture_output` and `text`."""
-    with Process(arguments, env) as process, ThreadPoolExecutor(2) as threads:
-        process.stdin.close()
-        output = threads.map(lambda pipe: pipe.read().decode(), (process.stdout, process.stderr))
-        try:
-            return subprocess.CompletedProcess(arguments, process.wait(timeout), *output)
-        finally:
-            process.kill()
+def _forked(imports, env, streams, request):
+    """The socket on which its status will come, and its pid."""
+    is_template = imports.split()[0] in _ROLES
+    fixed = {n: v for n, v in env.items() if _READ_AT_ONCE.match(n) or (is_template and _SECRET.search(n))}
+    fixed |= {_MARK: "0" * len(env[_MARK])} if is_template else {}
+    name = hashlib.sha256(repr((imports, sorted(fixed.items()))).encode()).hexdigest()[:16]
+    for _ in range(2):  # An idle parent may end just as it is asked.
+        with contextlib.ExitStack() as undo, contextlib.suppress(ConnectionError):
+            line = undo.enter_context(_line_to(Path(_folder, name), imports, fixed))
+            socket.send_fds(line, [b"."], streams)
+            line.sendall(request)
+            line.shutdown(socket.SHUT_WR)
+            if pid := line.recv(16, socket.MSG_WAITALL):
+                undo.pop_all()
+                return line, int(pid)
+    raise OSError(f"no parent could import {imports}:\n{Path(_folder, f'{name}.log').read_text()}")
 
 
-def _pipe():
-    reading, writing = os.pipe()
-    return os.fdopen(reading, "rb"), os.fdopen(writing, "wb")
+def _line_to(path, imports, env):
+    (line := socket.socket(socket.AF_UNIX)).setblocking(True)
+    with path.with_suffix(".log").open("ab") as log:
+        fcntl.flock(log, fcntl.LOCK_EX)
+        if line.connect_ex(str(path)):
+            path.unlink(missing_ok=True)
+            with socket.create_server(str(path), family=socket.AF_UNIX) as door:
+                line.connect(str(path))
+                COLD(
+                    [sys.executable, "-P", __file__, _folder, *imports.split()],
+                    stdin=door,
+                    stdout=subprocess.DEVNULL,
+                    stderr=log,
+                    env=env | {"PYTHONPATH": os.pathsep.join(_PATH)},
+                    cwd="/",
+                    start_new_session=True,
+                ).wait()
+        fcntl.flock(log, fcntl.LOCK_UN)  # A new parent has this file open too.
+    return line
 
 
-@functools.cache
-def _parent(variables):
-    """Its socket. It ends when that closes."""
-    ours, theirs = socket.socketpair()
-    with theirs:
-        command = [sys.executable, __file__]
-        process = subprocess.Popen(command, stdin=theirs, stdout=subprocess.DEVNULL, env=dict(variables))
-    atexit.register(lambda: (ours.close(), process.wait()))
-    return ours
-
-
-def _fork_on_request():
-    """Returns only in a fork, with that fork's descriptors."""
-    os.setsid()  # Out of reach of the terminal's Ctrl-C.
-    for name in _IMPORTED:
+def _fork_on_request(modules):
+    """Returns only in a fork, with the line to its caller."""
+    if os.fork():  # So that it is not taken for one of the processes of whoever first needed it.
+        os._exit(0)
+    gc.disable()
+    for name in modules:
         importlib.import_module(name)
     gc.freeze()
+    gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So that no fork lingers as a zombie.
-    with socket.socket(fileno=os.dup(0)) as tests:
-        while descriptors := socket.recv_fds(tests, 1, 5)[1]:
-            if not os.fork():
-                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                return descriptors
-            for descriptor in descriptors:
-                os.close(descriptor)
-    sys.exit()
+    with socket.socket(fileno=os.dup(0)) as door:
+        forks = idle = 0
+        while Path(_folder).exists() and idle < min(_IDLE_SECONDS * max(1, forks), _MOST_IDLE_SECONDS):
+            idle += 1
+            if select.select([door], [], [], 1)[0]:
+                line, forks, idle = door.accept()[0], forks + 1, 0
+                if not os.fork():
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                    return line
+                line.close()
+    os._exit(0)
 
 
-def _become_command(request, news, *streams):
+def _become(line):
+    streams = socket.recv_fds(line, 1, 3)[1]
+    with line.makefile() as file:
+        words, is_safe, env, folder, umask, files = json.load(file)
     if pid := os.fork():  # The first fork stays behind, to report on the second.
-        os.write(news, b"%d\n" % pid)
-        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-        with contextlib.suppress(BrokenPipeError):
-            os.write(news, b"%d\n" % status)
+        for descriptor in streams:
+            os.close(descriptor)
+        with contextlib.suppress(ConnectionError):
+            line.sendall(b"%16d" % pid)
+            line.sendall(b"%16d" % os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
         os._exit(0)
     os.setsid()
-    os.close(news)
+    line.close()
     for number, descriptor in enumerate(streams):
         os.dup2(descriptor, number)
         os.close(descriptor)
-    with os.fdopen(request) as file:
-        sys.argv[1:], env, folder = json.load(file)
+    if _MARK in os.environ:
+        importlib.import_module(f"{_HOSTING}.strays").take(env.pop(_MARK))
     os.environ.update(env)
     os.chdir(folder)
-    runpy.run_module("waystate", run_name="__main__", alter_sys=True)
+    if umask >= 0:
+        os.umask(umask)
+    resource.setrlimit(resource.RLIMIT_NOFILE, files)
+    tempfile.tempdir = None
+    importlib.import_module(f"{_HOSTING}.preloading").reseed()
+    first = [] if is_safe else [folder if words[0] == "-m" else str(Path(words[0]).parent)]
+    sys.path[:] = dict.fromkeys(
+        [*first, *filter(None, env.get("PYTHONPATH", "").split(os.pathsep)), *sys.path]
+    )
+    subprocess.Popen = Popen
+    sys.argv[:] = words[words[0] == "-m" :]
+    if words[0] == "-m":
+        runpy.run_module(words[1], run_name="__main__", alter_sys=True)
+    else:
+        runpy.run_path(words[0], run_name="__main__")
 
 
 if __name__ == "__main__":
-    _become_command(*_fork_on_request())
+    _folder = sys.argv[1]
+    _become(_fork_on_request(sys.argv[2:]))

@@ -17,7 +17,7 @@ from waystate.system import processes
 
 
 @pytest.mark.slow
-def test_up_run_show_and_down_with_the_real_model(monkeypatch):
+def test_up_run_show_and_down_with_the_real_model(cold, monkeypatch):
     need(stack.nats_server(), "nats-server")
     try:
         started = cli_json("up", "--model", SMALL_MODEL, "--port", 0)

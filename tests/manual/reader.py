@@ -9,8 +9,7 @@ from pathlib import Path
 
 import waystate
 from fakes.model import arbitrary, calling, completion
-from harness import warm_start
-from harness.support import cli
+from harness.support import COMMAND, cli
 from waystate.serving.service import free_port
 from waystate.system import processes
 
@@ -105,8 +104,6 @@ class Reader:
     def _start(self, words, place):
         """A server prints one line once it is ready."""
         log = Path(f"{words[0]}.log")
-        process = self.background.enter_context(
-            warm_start.Process(words, processes.python_environment(), log)
-        )
+        process = self.background.enter_context(processes.launch([*COMMAND, *words], log))
         self.background.callback(process.kill)
         assert process.stdout.readline(), f"{place}: {words}\n{log.read_text()}"

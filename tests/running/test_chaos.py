@@ -31,7 +31,7 @@ async def test_episodes_under_chaos_equal_undisturbed_ones(cluster):
 
 async def test_a_cluster_of_three_loses_the_journals_leader_and_no_episode(tmp_path):
     await execute(chaos.spec_of(64, 0), calm := Progress(), None)
-    with contextlib.closing(ThreeNodes(tmp_path, warm=True, program=NEWEST_NATS)) as cluster:
+    with contextlib.closing(ThreeNodes(tmp_path, program=NEWEST_NATS)) as cluster:
         async with connect(cluster.url, "test") as bus:
             await asyncio.to_thread(cluster.serve, *ROLES, "prober", "runner")
             running = asyncio.create_task(execute(chaos.spec_of(64, 0.05), rough := Progress(), cluster.url))
