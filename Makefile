@@ -14,7 +14,7 @@ install: .venv/installed
 .venv/alfworld: EXTRAS = train,twx,alfworld
 .venv/installed .venv/demos .venv/alfworld: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint requirements.lock --editable ".[$(EXTRAS)]"
+	$(BIN)/pip install --quiet $(PIP_FLAGS) --constraint requirements.lock --editable ".[$(EXTRAS)]"
 	touch $@ .venv/demos
 
 demo: .venv/demos

@@ -14,6 +14,7 @@ from harness.support import NEWEST_NATS, SMALL_MODEL, Cluster, need
 from waystate.system import processes
 
 os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # Less than the command sets, since tests run side by side.
+os.environ.setdefault("OMP_NUM_THREADS", "1")  # On busy cores, threads mostly wait for each other.
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
@@ -70,6 +71,17 @@ def home(tmp_path, monkeypatch):
 def cold(monkeypatch):
     """Each process starts in a new interpreter, as its caller's child."""
     monkeypatch.setattr(subprocess, "Popen", warm_start.COLD)
+
+
+@pytest.fixture
+def two_threads():
+    """For torch and the model's compiled loops, so that they divide their work."""
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture

@@ -1,10 +1,11 @@
 """The learner's memory over 250 updates of the 135M model, on batches that differ in shape.
 
-    python tests/benchmarks/learner_memory.py [float32|bfloat16] [--tiny]
+    python tests/benchmarks/learner_memory.py [float32|bfloat16] [--model MODEL] [--tiny]
 
 As in training, each update runs in a pool's thread. This needs Linux, whose /proc can reset a process's peak.
 """
 
+import argparse
 import asyncio
 import json
 import random
@@ -42,8 +43,8 @@ def mib(field):
     return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
 
 
-async def main(dtype=None):
-    learner, chance, found = TorchLearner(MODEL, None, LearnerSpec(dtype=dtype), seed=0), random.Random(0), {}
+async def main(model, dtype):
+    learner, chance, found = TorchLearner(model, None, LearnerSpec(dtype=dtype), seed=0), random.Random(0), {}
     for done in range(EARLY, UPDATES + 1, EARLY):
         Path("/proc/self/clear_refs").write_text("5")
         began, tokens = time.process_time(), 0
@@ -59,4 +60,9 @@ async def main(dtype=None):
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*(word for word in sys.argv[1:] if word != "--tiny")))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("dtype", nargs="?")
+    parser.add_argument("--model", default=MODEL)
+    parser.add_argument("--tiny", action="store_true")
+    asked = parser.parse_args()
+    asyncio.run(main(asked.model, asked.dtype))

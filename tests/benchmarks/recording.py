@@ -18,27 +18,28 @@ from waystate_coordinator.local import LocalStage
 from waystate_coordinator.rollouts import Rollouts
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-_SPEC = {"env": "twx:twc", "agent": "strata", "hints": False, "model": {"name": MODEL}}
+_SPEC = {"env": "twx:twc", "agent": "strata", "hints": False}
 _TRAIN = {"tasks": 1, "oversample": 1, "reward": {"judgment": 0, "min_deviation": 0}}
-TRAINING = Training.of(
-    _SPEC | {"horizon": 4, "strategy": {"max_tokens": 24}, "train": _TRAIN | {"strategies": 4, "rollouts": 8}}
-)
-TINY = Training.of(
-    _SPEC | {"horizon": 1, "strategy": {"max_tokens": 2}, "train": _TRAIN | {"strategies": 1, "rollouts": 2}}
-)
+_FULL = {"horizon": 4, "strategy": {"max_tokens": 24}, "train": _TRAIN | {"strategies": 4, "rollouts": 8}}
+_TINY = {"horizon": 1, "strategy": {"max_tokens": 2}, "train": _TRAIN | {"strategies": 1, "rollouts": 2}}
 
 
-async def record(training=TRAINING):
+def training_of(model, tiny):
+    return Training.of(_SPEC | {"model": {"name": model}} | (_TINY if tiny else _FULL))
+
+
+async def record(training):
     """The group's samples, and the realizer's calls in waves: every episode's first, then every second."""
+    model = training.spec.model.name
     async with (
         local_model(training.spec, Progress()) as url,
         contextlib.aclosing(ModelClient(url)) as models,
         contextlib.aclosing(Hosts()) as hosts,
     ):
         rollouts = Rollouts(
-            training, Tasks(training), MODEL, LocalStage(Dispatcher(models), hosts), journal.new_run_id()
+            training, Tasks(training), model, LocalStage(Dispatcher(models), hosts), journal.new_run_id()
         )
-        played = await rollouts.batch(0, Policy(model=MODEL))
+        played = await rollouts.batch(0, Policy(model=model))
     (samples,), journals, _ = await samples_of(training, played.batch, FileJournal())
     calls = [[event.origin.calls[0] for event in events if event.HasField("realized")] for events in journals]
     return samples, [[call for call in wave if call] for wave in itertools.zip_longest(*calls)]

@@ -1,6 +1,6 @@
 """The model service against llama.cpp and batched `transformers.generate`, on a recorded group's calls.
 
-    python tests/benchmarks/rollout.py [URL_OF_VLLM] [--tiny]
+    python tests/benchmarks/rollout.py [URL_OF_VLLM] [--model MODEL] [--tiny]
 
 All sample under the same choice constraint, in the same precision, a wave at a time. Each server starts with
 an empty cache, and its time includes HTTP and tokenising. The ratio is against the fastest peer.
@@ -13,7 +13,7 @@ import json
 import time
 
 import transformers
-from recording import MODEL, TINY, TRAINING, record
+from recording import MODEL, record, training_of
 from servers import LlamaCpp
 
 from waystate.model.client import ModelClient
@@ -43,9 +43,9 @@ async def served(url, waves):
         return time.perf_counter() - began
 
 
-async def served_by_llama_cpp(waves):
+async def served_by_llama_cpp(name, waves):
     options = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0}
-    async with LlamaCpp.started(MODEL, float_dtype(best_device())) as server:
+    async with LlamaCpp.started(name, float_dtype(best_device())) as server:
         began = time.perf_counter()
         for wave in waves:
             await asyncio.gather(
@@ -57,11 +57,11 @@ async def served_by_llama_cpp(waves):
         return time.perf_counter() - began
 
 
-def generated(waves):
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL, padding_side="left")
+def generated(name, waves):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
     dtype = float_dtype(device := best_device())
     model, end = (
-        transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=dtype).to(device),
+        transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype).to(device),
         tokenizer.eos_token_id,
     )
 
@@ -88,12 +88,12 @@ def generated(waves):
     return time.perf_counter() - began
 
 
-async def main(vllm, tiny):
-    _, waves = await record(TINY if tiny else TRAINING)
-    async with local_model(TRAINING.spec, Progress()) as url:
+async def main(vllm, model, tiny):
+    _, waves = await record(training := training_of(model, tiny))
+    async with local_model(training.spec, Progress()) as url:
         ours, peers = await served(url, waves), {}
     if not tiny:
-        peers = {"llama_cpp": await served_by_llama_cpp(waves), "generate": generated(waves)}
+        peers = {"llama_cpp": await served_by_llama_cpp(model, waves), "generate": generated(model, waves)}
     if vllm:
         peers["vllm"] = await served(vllm, waves)
     calls = sum(map(len, waves))
@@ -110,5 +110,6 @@ async def main(vllm, tiny):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("vllm", nargs="?")
+    parser.add_argument("--model", default=MODEL)
     parser.add_argument("--tiny", action="store_true")
     asyncio.run(main(**vars(parser.parse_args())))

@@ -4,6 +4,7 @@ Both have real models, and eight episodes run at once. The delay counts from the
 first record of the last episode that has the old variant.
 """
 
+import argparse
 import asyncio
 import contextlib
 import itertools
@@ -61,8 +62,12 @@ async def measure(url):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--model", default=SMALL_MODEL, help="of the llm validator")
+    parser.add_argument("--tiny", action="store_true")
+    asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, contextlib.closing(Cluster(Path(folder))) as cluster:
-        (model,) = cluster.serve("model", flags=[f"--model={SMALL_MODEL}"])
+        (model,) = cluster.serve("model", flags=[f"--model={asked.model}"])
         cluster.serve(*instant.ROLES, "runner", flags=[f"--base-url={model.address}"])
         cluster.serve("validator", flags=["--variant=nli", "--set=validator.implementation=nli"])
         print(json.dumps(asyncio.run(measure(cluster.url))))

@@ -43,8 +43,12 @@ CASES = [
     Case("gateway.py --tiny", "added_ms calls_per_second streamed long_episode ratio"),
     Case("gpu_check.py TINY_FOLDER --tiny", "device service lora full passed"),
     Case("journal_size.py --tiny", "full"),
-    Case("learner.py --tiny", "dtype products_tokens_per_second unshared ours ratio", "java"),
-    Case("learner_memory.py --tiny", "dtype 1 2"),
+    Case(
+        "learner.py --model TINY_FOLDER --tiny",
+        "dtype products_tokens_per_second unshared ours ratio",
+        "java",
+    ),
+    Case("learner_memory.py --model TINY_FOLDER --tiny", "dtype 1 2"),
     Case("loading.py 1", "hotpotqa", "webshop_and_hotpotqa"),
     Case(
         "model.py TINY_FOLDER --tiny", "long_reply eight_replies calls_alone calls_at_once ratio", "java x86"
@@ -57,11 +61,11 @@ CASES = [
         "before distilled trained served_directly",
     ),
     Case("paired_interval.py --tiny", "n measure least median"),
-    Case("rollout.py --tiny", "calls ours_calls_per_second ratio", "java"),
+    Case("rollout.py --model TINY_FOLDER --tiny", "calls ours_calls_per_second ratio", "java"),
     Case("sandboxes.py --tiny", "start_ms command_ms at_once won", "bubblewrap"),
     Case("scale.py --tiny", "stored"),
     Case("shares.py --tiny", "seconds_from_a_free_slot seconds_of_equal_runs"),
-    Case("switch.py --tiny", "episodes on_nli failed slowest"),
+    Case("switch.py --model TINY_FOLDER --tiny", "episodes on_nli failed slowest"),
     Case("syncing.py --tiny", "files", "newest_nats"),
     Case(
         "tool_training.py TMP_PATH --model TINY_FOLDER --base-url TINY_URL --tiny", "before distilled trained"

@@ -29,6 +29,7 @@ COLD = subprocess.Popen
 
 _HOSTING = "waystate.environments.hosting"
 _PATH = list(filter(None, sys.path))
+_SCRIPTS = [Path(__file__).parents[1] / name for name in ("benchmarks", "samples")]
 _MARK = "WAYSTATE_HOST"
 _COMMAND = """waystate.cli waystate.api waystate.display.terminal.live waystate.running.embedded
 waystate.running.remote openai"""
@@ -57,8 +58,8 @@ _READ_AT_ONCE = re.compile(
 """How the variables begin that Python or an import reads. A change to one gets a new parent."""
 _SECRET = re.compile("KEY|TOKEN|PASSWORD")
 """A template's parent gets these too, so that one which leaks is also in /proc."""
-_IDLE_SECONDS, _MOST_IDLE_SECONDS = 30, 600
-"""A parent waits that much longer for each fork that it has made, so one for a single test soon ends."""
+_IDLE_SECONDS = 900
+"""After which a parent ends, in case the tests were killed."""
 
 _folder = None
 """Of the parents' sockets. They end when it is gone."""
@@ -85,7 +86,7 @@ def _imports(words):
             return _COMMANDS.get(name, _COMMAND)
         case ["-m", module, role, *_] if module == f"{_HOSTING}.template":
             return f"{role} {_ROLES[role]} {_HOSTING}.strays"
-        case [script, *_] if Path(script).parent == Path(__file__).parents[1] / "benchmarks":
+        case [script, *_] if Path(script).parent in _SCRIPTS:
             trains = re.search(
                 r"import (torch|transformers)|waystate_learner|\.train\(", Path(script).read_text()
             )
@@ -189,11 +190,12 @@ def _fork_on_request(modules):
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So that no fork lingers as a zombie.
     with socket.socket(fileno=os.dup(0)) as door:
-        forks = idle = 0
-        while Path(_folder).exists() and idle < min(_IDLE_SECONDS * max(1, forks), _MOST_IDLE_SECONDS):
+        os.dup2(1, 0)  # A fork that kept the door open would let callers wait at it once this has ended.
+        idle = 0
+        while Path(_folder).exists() and idle < _IDLE_SECONDS:
             idle += 1
             if select.select([door], [], [], 1)[0]:
-                line, forks, idle = door.accept()[0], forks + 1, 0
+                line, idle = door.accept()[0], 0
                 if not os.fork():
                     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                     return line

@@ -18,6 +18,11 @@ pytestmark = pytest.mark.slow
 needs_int8 = pytest.mark.skipif(not int8.is_supported(best_device()), reason="int8 needs an x86 CPU")
 
 
+@pytest.fixture(autouse=True)
+def divided(two_threads):
+    """A race between threads would change a reply too."""
+
+
 def reply(prompt, length, temperature=0, seed=0, **more):
     return Generation(prompt, Sampling(length, temperature, 1, seed, 0), lambda _: False, **more)
 
