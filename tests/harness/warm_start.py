@@ -3,7 +3,8 @@
 Importing is most of what a command, a service or a template costs, and the tests start thousands. While this is
 `installed`, `subprocess.Popen` forks them, also in the forks themselves. A fork is a process of its own, with the
 variables, folder and streams that were asked for, and it takes signals and exits in the ordinary way. But it is not
-its caller's child, and it has its parent's command line and hash seed. A test of such things takes the fixture `cold`.
+its caller's child, it has its parent's hash seed, and other processes see its parent's command line and variables.
+A test of such things takes the fixture `cold`.
 """
 
 import contextlib
@@ -219,8 +220,8 @@ def _become(line):
     for number, descriptor in enumerate(streams):
         os.dup2(descriptor, number)
         os.close(descriptor)
-    if _MARK in os.environ:
-        importlib.import_module(f"{_HOSTING}.strays").take(env.pop(_MARK))
+    if _MARK in os.environ:  # A template's children overwrite the text with which the parent was started.
+        del env[_MARK]
     os.environ.update(env)
     os.chdir(folder)
     if umask >= 0:

@@ -75,7 +75,7 @@ def test_a_failed_up_leaves_nothing_running(home, tmp_path):
 @pytest.mark.slow
 @on_each_nats
 async def test_only_its_owner_can_use_it_and_does_so_from_any_folder(
-    home, tmp_path, monkeypatch, nats_program
+    cold, home, tmp_path, monkeypatch, nats_program
 ):
     (tmp_path / "nats-server").symlink_to(nats_server(nats_program))
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
