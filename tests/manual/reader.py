@@ -104,6 +104,8 @@ class Reader:
     def _start(self, words, place):
         """A server prints one line once it is ready."""
         log = Path(f"{words[0]}.log")
-        process = self.background.enter_context(processes.launch([*COMMAND, *words], log))
+        process = self.background.enter_context(
+            processes.launch([*COMMAND, *words], log, processes.python_environment())
+        )
         self.background.callback(process.kill)
         assert process.stdout.readline(), f"{place}: {words}\n{log.read_text()}"
