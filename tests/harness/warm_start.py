@@ -170,7 +170,7 @@ def _line_to(path, imports, env):
                 COLD(
                     [sys.executable, "-P", __file__, _folder, *imports.split()],
                     stdin=door,
-                    stdout=subprocess.DEVNULL,
+                    stdout=door,  # Python notes at its start whether it can seek there, and in a pipe it cannot.
                     stderr=log,
                     env=env | {"PYTHONPATH": os.pathsep.join(_PATH)},
                     cwd="/",
@@ -191,7 +191,9 @@ def _fork_on_request(modules):
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So that no fork lingers as a zombie.
     with socket.socket(fileno=os.dup(0)) as door:
-        os.dup2(1, 0)  # A fork that kept the door open would let callers wait at it once this has ended.
+        # A fork that kept the door open would let callers wait at it once this has ended.
+        for stream in (0, 1):
+            os.dup2(2, stream)
         idle = 0
         while Path(_folder).exists() and idle < _IDLE_SECONDS:
             idle += 1
