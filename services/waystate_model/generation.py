@@ -141,7 +141,10 @@ class Generation:
             if self.sampling.top_p < 1:
                 ranked, order = weights.sort(descending=True)
                 weights[order[1:][ranked.cumsum(0)[:-1] >= self.sampling.top_p]] = 0
-            index = int(torch.multinomial(weights, 1, generator=self._random))
+            # torch.multinomial draws a number for every token, and so takes a millisecond.
+            so_far = weights.cumsum(0, dtype=torch.float64)
+            point = so_far[-1] * torch.rand((), generator=self._random, dtype=torch.float64)
+            index = int(torch.searchsorted(so_far, point, right=True))
         values, indices = logprobs.topk(min(self.sampling.top_logprobs, len(logprobs)))
         alternatives = [
             (tokens[i], value)
