@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 import transformers
@@ -29,11 +30,19 @@ from waystate_learner.launching import new_learner
 from waystate_learner.learner import device_for, dtype_for
 from waystate_learner.policy import Settings
 
-MOST_GAP, MOST_NORM_ERROR, LEAST_AGREEMENT = 0.15, 0.1, 0.8
+MOST_GAP, LEAST_AGREEMENT = 0.15, 0.99
+MOST_NORM_ERROR = {"float32": 0.01, "bfloat16": 0.1}
 RATES = {"lora": 2e-4, "full": 1e-5}
 RANKS = 2 if torch.cuda.device_count() > 1 else 1
 WORDS = "kettle lamp garden river window ladder orange pencil harbour blanket".split()
 DEVICE, DTYPE = device_for(LearnerSpec(weights="full")), dtype_for(LearnerSpec(weights="full"))
+
+
+class Update(NamedTuple):
+    norm: float
+    moved: torch.Tensor
+    """How each sampled token's log-probability has changed."""
+    seconds: float
 
 
 async def sampled(model, prompts, words, tokens):
@@ -81,30 +90,43 @@ def service(name, records, seconds):
 
 
 def update(name, weights, records):
-    """The update is compared by its gradient's norm, and by how it moves each sampled token's log-probability."""
-    settings = LearnerSpec(
-        weights=weights, learning_rate=RATES[weights], minibatches=1, kl=0.01, devices=RANKS
-    )
+    """In float32 the learner must agree closely with plain transformers, which shows that its code is right.
+
+    Any gradient is noisy in bfloat16, so there it may be off by twice as much as the plain one is.
+    """
     samples = [Sample(record, advantage=(-1) ** number) for number, record in enumerate(records)]
     tokens = sum(len(record.prompt_ids) + len(record.sampled_ids) for record in records)
+    found, exact = {}, None
+    for dtype in dict.fromkeys(("float32", DTYPE)):
+        settings = LearnerSpec(
+            weights=weights, learning_rate=RATES[weights], minibatches=1, kl=0.01, devices=RANKS, dtype=dtype
+        )
+        ours, plain = our_update(name, settings, samples), plain_update(name, settings, samples)
+        exact = exact or plain
+        error, plain_error = (abs(each.norm / exact.norm - 1) for each in (ours, plain))
+        found[dtype] = {
+            "tokens_per_second": round(tokens / ours.seconds),
+            "plain_tokens_per_second": round(tokens / plain.seconds),
+            "gradient_norm_error": error,
+            "plain_gradient_norm_error": plain_error,
+            "passed": error <= max(MOST_NORM_ERROR[dtype], 2 * plain_error),
+        }
+        if plain is exact:  # In bfloat16, one step leaves most weights rounded to what they were.
+            agreement = float(torch.cosine_similarity(ours.moved, plain.moved, 0))
+            found[dtype] |= {"agreement": agreement}
+            found[dtype]["passed"] &= agreement >= LEAST_AGREEMENT
+    return found | {"passed": all(each["passed"] for each in found.values())}
+
+
+def our_update(name, settings, samples):
+    records = [sample.tokens for sample in samples]
     with contextlib.closing(new_learner(name, None, settings, 0, None, Nodes())) as learner:
         before, figures = torch.tensor(learner.logprobs(*records)), learner.update(samples)
         moved, began = torch.tensor(learner.logprobs(*records)) - before, time.perf_counter()
         learner.update(samples)
         seconds = time.perf_counter() - began
     torch.cuda.empty_cache()
-    norm, plainly_moved, plain_seconds = plain_update(name, settings, samples)
-    error, agreement = (
-        abs(figures["gradient_norm"] / norm - 1),
-        float(torch.cosine_similarity(moved, plainly_moved, 0)),
-    )
-    return {
-        "tokens_per_second": round(tokens / seconds),
-        "plain_float32_tokens_per_second": round(tokens / plain_seconds),
-        "gradient_norm_error": error,
-        "agreement": agreement,
-        "passed": error <= MOST_NORM_ERROR and agreement >= LEAST_AGREEMENT,
-    }
+    return Update(figures["gradient_norm"], moved, seconds)
 
 
 def plain_update(name, spec, samples):
@@ -118,22 +140,16 @@ def plain_update(name, spec, samples):
     optimiser = torch.optim.AdamW(weights, spec.learning_rate, weight_decay=spec.weight_decay)
     settings = Settings(**{field.name: getattr(spec, field.name) for field in dataclasses.fields(Settings)})
     responses = [
-        (
-            list(r.prompt_ids),
-            list(r.sampled_ids),
-            list(r.logprobs),
-            [()] * len(r.logprobs),
-            sample.advantage,
-            1,
-        )
-        for r, sample in zip(records, samples, strict=True)
+        (list(r.prompt_ids), list(r.sampled_ids), list(r.logprobs), [()] * len(r.logprobs), s.advantage, 1)
+        for r, s in zip(records, samples, strict=True)
     ]
     before, began = plain_logprobs(model, records), time.perf_counter()
-    plain_learner.plain_backward(model, responses, settings, frozen)
+    with torch.autocast(DEVICE.type, torch.bfloat16, enabled=spec.dtype == "bfloat16"):
+        plain_learner.plain_backward(model, responses, settings, frozen)
     norm = float(torch.nn.utils.clip_grad_norm_(weights, 1))
     optimiser.step()
     seconds = time.perf_counter() - began
-    return norm, plain_logprobs(model, records) - before, seconds
+    return Update(norm, plain_logprobs(model, records) - before, seconds)
 
 
 def main():
