@@ -75,6 +75,22 @@ def test_buying_the_goals_own_product_scores_one_on_the_test_goals(monkeypatch):
     assert [train.reset(seed)[0].instance for seed in (0, 5409, 5410)] == ["1500", "6909", "1500"]
 
 
+def test_the_experts_strategy_names_its_search_and_it_finds_its_way_back_from_another_product(folder):
+    shop = WebShop(Setup(data=str(folder)))
+    shop.reset(0)
+    query = shop.expert().removeprefix("search[").removesuffix("]")
+    steps = shop.expert_strategy().split(". ")[1::2]
+    assert (steps[0], steps[-1]) == (f"Search for {query}", "Buy it.") and "Choose the size" in steps[-2]
+    for action in ("search[tail]", "click[next >]"):
+        page = shop.step(action)
+    page = shop.step(page.actions[0])
+    while not page.done:
+        action = shop.expert()
+        assert action in page.actions or not page.actions
+        page = shop.step(action)
+    assert page.success
+
+
 def test_goals_are_every_combination_of_options_in_the_official_order(folder):
     catalog = Catalog(
         folder / "items_shuffle_1000.json", folder / "items_ins_v2_1000.json", None, "synthetic"

@@ -96,6 +96,8 @@ class Goal:
     options: list[tuple[str, str]]
     """(name, value). People named only the value."""
     price_cap: float
+    request: str = ""
+    """The text without the options and the price that were added to it."""
 
 
 class Catalog:
@@ -127,7 +129,14 @@ class Catalog:
             text = f"{request.instruction} with {wanted}" if options else request.instruction
         cap = _price_cap(product, nth if self._goals == "human" else 0)
         text += f", and price lower than {cap:.2f} dollars" if cap < math.inf else ""
-        return Goal(product, text, request.instruction_attributes, options, cap)
+        return Goal(
+            product,
+            text,
+            request.instruction_attributes,
+            options,
+            cap,
+            request.instruction.removeprefix("Find me ").strip("."),
+        )
 
 
 def _combination(product: Product, nth: int) -> list[tuple[str, str]]:

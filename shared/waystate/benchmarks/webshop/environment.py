@@ -1,5 +1,6 @@
 """WebShop: search a shop, choose a product and its options, and buy what a shopper asks for."""
 
+import random
 from typing import get_args
 
 from waystate import plugins
@@ -14,7 +15,7 @@ from waystate.words import gist
 with plugins.needs_extra("webshop"):
     from waystate.benchmarks.webshop import scoring
     from waystate.benchmarks.webshop.catalog import SPLITS, Catalog, Goals
-    from waystate.benchmarks.webshop.pages import BUY, NEXT, Page
+    from waystate.benchmarks.webshop.pages import BACK, BUY, HOME, NEXT, PER_PAGE, Page
     from waystate.environments.datasets import cache
 
 _SOURCE = Source(
@@ -85,8 +86,10 @@ class WebShop(Environment):
         return self._observation(self._page.text())
 
     def expert(self) -> str:
-        """Buys the goal's own product with the goal's options, if its title or the request finds it."""
+        """Buys the goal's own product with the goal's options, if one of its searches finds it."""
         goal, page = self._goal, self._page
+        if page.tab or page.product not in (None, goal.product):
+            return f"click[{BACK}]"
         if page.product:
             options = page.options()
             for name, value in goal.options:
@@ -94,10 +97,28 @@ class WebShop(Environment):
                 if fitting and not page.chosen.items() & fitting.values():
                     return f"click[{next(iter(fitting))}]"
             return f"click[{BUY}]"
+        if goal.product in page.listed:
+            return f"click[{goal.product.asin.lower()}]"
         if goal.product in page.results:
-            return f"click[{goal.product.asin.lower() if goal.product in page.listed else NEXT}]"
-        queries = (one_line(text, 1000) for text in (goal.product.title, goal.text))
-        return next((f"search[{query}]" for query in queries if query and query not in self._searches), "")
+            return f"click[{NEXT if page.results.index(goal.product) > page.number * PER_PAGE else BACK}]"
+        if not (left := [query for query in self._queries() if query not in self._searches]):
+            return ""
+        return f"click[{HOME}]" if page.query else f"search[{left[0]}]"
+
+    def expert_strategy(self) -> str:
+        goal = self._goal
+        choices = [f"Choose the {name or 'option'} {value}." for name, value in goal.options]
+        wanted = f"Open a result with {', '.join(goal.attributes)}."
+        found = [f"Search for {self._queries()[0]}.", wanted, *choices, "Buy it."]
+        return one_line(" ".join(f"{number}. {step}" for number, step in enumerate(found, 1)), 2000)
+
+    def _queries(self) -> list[str]:
+        """In another order for each goal, so that a student learns several ways to search, and can compare them."""
+        goal = self._goal
+        values = [value for _, value in goal.options]
+        found = [[goal.request], [goal.request, *values], [*goal.attributes, *values]]
+        random.Random(goal.text).shuffle(found)
+        return [one_line(" ".join(words), 1000) for words in (*found, [goal.product.title])]
 
     def _observation(self, text: str, invalid: bool = False) -> Observation:
         page, score = self._page, 0.0
