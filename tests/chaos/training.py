@@ -39,7 +39,7 @@ class Training:
     @property
     def settings(self):
         train = {"updates": self.updates, "tasks": 2, "strategies": 2, "rollouts": 4, "oversample": 1}
-        train |= {"staleness": 0, "redraws": 0, "reward": {"judgment": 0}, "evaluation": {"episodes": 0}}
+        train |= {"staleness": 0, "reward": {"judgment": 0}, "evaluation": {"episodes": 0}}
         train |= {"learner": {"learning_rate": 0.01, "dtype": "float32", "minibatches": 1}}
         train |= {"objective": "strata"}
         return {"env": "levers", "model.name": str(self.model), "strategy.max_tokens": 3, "train": train}

@@ -27,7 +27,7 @@ pytestmark = pytest.mark.slow
 
 
 def training(model, **train):
-    settings = {"strategies": 1, "rollouts": 2, "updates": 60, "shuffle": True, "redraws": 1} | train
+    settings = {"strategies": 1, "rollouts": 2, "updates": 60, "shuffle": True} | train
     return Training.of(
         {
             "env": "rooms",
@@ -72,7 +72,7 @@ def linked(page):
     return sorted(link.get_attribute("href").rpartition("/")[2] for link in links)
 
 
-def test_an_update_opens_its_own_episodes_through_redraws_shuffles_and_a_resume(page, model, home):
+def test_an_update_opens_its_own_episodes_through_shuffles_and_a_resume(page, model, home):
     played = rolled_out(training(model, tasks=2), [1, 2, 3])
     played |= rolled_out(resumed := training(model, tasks=3), [3, 4])  # The first run never made update 3.
     checkpointed(home, resumed, 3)
@@ -94,7 +94,7 @@ def test_an_update_opens_its_own_episodes_through_redraws_shuffles_and_a_resume(
 
 
 def test_forks_hang_under_their_parents_in_an_update_and_in_any_run(page, model, home):
-    settings = training(model, tasks=1, redraws=0)
+    settings = training(model, tasks=1)
     (episodes,) = rolled_out(settings, [1], forks=[(1, 2), (1, 1), (3, 2)]).values()
     checkpointed(home, settings, 1)
     run = episodes[0].id.partition("-")[0]

@@ -18,6 +18,7 @@ from waystate.spec import Spec, stored_spec
 from waystate.training import steps
 from waystate.training.distillation import lessons
 from waystate.training.distillation.student import Student
+from waystate.training.settings import RewardSpec
 
 EXAMPLES = Path(support_desk.__file__).parent
 ASK_ID, ASK_YES = "Which order?", "You would get 34 back. Shall I cancel it?"
@@ -89,7 +90,7 @@ def test_the_users_calls_are_priced_apart_and_never_trained_on(talk):
         and episode.cost_by_operator == {"realizer": 50, "user": 6}
         and episode.prompt_tokens == 50
     )
-    trained = [call for step in steps.of(journal_of(run)) for call in step.calls]
+    trained = [call for step in steps.of(journal_of(run), RewardSpec()) for call in step.calls]
     assert len(trained) == 5 and not any("Maya" in str(call) for call in trained)
     assert stored_spec(journal_of(run)[0].started.spec).model_of("user").frozen
 

@@ -33,7 +33,7 @@ def after(*updates):
         (FLAT | {"entropy": 0.001}, "collapsed", "train.learner.entropy"),
         (FLAT | {"success": 0, "score": 0}, "too_hard", "waystate distill"),
         (FLAT | {"success": 1, "entropy": 0}, "solved", "harder tasks"),
-        ({"flat_groups": 0.75}, "flat", "train.redraws"),
+        ({"flat_groups": 0.75}, "flat", "train.rollouts"),
         ({"clipped": 0.4}, "clipped", "train.learner.passes"),
         ({"kl": 5}, "drifted", "train.learner.kl"),
         (

@@ -1,6 +1,7 @@
 """Labels, lessons and compact prompts. Only the last test needs a learner."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -112,6 +113,16 @@ async def test_a_larger_model_labels_the_students_states_from_its_own_prompts(mo
     assert lessons[2].messages[-1].content == "> west\nAt -1.\nplace: -1"
     assert "Actions: east | west | wait" in model.bodies[-1]["messages"][-1]["content"]
     assert "Actions:" not in json.dumps(model.bodies[:asked])
+
+
+@pytest.mark.parametrize(("untold", "strategies"), [("borrowed", 1), ("none", 2)])
+async def test_a_warm_start_can_serve_agents_with_and_without_a_strategy(untold, strategies):
+    run = await waystate.run_async(env=Corridor, agent="random", seed=0, episodes=8, expert={"share": 1})
+    student = {"agent": "strata", "compact": True, "beliefs": "none", "history": 0}
+    lessons = await lessons_of(run, **student, **{"train.distill.untold": untold})
+    acting = [lesson.messages for lesson in lessons if lesson.reply == "east"][1:]
+    assert len({"SECRET" in system.content for system, _ in acting[2:]}) == strategies
+    assert all(re.fullmatch(r"At \d\.", page.content) for _, page in acting)  # Only the present observation.
 
 
 def test_a_compact_table_keeps_the_notes_and_what_bears_on_the_goal():

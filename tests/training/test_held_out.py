@@ -28,8 +28,8 @@ def training(*layers):
     return Training.of(layered({"train": {"tasks": 4, "shuffle": False}}, *layers))
 
 
-def played(tasks, updates, redraw=0):
-    return [tasks.seed(update, slot, redraw) for update in range(updates) for slot in range(4)]
+def played(tasks, updates):
+    return [tasks.seed(update, slot) for update in range(updates) for slot in range(4)]
 
 
 async def tasks_of(*layers):
@@ -40,7 +40,6 @@ async def tasks_of(*layers):
 async def test_tasks_that_are_made_up_have_the_seeds_that_they_always_had():
     tasks = await tasks_of({"env": "levers", "seed": 7})
     assert played(tasks, 2) == list(range(7, 15)) and tasks.held_out == range(500_000_000, 500_000_160)
-    assert not set(played(tasks, 100, redraw=1)) & set(played(tasks, 100))
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -53,7 +52,7 @@ def test_no_task_of_a_list_is_both_held_out_and_trained_on(evaluation, size, shu
     lap = [seed % 40 for seed in played(tasks, 10)[: 40 - size]]
     assert len(held_out) == size and sorted([*held_out, *lap]) == list(range(40))
     assert (lap != sorted(lap)) == shuffle
-    assert not held_out & {seed % 40 for redraw in range(3) for seed in played(tasks, 50, redraw)}
+    assert not held_out & {seed % 40 for seed in played(tasks, 50)}
 
 
 async def test_a_file_of_tasks_is_counted_and_its_splits_are_kept_apart(tmp_path):

@@ -14,10 +14,11 @@ from collections import Counter
 
 import pytest
 
+from samples.guided_episode import GuidedEpisode
 from waystate import plugins
 from waystate.errors import BadInput
-from waystate.training import objectives, rewards, samples
-from waystate.training.settings import Training
+from waystate.training import objectives, rewards, samples, steps
+from waystate.training.settings import RewardSpec, Training
 from waystate.v1 import trajectory_pb2 as events
 from waystate.v1.operators_pb2 import Strategy
 from waystate.v1.origin_pb2 import ModelCall, Origin, TokenRecord
@@ -85,12 +86,31 @@ def test_rloo():
 def test_gigpo():
     # With gamma = 1/2 the returns in the hall are 1/2, 1/8 and 0, whose mean is 5/24 and deviation sqrt(26)/24.
     # In the cellar they are 1 and 1/2. Only b was in the attic.
-    steps = {"a1": 7 / 26**0.5, "b1": -2 / 26**0.5, "c1": -5 / 26**0.5, "a2": 1, "b3": -1, "b2": 0}
+    credit = {"a1": 7 / 26**0.5, "b1": -2 / 26**0.5, "c1": -5 / 26**0.5, "a2": 1, "b3": -1, "b2": 0}
     episodes = {"a": 1.5**0.5, "b": 0, "c": -(1.5**0.5)}
     for omega in (1, 0.5):
         found = advantages("gigpo", over="episodes", discount=0.5, step_weight=omega)
-        assert found == pytest.approx({name: episodes[name[0]] + omega * own for name, own in steps.items()})
+        assert found == pytest.approx({name: episodes[name[0]] + omega * own for name, own in credit.items()})
     assert advantages("gigpo", anchor="prompt") == advantages("grpo")  # No two prompts are alike.
+
+
+def test_strata_gigpo_adds_the_credit_of_steps_under_any_strategy_to_the_actions_alone():
+    arms = [[episode(*A, "x"), episode(*C, "x")], [episode(*B, "y"), episode("d", "hall", [0], "y")]]
+    plain, credited = (advantages(name, arms, discount=0.5) for name in ("strata", "strata-gigpo"))
+    # The returns in the hall are 1/2, 0, 1/8 and 0, whose mean is 5/32 and deviation sqrt(43)/32.
+    hall = {name: times / 43**0.5 for name, times in {"a1": 11, "b1": -1, "c1": -5, "d1": -5}.items()}
+    added = {name: credited[name] - plain[name] for name in plain}
+    assert added == pytest.approx(hall | {"a2": 1, "b3": -1, "b2": 0, "x": 0, "y": 0})
+
+
+def test_with_a_plan_the_last_certified_predicate_can_be_the_anchor():
+    played = GuidedEpisode(agent="sdp").planned("The door is open.", "You have the key.")
+    for certified in (0, 1, 0, 1, 0):
+        played.act(certified)
+    anchors = [step.observed for step in steps.of(played.events, RewardSpec(anchor="certified"))]
+    assert [anchors.index(anchor) for anchor in anchors] == [0, 0, 2, 2, 4]
+    with pytest.raises(BadInput, match="react certifies nothing"):
+        Training.of({"train": {"reward": {"anchor": "certified"}}})
 
 
 def test_gigpo_prefers_the_shorter_of_two_wins_where_grpo_finds_the_group_flat():

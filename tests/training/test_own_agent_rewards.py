@@ -82,14 +82,10 @@ def test_a_strategy_is_trained_beside_the_agents_calls():
     )
 
 
-def test_a_flag_and_a_bonus_go_to_the_call_that_asked_for_the_action():
+def test_a_flag_goes_to_the_call_that_asked_for_the_action():
     both = called("left", "a", "b"), called("right", "c", thread=1), acted(id="a"), acted(id="b")
     flags = events.Event(judged={"flagged": [1, 2, 9]})
     assert earned(*both, acted(id="c"), flags) == {"left": -0.1, "right": 0}
-    late, again = (events.Event(validated={"k": 1, "late": late}) for late in (1, 0))
-    assert earned(*both, acted(id="c"), late, certified=0.1) == {"left": 0.1, "right": 0}
-    refused = events.Event(validated={"k": 0})  # What follows it is the check of a new plan.
-    assert earned(again, *both, refused, again, certified=0.1) == {"left": 0, "right": 0}
 
 
 def test_only_a_thread_can_go_round_in_a_circle():

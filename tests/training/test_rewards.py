@@ -33,10 +33,6 @@ def test_totals_are_clipped():
     assert (rewards.total(1, 0.2), rewards.total(0, -1, -0.5), rewards.total(1, -0.25)) == (1, -1, 0.75)
 
 
-def test_the_bonus_for_certifying_is_capped():
-    assert rewards.capped_bonuses([True, False, True, True], 0.25, 0.375) == [0.25, 0, 0.125, 0]
-
-
 def test_advantages_are_standard_scores():
     group = [1, 0, 0, 0]  # Mean 1/4, deviation sqrt(3)/4.
     assert rewards.advantages(group, group) == pytest.approx([3**0.5, *[-(3**-0.5)] * 3])
@@ -84,7 +80,6 @@ def test_actions_are_compared_under_their_own_strategy_and_strategies_by_their_b
     assert advantages(bold, steady) == pytest.approx(expected)
     assert advantages(bold, steady, top=1)["bold"] == pytest.approx(-1)
     assert advantages(bold, steady, over="episodes")["a"] == pytest.approx(1)
-    assert "bold" not in advantages(bold, steady, strategy_weight=0)
 
 
 @pytest.mark.parametrize(
@@ -100,13 +95,13 @@ def test_an_empty_strategy_is_malformed():
     assert found == pytest.approx({" ": -1, "some": 1})
 
 
-def test_judgment_format_and_bonus_each_fall_on_their_own_response():
-    verdict, flags = events.Validated(k=2), events.Judged(flagged=[1])
-    middle = [realized(call("garbled"), call("certifies")), acted(0.5), events.Event(validated=verdict)]
-    arm = [episode(0.5, "flagged", then=[*middle, events.Event(judged=flags)]), episode(0.5, "plain")]
-    # Rewards 0.4, -0.5, 0.6 and 0.5: the mean is 0.25, and the floor makes the deviation 1.
-    expected = {"flagged": 0.15, "garbled": -0.75, "certifies": 0.35, "plain": 0.25}
-    assert advantages(arm, certified=0.1, min_deviation=1) == pytest.approx(expected)
+def test_judgment_and_format_each_fall_on_their_own_response():
+    middle = [realized(call("garbled"), call("read")), acted(0.5)]
+    flags = events.Event(judged=events.Judged(flagged=[1]))
+    arm = [episode(0.5, "flagged", then=[*middle, flags]), episode(0.5, "plain")]
+    # Rewards 0.4, -0.5, 0.5 and 0.5: the mean is 0.225, and the floor makes the deviation 1.
+    expected = {"flagged": 0.175, "garbled": -0.725, "read": 0.275, "plain": 0.275}
+    assert advantages(arm, min_deviation=1) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

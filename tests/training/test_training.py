@@ -232,13 +232,13 @@ async def test_a_group_that_never_returns_closes_at_its_deadline(home, settings,
     assert curves["responses"] == [4]
 
 
-async def test_a_flat_group_is_counted_and_dropped_and_another_task_is_played_in_its_place(home, settings):
-    changes = {"agent": "react", "train.objective": "gigpo", "train.redraws": 2, "train.updates": 1}
+async def test_a_flat_group_is_counted_and_dropped(home, settings):
+    changes = {"agent": "react", "train.objective": "gigpo", "train.drop_flat": True, "train.updates": 1}
     changes |= {"train.learner.passes": 2, "train.learner.minibatches": 2, "train.evaluation.episodes": 0}
     curves = await trained(home / "hopeless", settings, **changes, env="levers:blue")
     assert [curves[name] for name in ("episodes", "dropped/flat group", "flat_groups", "responses")] == [
-        [48],
-        [3],
+        [16],
+        [1],
         [1],
         [0],
     ]

@@ -130,6 +130,8 @@ def react(state: State) -> operators.ReactRequest:
     if turns is None and state.spec.compact:
         turns = 0 if request.beliefs else 1
     copies.extend(request.history, _last(state.history, turns))
+    if turns == 0 and not request.beliefs:
+        request.history.add(observation=state.observation.text)
     request.actions.extend(offered_actions(state))
     return request
 

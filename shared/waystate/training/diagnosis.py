@@ -19,9 +19,7 @@ _MUCH_CLIPPED = 0.25
 _MUCH_KL = 2.0
 _MANY_LOST = 0.25
 _FALL = 0.15
-_DROPPED = (
-    " Neither weight acts on a group that is dropped, so also turn off train.drop_flat and train.redraws."
-)
+_DROPPED = " Neither weight acts on a group that is dropped, so also turn off train.drop_flat."
 
 
 class Problem(NamedTuple):
@@ -74,7 +72,7 @@ def _of_updates(checkpoint: Checkpoint) -> Iterator[Problem]:
                 f"{flat}, because the policy has collapsed onto one reply (its entropy is {mean('entropy'):.3f}). "
                 f"Raise train.learner.exploration from {learner.exploration:g} if the actions are listed, or else "
                 f"train.learner.entropy from {learner.entropy:g}; or {slower}."
-                + (_DROPPED if train.drop_flat or train.redraws else ""),
+                + (_DROPPED if train.drop_flat else ""),
             )
         elif not mean("score"):
             yield Problem(
@@ -83,9 +81,7 @@ def _of_updates(checkpoint: Checkpoint) -> Iterator[Problem]:
                 "give a partial score, or raise train.rollouts.",
             )
         else:
-            yield Problem(
-                "flat", f"{flat}. Raise train.redraws to play others in their place, or raise train.rollouts."
-            )
+            yield Problem("flat", f"{flat}. Raise train.rollouts or train.tasks.")
     if stays_above("clipped", _MUCH_CLIPPED):
         yield Problem(
             "clipped",

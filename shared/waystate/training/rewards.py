@@ -24,15 +24,6 @@ def total(*terms: float) -> float:
     return max(-1.0, min(1.0, sum(terms)))
 
 
-def capped_bonuses(certifies: Sequence[bool], bonus: float, cap: float) -> list[float]:
-    """For each step. Once an episode has earned `cap`, more predicates earn nothing."""
-    earned = []
-    for certified in certifies:
-        earned.append(min(bonus, cap) if certified else 0.0)
-        cap -= earned[-1]
-    return earned
-
-
 def recurring(situations: Sequence[Hashable]) -> list[bool]:
     """For each step, whether a later one begins as it did. What was done in between has then led nowhere."""
     last = {situation: number for number, situation in enumerate(situations)}

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
-from waystate.agent import threads
+from waystate.agent import State, fold, moments, threads
 from waystate.spec import stored_spec
 from waystate.training.settings import RewardSpec
 from waystate.v1.origin_pb2 import ChatMessage, ModelCall
@@ -13,6 +13,7 @@ from waystate.v1.trajectory_pb2 import (
     STOP_REASON_SCORER_ERROR,
     Event,
 )
+from waystate.words import gist
 
 Journal = Sequence[Event]
 
@@ -25,20 +26,23 @@ class Step:
     calls: Sequence[ModelCall]
     """Those that are trained. All but the last were thoughts, or unreadable."""
     observed: Hashable
-    """What the agent had last seen."""
+    """What the agent had last seen or, with the anchor `certified`, last had certified."""
     reward: float = 0
     """What the environment gave for its reply."""
     thread: int = 0
     readable: bool = True
-    certifies: bool = False
     flagged: bool = False
 
     def anchor(self, call: ModelCall, settings: RewardSpec) -> Hashable:
-        return self.observed if settings.anchor == "observation" else tuple(call.tokens.prompt_ids)
+        return tuple(call.tokens.prompt_ids) if settings.anchor == "prompt" else self.observed
 
 
-def of(journal: Journal) -> list[Step]:
-    return _of_own_agent(journal) if _is_own(journal) else _of_our_agent(journal)
+def of(journal: Journal, settings: RewardSpec) -> list[Step]:
+    found = _of_own_agent(journal) if _is_own(journal) else _of_our_agent(journal)
+    if settings.anchor == "certified":
+        for step, predicate in zip(found, _certified(journal), strict=False):
+            step.observed = predicate
+    return found
 
 
 def outcomes(journal: Journal, settings: RewardSpec) -> list[float]:
@@ -66,11 +70,22 @@ def _is_own(journal: Journal) -> bool:
     return bool(journal and stored_spec(journal[0].started.spec).own_agent)
 
 
+def _certified(journal: Journal) -> list[str]:
+    """Before each step, and after the last. Two plans may word one state a little differently."""
+    kind = "called" if _is_own(journal) else "acted"
+    states = [before for before, event, _ in moments(journal) if event.HasField(kind)]
+    return [_last_certified(state) for state in (*states, fold(journal))]
+
+
+def _last_certified(state: State) -> str:
+    return gist(standing[-1].predicate) if (standing := state.planning.standing) else ""
+
+
 def _of_our_agent(journal: Journal) -> list[Step]:
     steps: list[Step] = []
     intended: Event | None = None
     flagged: Sequence[int] = ()
-    judges_action, observed = False, ""
+    observed = ""
     for event in journal:
         match event.WhichOneof("kind"):
             case "reset":
@@ -79,9 +94,7 @@ def _of_our_agent(journal: Journal) -> list[Step]:
                 intended = event
             case "acted" if intended:
                 steps.append(Step(intended.origin.calls, observed, intended.realized.reward))
-                intended, judges_action, observed = None, True, event.acted.observation.text
-            case "validated" if judges_action:  # Not the check of a new plan, which a replan could farm.
-                steps[-1].certifies, judges_action = event.validated.k > 0, False
+                intended, observed = None, event.acted.observation.text
             case "judged":
                 flagged = event.judged.flagged
     if intended and (not (last := intended.realized).kind or journal[-1].stopped.reason in _BY_THE_ACTION):
@@ -92,12 +105,12 @@ def _of_our_agent(journal: Journal) -> list[Step]:
 
 
 def _of_own_agent(journal: Journal) -> list[Step]:
-    """Each model call is one. The judge and the validator speak of actions, so each is traced to its call."""
+    """Each model call is one. The judge speaks of actions, so each is traced to its call."""
     ignored = stored_spec(journal[0].started.spec).agent_options.ignore
     steps: list[Step] = []
     by_id: dict[str, Step] = {}
     authors: list[Step | None] = []
-    calls, checked = iter(threads.calls_of(journal)), 0
+    calls = iter(threads.calls_of(journal))
     for event in journal:
         match event.WhichOneof("kind"):
             case "called":
@@ -108,9 +121,6 @@ def _of_own_agent(journal: Journal) -> list[Step]:
             case "acted":  # With threads side by side, the step before it may be another's.
                 named = (by_id[made.id] for made in event.acted.calls if made.id in by_id)
                 authors.append(next(named, steps[-1] if steps else None))
-            case "validated" if (count := len(authors) - event.validated.late) > checked:
-                if author := authors[(checked := count) - 1]:
-                    author.certifies |= event.validated.k > 0
             case "judged":
                 for number, author in enumerate(authors, 1):
                     if author and number in event.judged.flagged:

@@ -17,8 +17,6 @@ TRAIN, TESTS = "train", ("test", "dev", "validation", "valid", "val", "eval")
 """The usual names of splits."""
 FAR_SEED = 500_000_000
 """Where tasks are made up, those from here on are not the ones that a run plays."""
-_REDRAW_STRIDE = 10_000_019
-"""A prime, so that a redraw lands on another task of a list, and far ahead among tasks that are made up."""
 _SHARE = 4
 """At most one task in this many is set aside."""
 
@@ -82,9 +80,9 @@ class Tasks:
             )
         return cls(training, own, await count(survey, spec, held_out))
 
-    def seed(self, update: int, slot: int, redraw: int = 0) -> int:
+    def seed(self, update: int, slot: int) -> int:
         """It depends on nothing else, so a run that is resumed meets the same tasks."""
-        position = self._first + update * self._train.tasks + slot + redraw * _REDRAW_STRIDE
+        position = self._first + update * self._train.tasks + slot
         if not self._count:
             return position
         lap, place = divmod(position, len(self._kept))

@@ -25,7 +25,7 @@ async def learn(
     groups, journals, drops = await samples_of(training, batch, reader)
     flat = sum(map(samples.are_flat, groups))
     kept = groups
-    if training.train.drop_flat or training.train.redraws:
+    if training.train.drop_flat:
         kept, drops["flat group"] = [group for group in groups if not samples.are_flat(group)], flat
     found = [sample for group in kept for sample in group]
     figures = await asyncio.to_thread(learner.update, found)

@@ -109,11 +109,8 @@ def _player(training: Training, number: int, folder: Path) -> tuple[str, Spec]:
             "temperature": 1,  # Decoding greedily, it would spend the episode in its first loop.
         }
         changes |= {"agent_options": {"sampling": "run"}} if spec.own_agent else {}
-        share = settings.rescue
-        if (
-            wanders
-        ):  # Only an own agent knows its prompts, so it plays, and the student's replies are the detours.
-            share = 1 - settings.wander * features(spec.env_name).expert_recovers
+        # Only an own agent knows its prompts, so it plays, and the student's replies are the detours.
+        share = 1 - settings.wander * features(spec.env_name).expert_recovers if wanders else 0
         changes["expert"] = {"labels": not teacher, "share": 0 if teacher else share}
     elif teacher:
         name, spec = "the teacher", teacher

@@ -123,7 +123,8 @@ async def of_runs(
                     asyncio.create_task(of_episode(stored.events, bool(stored.summary.success), strategy))
                 )
                 tasks[-1].add_done_callback(lambda _: at_once.release())
-                strategy = next((e.advised.strategy for e in stored.events if e.HasField("advised")), "")
+                if training.train.distill.untold == "borrowed":
+                    strategy = next((e.advised.strategy for e in stored.events if e.HasField("advised")), "")
     taught = [lesson for some in await asyncio.gather(*tasks) for lesson in some]
     if (tasks and calls.problem) or not taught:
         raise BadInput((tasks and calls.problem) or _why_nothing(training.spec, is_advised))

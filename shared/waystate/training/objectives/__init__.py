@@ -1,4 +1,4 @@
-"""An objective turns the rollouts of one task into advantages. Each is a function in a file of its own.
+"""An objective turns the rollouts of one task into advantages. Each is a small function.
 
 Install yours under the entry point group `waystate.objectives`, and name it in `train.objective`.
 
@@ -13,7 +13,7 @@ documentation. `strata` follows a summary of its paper. They differ from their s
   `reward.min_deviation: 1`.
 - In `strata`, the number of best episodes is rounded up, the length penalty is linear, and ratios are averaged first
   within a response and then over responses. The embedding model and the weight of KL are our choices.
-- `learner.exploration`, `reward.min_deviation`, `reward.certified`, `reward.circling` and `strategy.revise` are ours.
+- `learner.exploration`, `reward.min_deviation`, `reward.circling` and `strategy.revise` are ours.
 """
 
 import statistics
@@ -33,7 +33,7 @@ class Response(NamedTuple):
 
     tokens: TokenRecord
     own: float = 0
-    """What it earns by itself: `score_reply`, and the terms for length, format, a flag, circling and certifying."""
+    """What it earns by itself: `score_reply`, and the terms for length, format, a flag and circling."""
     step: int = 0
     """The number of steps before it. A step is an action or, for somebody's own agent, a model call."""
     anchor: Hashable = None
