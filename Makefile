@@ -4,7 +4,7 @@ PROTOC := $(BIN)/python -m grpc_tools.protoc -Iproto proto/waystate/v1/*.proto
 export PATH := $(CURDIR)/.venv/bin:$(PATH):$(CURDIR)/.tools/bin
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: install demo demo-train demo-alfworld test test-quick e2e chaos bench-runtime bench-gateway bench-model bench-rollout bench-learner gpu-check lint proto lock
+.PHONY: install demo demo-train demo-alfworld demo-webshop test test-quick e2e chaos bench-runtime bench-gateway bench-model bench-rollout bench-learner gpu-check lint proto lock
 
 install: .venv/installed
 
@@ -12,7 +12,8 @@ install: .venv/installed
 .venv/installed: EXTRAS = train,optimize,wandb,mlflow,k8s,parquet,twx,scienceworld,webshop,travelplanner,assistantbench,openenv,bfcl,dev
 .venv/demos: EXTRAS = train,twx
 .venv/alfworld: EXTRAS = train,twx,alfworld
-.venv/installed .venv/demos .venv/alfworld: pyproject.toml requirements.lock
+.venv/webshop: EXTRAS = train,twx,webshop
+.venv/installed .venv/demos .venv/alfworld .venv/webshop: pyproject.toml requirements.lock
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $(PIP_FLAGS) --constraint requirements.lock --editable ".[$(EXTRAS)]"
 	touch $@ .venv/demos
@@ -24,9 +25,12 @@ demo-train: .venv/demos
 	@deploy/scripts/get-program.sh java
 	@$(BIN)/waystate train deploy/training/train-demo.yaml --json
 
-# DATA is the folder of ALFWorld's games. SET changes keys of the training, as in SET="train.updates=20".
+# DATA is the folder of the benchmark's files. SET changes keys of the training, as in SET="train.updates=20".
 demo-alfworld: .venv/alfworld
-	@$(BIN)/python deploy/scripts/demo_alfworld.py "$(DATA)" $(SET)
+	@$(BIN)/python deploy/scripts/demo_benchmark.py alfworld "$(DATA)" $(SET)
+
+demo-webshop: .venv/webshop
+	@$(BIN)/python deploy/scripts/demo_benchmark.py webshop "$(DATA)" $(SET)
 
 # OpenEnv's server needs version 1 of the MCP SDK, so the tests run it with packages of its own.
 .venv/openenv/installed: tests/fakes/openenv.lock

@@ -10,7 +10,7 @@ history: 0
 mask: false
 strategy: {max_tokens: 12}
 train:
-  updates: 20
+  updates: 22
   tasks: 3
   strategies: 2
   rollouts: 3
@@ -21,5 +21,6 @@ train:
     circling: 0.5   # so a step is charged if the same prompt comes again.
     anchor: prompt
     free_length: 1
-  learner: {learning_rate: 0.0002, minibatches: 4, exploration: 0}
+    min_deviation: 0
+  learner: {learning_rate: 0.0002, minibatches: 8, passes: 2, exploration: 0}
   evaluation: {episodes: 0}

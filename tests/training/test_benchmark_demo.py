@@ -8,22 +8,28 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import yaml
 
 import waystate
 
-DEMO = Path(__file__).parents[2] / "deploy/scripts/demo_alfworld.py"
+DEMO = Path(__file__).parents[2] / "deploy/scripts/demo_benchmark.py"
 
 
+@pytest.mark.parametrize(
+    ("benchmark", "successes"), [("alfworld", {"unseen": 0.4, "seen": 0.5}), ("webshop", {"test": 0.4})]
+)
 def test_a_stopped_demo_repeats_no_stage_and_resumes_training_with_the_new_settings(
-    home, monkeypatch, capsys
+    home, monkeypatch, capsys, benchmark, successes
 ):
-    asked, training = [], home / "demo-alfworld/training"
+    asked, training = [], home / f"demo-{benchmark}/training"
 
     def run(command, **_):
         asked.append(words := command[3:-1])
         if words[0] != "run" and "--resume" not in words:
             (training / str(len(asked)) / "final").mkdir(parents=True)
-        printed = {"adapter": words[0], "best": None, "success_rate": len(asked) / 10}
+            (training / "spec.yaml").write_text("agent: sdp")
+        printed = {"adapter": words[0], "best": None, "spec": str(training / "spec.yaml")}
+        printed["success_rate"] = len(asked) / 10
         return SimpleNamespace(returncode=len(asked) == 2, stdout=json.dumps(printed))
 
     monkeypatch.setattr(subprocess, "run", run)
@@ -31,9 +37,12 @@ def test_a_stopped_demo_repeats_no_stage_and_resumes_training_with_the_new_setti
     monkeypatch.setattr(waystate, "load", lambda _: SimpleNamespace(name=None), raising=False)
     main = runpy.run_path(str(DEMO))["main"]
     with pytest.raises(SystemExit, match="Run it again"):
-        main()
-    main("", "train.parity=0.3")
-    assert [words[0] for words in asked] == ["distill", "train", "train", "run", "run"]
+        main(benchmark)
+    monkeypatch.setenv("WAYSTATE_HOME", str(home))
+    main(benchmark, "", "train.parity=0.3")
+    assert [words[0] for words in asked] == ["distill", "train", "train", *["run"] * len(successes)]
     assert asked[2][1:] == ["--resume", str(training / "2"), "--set=train.parity=0.3"]
     last = json.loads(capsys.readouterr().out)
-    assert (last["adapter"], last["unseen"], last["seen"]) == ("train", 0.4, 0.5)
+    assert last["adapter"] == "train" and successes.items() <= last.items()
+    played = yaml.safe_load(Path(last["spec"]).read_text())
+    assert (played["agent"], played["env"].partition(":")[0], played["episodes"]) == ("sdp", benchmark, "all")
