@@ -1,4 +1,7 @@
-"""The commands, from Python. They work from any thread, and inside a running event loop."""
+"""The commands, from Python. They work from any thread, and inside a running event loop.
+
+A run or an episode may be given as its id, or as the `Run` or `Episode` that another function returned.
+"""
 
 import asyncio
 import contextlib
@@ -16,10 +19,11 @@ from waystate.analysis.exporting import write
 from waystate.display.status import Status, gather
 from waystate.display.terminal import as_text, viewed
 from waystate.environments.checking import Check
-from waystate.errors import BadInput
+from waystate.errors import BadInput, one_line
 from waystate.journal.overview import Overview, matching
 from waystate.journal.run_summary import Run
 from waystate.journal.stores import LAST, Stores
+from waystate.journal.summary import Episode
 from waystate.local import stack
 from waystate.local.doctor import examine
 from waystate.local.starting import start
@@ -77,7 +81,7 @@ def run(
     return _wait(run_async(spec, server=server, key=key, **settings))
 
 
-def resume(run: str = LAST, *, server: str | None = None, **settings: Any) -> Run:
+def resume(run: str | Run = LAST, *, server: str | None = None, **settings: Any) -> Run:
     """Finish a run under its own id: keep its scored episodes, and play the others.
 
     Keywords are as for `run`, but may change only what leaves it the same experiment, such as a limit.
@@ -85,14 +89,14 @@ def resume(run: str = LAST, *, server: str | None = None, **settings: Any) -> Ru
     """
     classes, progress = Classes(server), Progress()
     changes = layered(*_layers(None, settings, classes))
-    _wait(reading(server, lambda stores: launch.resume(stores, run, changes, progress)), classes)
+    _wait(reading(server, lambda stores: launch.resume(stores, _id(run), changes, progress)), classes)
     if error := launch.fatal(progress.run):
         raise error
     return progress.run
 
 
 def fork(
-    episode: str, at: int, *, action: str | None = None, server: str | None = None, **settings: Any
+    episode: str | Episode, at: int, *, action: str | None = None, server: str | None = None, **settings: Any
 ) -> Run:
     """Keep the first `at` steps of an episode, and play on in a new run, with `action` first if it is given.
 
@@ -102,7 +106,9 @@ def fork(
     classes, progress = Classes(server), Progress()
     changes = layered(*_layers(None, settings, classes))
     _wait(
-        reading(server, lambda stores: forking.fork(stores, episode, at, action, changes, progress, server)),
+        reading(
+            server, lambda stores: forking.fork(stores, _id(episode), at, action, changes, progress, server)
+        ),
         classes,
     )
     if error := launch.fatal(progress.run):
@@ -110,21 +116,21 @@ def fork(
     return progress.run
 
 
-def rescore(run: str = LAST, *, server: str | None = None, **settings: Any) -> Run:
+def rescore(run: str | Run = LAST, *, server: str | None = None, **settings: Any) -> Run:
     """Score a stored run's answers again with today's scorer, as a new run. The agent's model is not called.
 
     Keywords may change `env`, `env_options` and `data`. A class that was passed to `run` must be passed again.
     """
     classes, progress = Classes(), Progress()
     changes = layered(*_layers(None, settings, classes))
-    _wait(reading(server, lambda stores: rescoring.rescore(stores, run, changes, progress)), classes)
+    _wait(reading(server, lambda stores: rescoring.rescore(stores, _id(run), changes, progress)), classes)
     if error := launch.fatal(progress.run):
         raise error
     return progress.run
 
 
 def blame(
-    id: str = LAST,
+    id: str | Run | Episode = LAST,
     *,
     budget: int = search.BUDGET,
     episodes: int = search.EPISODES,
@@ -138,7 +144,7 @@ def blame(
     changes = layered(*_layers(None, settings, classes := Classes(server)))
 
     def work(stores: Stores) -> Awaitable[verdicts.Blames]:
-        return search.blame(stores, id, changes, Progress(), server, budget=budget, limit=episodes)
+        return search.blame(stores, _id(id), changes, Progress(), server, budget=budget, limit=episodes)
 
     return _wait(reading(server, work), classes)
 
@@ -203,30 +209,31 @@ def runs(
     )
 
 
-def load(run: str = LAST, *, server: str | None = None) -> Run:
+def load(run: str | Run = LAST, *, server: str | None = None) -> Run:
     """A stored run's episodes."""
-    return _read(server, lambda stores: stores.run(run))
+    return _read(server, lambda stores: stores.run(_id(run)))
 
 
-def events(episode: str, *, server: str | None = None, attempt: int | None = None) -> list[Event]:
+def events(episode: str | Episode, *, server: str | None = None, attempt: int | None = None) -> list[Event]:
     """An episode's journal: of its last attempt, unless another is given."""
-    return journal.events_of(_read(server, lambda stores: stores.records(episode, attempt)))
+    return journal.events_of(_read(server, lambda stores: stores.records(_id(episode), attempt)))
 
 
-def show(id: str = LAST, *, calls: bool = False, server: str | None = None) -> str:
+def show(id: str | Run | Episode = LAST, *, calls: bool = False, server: str | None = None) -> str:
     """A run or an episode, as `waystate show` prints it."""
-    return as_text(*_read(server, lambda stores: viewed(stores, id, calls=calls)))
+    return as_text(*_read(server, lambda stores: viewed(stores, _id(id), calls=calls)))
 
 
-def explain(episode: str | Sequence[Event], *, server: str | None = None) -> findings.Findings:
-    """Every analysis of one episode, given its id or its events."""
-    if isinstance(name := episode, str):
+def explain(episode: str | Episode | Sequence[Event], *, server: str | None = None) -> findings.Findings:
+    """Every analysis of one episode, which may also be given as its events."""
+    if isinstance(episode, str | Episode):
+        name = _id(episode)
         return findings.examine(journal.outline_of(_read(server, lambda stores: stores.records(name))))[0]
-    return findings.examine(name)[0]
+    return findings.examine(episode)[0]
 
 
 def analyse(
-    run: str = LAST, *, name_causes: bool = False, server: str | None = None, **settings: Any
+    run: str | Run = LAST, *, name_causes: bool = False, server: str | None = None, **settings: Any
 ) -> totals.Analysis:
     """The same analyses over a run, with its losses grouped by cause. Keywords choose the model that names those."""
     if settings and not name_causes:
@@ -234,7 +241,7 @@ def analyse(
     namer = naming.chosen(layered({}, settings_of(settings))) if name_causes else None
 
     async def work(stores: Stores) -> totals.Analysis:
-        found = await totals.analyse(stores, run)
+        found = await totals.analyse(stores, _id(run))
         if namer:
             await naming.name_causes(stores, [found], namer, Progress())
         return found
@@ -243,17 +250,18 @@ def analyse(
 
 
 def rejudge(
-    run: str = LAST, *, variant: str | None = None, server: str | None = None, **settings: Any
+    run: str | Run = LAST, *, variant: str | None = None, server: str | None = None, **settings: Any
 ) -> rejudging.Rejudged:
     """Where another validator disagrees. Keywords are as for `run`: `validator={"implementation": "nli"}`."""
     changes = layered(*_layers(None, settings, classes := Classes()))
     return _wait(
-        reading(server, lambda stores: rejudging.rejudge(stores, run, changes, variant, Progress())), classes
+        reading(server, lambda stores: rejudging.rejudge(stores, _id(run), changes, variant, Progress())),
+        classes,
     )
 
 
 def export(
-    run: str,
+    run: str | Run,
     out: str | Path,
     *,
     rows: str = "episodes",
@@ -263,7 +271,7 @@ def export(
 ) -> int:
     """As `waystate export`. Returns the number of rows."""
     return _read(
-        server, lambda stores: write(stores, [run], Path(out), format=format, rows=rows, won=won)
+        server, lambda stores: write(stores, [_id(run)], Path(out), format=format, rows=rows, won=won)
     ).rows
 
 
@@ -299,6 +307,14 @@ def doctor(
     *, server: str | None = None, base_url: str | None = None, model: str | None = None
 ) -> list[Check]:
     return _wait(examine(server, base_url, model))
+
+
+def _id(given: str | Run | Episode) -> str:
+    if isinstance(given, Run | Episode):
+        return given.id
+    if not isinstance(given, str):
+        raise BadInput(f"expected a run, an episode or the id of one, not {one_line(repr(given), 60)}")
+    return given
 
 
 def _layers(

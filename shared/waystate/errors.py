@@ -178,4 +178,4 @@ class Missing(BadInput):
 
 
 def not_found(what: str, where: object) -> Missing:
-    return Missing(f"there is no {what} in {where}; `waystate status` lists runs")
+    return Missing(f"there is no {what} in {where}; `waystate runs` lists the runs")

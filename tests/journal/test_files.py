@@ -47,7 +47,7 @@ def test_a_newer_format_is_refused(stored):
 
 @pytest.mark.parametrize("name", ["../runs", "a.b", "*", "nosuchrun", "last-7"])
 def test_an_id_that_is_none_is_refused(stored, name):
-    with pytest.raises(waystate.BadInput, match="waystate status"):
+    with pytest.raises(waystate.BadInput, match="waystate runs"):
         waystate.show(name)
 
 

@@ -66,6 +66,12 @@ def test_metrics_are_weighted_means_by_split_and_type_over_scored_episodes():
     } <= set(lines)
 
 
+def test_a_count_is_not_shown_as_a_share_for_a_type_of_task_that_has_it_at_one():
+    run = Run(run="r", episodes=[episode("easy", measured(1)), episode("hard", measured(7))])
+    lines = {" ".join(line.split()) for line in as_text(totals(run)).splitlines()}
+    assert {"easy 1 1", "hard 1 7"} <= lines
+
+
 def test_types_alone_give_score_and_success_and_a_plain_world_gives_nothing():
     (_, typed) = Run(run="r", episodes=[episode("easy", Observation(score=0.5))]).metrics
     assert {name: value.mean for name, value in typed.values.items()} == {"score": 0.5, "success": 0}

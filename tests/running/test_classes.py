@@ -3,6 +3,7 @@
 import pytest
 
 import waystate
+from waystate.spec.files import settings_of
 from waystate.v1.operators_pb2 import ReactResponse
 from waystate.v1.world_pb2 import Fact, Observation, Task
 
@@ -39,6 +40,35 @@ def test_a_run_of_classes_is_resumed_with_a_mended_one():
     with pytest.raises(waystate.BadInput, match="pass it again"):
         waystate.resume()
     assert [e.success for e in waystate.resume(env=switch(), realizer=Eager).episodes] == [True, True]
+
+
+def test_a_path_serves_wherever_its_text_would(tmp_path):
+    files = [tmp_path / "a.jsonl", tmp_path / "b.jsonl"]
+    for file in files:
+        file.write_text(f'{{"id": "{file.stem}", "goal": "Say x.", "answer": "x", "expert": ["x"]}}')
+    (preset := tmp_path / "mine.yaml").write_text("extends: expert")
+    run = waystate.run(env="tasks", data=files[0], agent=preset)
+    assert [(e.instance, e.success) for e in run.episodes] == [("a", True)]
+    waystate.sweep({"env": "tasks", "agent": preset}, vary={"data": files})
+    assert waystate.load().episodes[0].instance == "b"
+    assert settings_of({"model": tmp_path}) == {"model.name": tmp_path}
+
+
+def test_a_task_file_without_an_environment_is_pointed_to_the_one_that_plays_it(tmp_path):
+    (file := tmp_path / "a.jsonl").write_text('{"id": "a", "goal": "Say x."}')
+    with pytest.raises(waystate.BadInput, match="--env tasks"):
+        waystate.run(data=file, agent="random")
+
+
+def test_a_run_or_an_episode_serves_in_place_of_its_id(tmp_path):
+    run = waystate.run(env="objects:S1", agent="random", horizon=2)
+    (episode,) = run.episodes
+    assert waystate.fork(episode, 1).id != run.id
+    assert waystate.load(run).id == run.id and waystate.export(run, tmp_path / "out.csv") == 1
+    assert waystate.analyse(run) == waystate.analyse(run.id) and waystate.show(run) == waystate.show(run.id)
+    assert waystate.explain(episode) == waystate.explain(waystate.events(episode))
+    with pytest.raises(waystate.BadInput, match="expected a run, an episode or the id of one, not 0"):
+        waystate.show(0)
 
 
 def test_a_sweep_varies_classes_like_any_setting():

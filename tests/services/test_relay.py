@@ -257,6 +257,11 @@ async def test_other_fields_go_only_to_a_server_of_the_same_api_and_yield_to_our
     assert not any("top_k" in body for body in model.bodies[1:]) and noted(call, "top_k")
 
 
+async def test_a_field_inside_an_object_that_is_not_sent_is_named_in_full(model):
+    _, call = await relay(model, api="responses", others=json.dumps({"text": {"verbosity": "low"}}))
+    assert call.adjustments == ["these fields of the agent's were not sent: text.verbosity"]
+
+
 async def test_claude_is_sent_no_temperature_or_forced_call_beside_a_budget_for_thinking(start):
     server, thinking = start(mocks.OldAnthropic), {"thinking": {"type": "enabled", "budget_tokens": 1024}}
     asked = {"api": "messages", "others": json.dumps(thinking), "max_tokens": 2000, "tool_choice": "required"}

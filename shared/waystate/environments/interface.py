@@ -45,7 +45,9 @@ class Setup:
     def check(self, *, splits: Sequence[str] = (), options: Sequence[str] = (), data: bool = False) -> None:
         """Refuse a split or an option that is not among these, and a data path unless `data`."""
         if self.data and not data:
-            raise BadInput("this environment makes its own tasks; leave out --data")
+            raise BadInput(
+                "this environment makes its own tasks; leave out --data, or play your file with --env tasks"
+            )
         if self.split and not splits:
             raise BadInput("this environment has no splits; leave out --split, and choose tasks by --seed")
         if self.split and self.split not in splits:

@@ -1,7 +1,7 @@
 """The figures of many episodes as means, with their intervals."""
 
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from pydantic import BaseModel
 
@@ -51,20 +51,25 @@ def means(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
     return {name: statistics.fmean(row[name] for row in rows if name in row) for name in names}
 
 
-def estimates(scored: Sequence[Episode], left_out: int = 0) -> dict[str, Estimate]:
-    """Each metric, over the episodes that have it. `score` and `success` are there unless a benchmark has its own."""
+def estimates(
+    scored: Sequence[Episode], left_out: int = 0, amounts: Container[str] = ()
+) -> dict[str, Estimate]:
+    """Each metric, over the episodes that have it. `score` and `success` are there unless a benchmark has its own.
+
+    `amounts` are known not to be shares, even if these episodes have them between 0 and 1.
+    """
     columns: dict[str, list[tuple[Episode, float, float]]] = {}
     for e in scored:
         plain = {"score": e.score or 0, "success": bool(e.success)} if e.scorer or not e.metrics else {}
         for name, value in (e.metrics | plain).items():
             columns.setdefault(name, []).append((e, value, e.metric_weights.get(name, 1)))
-    return {name: _estimate(rows, left_out) for name, rows in sorted(columns.items())}
+    return {name: _estimate(rows, left_out, name in amounts) for name, rows in sorted(columns.items())}
 
 
-def _estimate(rows: Sequence[tuple[Episode, float, float]], left_out: int) -> Estimate:
+def _estimate(rows: Sequence[tuple[Episode, float, float]], left_out: int, is_amount: bool) -> Estimate:
     episodes, values, weights = zip(*rows, strict=True)
     mean, weight = statistics.fmean(values, weights), sum(weights)
-    if not all(0 <= value <= 1 for value in values):
+    if is_amount or not all(0 <= value <= 1 for value in values):
         return Estimate(mean=mean, episodes=len(rows), low=None, high=None)
     low, high = interval_of(episodes, values, weights)
     ends = left_out_range(mean * weight, weight, left_out * max(weights))

@@ -41,6 +41,10 @@ class Run(BaseModel):
             return values | {"asked": max(values.get("asked", 0), len(episodes))}
         return values
 
+    @property
+    def id(self) -> str:
+        return self.run
+
     @classmethod
     def of(cls, run_id: str, episodes: list[Episode], entry: RunEntry) -> Self:
         about = entry.settings.model_dump(include={"repeats", "name", "tags"})
@@ -192,12 +196,15 @@ class Run(BaseModel):
                 for task_type in {"", e.task_type}:
                     groups.setdefault((e.split, task_type), []).append(e)
         unplaced = self.asked - len(self.placed)
+        amounts: dict[str, set[str]] = {e.split: set() for e in self.placed}
+        for e in self.scored:
+            amounts[e.split].update(name for name, value in e.metrics.items() if not 0 <= value <= 1)
         return [
             Breakdown(
                 split=split,
                 task_type=task_type or None,
                 episodes=len(scored),
-                values=estimates(scored, len(some) - len(scored) + unplaced),
+                values=estimates(scored, len(some) - len(scored) + unplaced, amounts[split]),
             )
             for (split, task_type), some in sorted(groups.items())
             if (scored := [e for e in some if e.success is not None])

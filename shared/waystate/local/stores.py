@@ -19,11 +19,11 @@ T = TypeVar("T")
 async def open_stores(server: str | None = None, name: str = "client") -> AsyncIterator[Stores]:
     if server := server or local_server():
         async with connect(server, name) as bus:
-            yield Stores(f"{home()} or on {bus.address}; `waystate status` lists runs", bus)
+            yield Stores(f"{home()} or on {bus.address}; `waystate runs` lists the runs", bus)
     elif (home() / "nats").exists():
         yield Stores(f"{home()}; to read runs that were made on the bus, run `waystate up`")
     else:
-        yield Stores(f"{home()}; `waystate status` lists runs")
+        yield Stores(f"{home()}; `waystate runs` lists the runs")
 
 
 async def reading(server: str | None, read: Callable[[Stores], Awaitable[T]]) -> T:

@@ -13,8 +13,9 @@ any other field                   it, only on a server that speaks the agent's A
 
 import itertools
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from waystate.calls import arguments_of
 from waystate.model import fitting, prompts, tool_use
@@ -74,7 +75,7 @@ class Fitted:
             later = sum(message.role == "system" for message in self.question.messages[1:])
             if later > sum(turn["role"] == "system" for turn in body["messages"]):
                 notes.append("a system message stood where none may, so it was marked and sent as the user's")
-        if lost := [k for k, v in self._others.items() if not (self._passes and _holds(body.get(k), v))]:
+        if lost := _unsent(self._others, body if self._passes else {}):
             notes.append(f"these fields of the agent's were not sent: {', '.join(sorted(lost))[:200]}")
         asked = {field.name for field, _ in self._controls.ListFields()} | self._fields.keys()
         if replaced := sorted(asked & extra.keys()):
@@ -217,6 +218,14 @@ def _joined(messages: Sequence[ChatMessage], role: str) -> ChatMessage:
     return ChatMessage(role=role, content="\n\n".join(message.content for message in messages))
 
 
-def _holds(sent: object, asked: object) -> bool:
-    both = isinstance(sent, dict) and isinstance(asked, dict) and asked.items() <= sent.items()
-    return both or sent == asked
+def _unsent(asked: Mapping[str, Any], sent: Mapping[str, Any]) -> list[str]:
+    """A field inside an object is named in full, since `text` alone reads as if the agent's words were lost."""
+    names = []
+    for name, value in asked.items():
+        found = sent.get(name)
+        if isinstance(value, dict):
+            inner = found if isinstance(found, dict) else {}
+            names += [f"{name}.{key}" for key, part in value.items() if inner.get(key) != part]
+        elif found != value:
+            names.append(name)
+    return names

@@ -1,5 +1,6 @@
 """Classes that are passed from Python, where a spec has the name of an environment or an implementation."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,12 +20,14 @@ class Classes:
         self.server = server
 
     def named(self, value: Any, key: str = "") -> Any:
-        """Settings, or lists of settings to vary, with a name in the place of each class."""
+        """Settings, or lists of settings to vary, with a name in the place of each class and each `Path`."""
         if isinstance(value, Mapping):
             inside = "" if key in ("vary", "spec") else key  # Under these, a sweep has settings of its own.
             return {name: self.named(inner, f"{inside}.{name}".lstrip(".")) for name, inner in value.items()}
         if isinstance(value, list):
             return [self.named(inner, key) for inner in value]
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
         return self._name(value, key) if isinstance(value, type) else value
 
     def _name(self, kind: type, key: str) -> str | dict[str, str]:

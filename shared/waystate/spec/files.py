@@ -78,7 +78,7 @@ def _installed_preset(name: str) -> dict[str, Any]:
 def settings_of(flags: Mapping[str, Any]) -> dict[str, Any]:
     """The flags that were given, under their keys in a spec."""
     keys = {"base_url": "model.base_url"} | (
-        {"model": "model.name"} if isinstance(flags.get("model"), str) else {}
+        {"model": "model.name"} if isinstance(flags.get("model"), str | Path) else {}
     )
     return {keys.get(name, name): value for name, value in flags.items() if value is not None}
 
