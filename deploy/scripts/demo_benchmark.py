@@ -26,14 +26,20 @@ DEPLOY = Path(__file__).resolve().parents[1]
 SPLITS = {"alfworld": {"unseen": "valid_unseen", "seen": "valid_seen"}, "webshop": {"test": "test"}}
 TRAINED_AS = {"alfworld": [], "webshop": ["--set=agent=react"]}
 """WebShop's warm start suits agents with and without a strategy, and the one without learns more."""
+AGENT_KEYS = ("agent", "compact", "beliefs", "history", "mask", "focus", "hints", "strategy")
+"""They shape the prompts, so the tests take them from training."""
+STOPPED = "The demo has stopped. Run it again to go on from here."
 
 
 def command(*arguments: object) -> Any:
-    done = subprocess.run(
-        [sys.executable, "-m", "waystate", *map(str, arguments), "--json"], stdout=subprocess.PIPE
-    )
+    try:
+        done = subprocess.run(
+            [sys.executable, "-m", "waystate", *map(str, arguments), "--json"], stdout=subprocess.PIPE
+        )
+    except KeyboardInterrupt:
+        sys.exit(f"\n{STOPPED}")
     if done.returncode:
-        sys.exit("The demo has stopped. Run it again to go on from here.")
+        sys.exit(STOPPED)
     return json.loads(done.stdout)
 
 
@@ -81,7 +87,9 @@ def stage(title: str, work: Callable[[], Any]) -> Any:
 def playing(benchmark: str, trained: Any) -> Path:
     """The spec that plays the benchmark with the agent that was trained."""
     values = yaml.safe_load((DEPLOY / f"benchmarks/{benchmark}-small.yaml").read_text())
-    values["agent"] = yaml.safe_load(Path(trained["spec"]).read_text())["agent"]
+    own = yaml.safe_load(Path(trained["spec"]).read_text())
+    values = {key: value for key, value in values.items() if key not in AGENT_KEYS}  # `own` omits defaults.
+    values |= {key: own[key] for key in AGENT_KEYS if key in own}
     (path := home() / "spec.yaml").write_text(yaml.safe_dump(values, sort_keys=False))
     return path
 
@@ -94,8 +102,12 @@ def main(benchmark: str, data: str = "", *settings: str) -> None:
     where, training = files(data), DEPLOY / f"training/train-{benchmark}.yaml"
     flags = [*where, *(f"--set={setting}" for setting in settings)]
     warm = stage("a warm start", lambda: train("distill", 0, flags, f"--spec={training}"))
-    start = training, f"--model={warm['adapter']}", *TRAINED_AS[benchmark]
-    trained = stage("reinforcement learning", lambda: train("train", 1, flags, *start))
+    flags.append(
+        f"--model={warm['adapter']}"
+    )  # Also on resuming, or a setting of model.name would replace it.
+    trained = stage(
+        "reinforcement learning", lambda: train("train", 1, flags, training, *TRAINED_AS[benchmark])
+    )
     adapter, spec = trained["best"] or trained["adapter"], playing(benchmark, trained)
     found = {"adapter": adapter, "spec": str(spec)}
     for name, split in SPLITS[benchmark].items():

@@ -15,11 +15,12 @@ import waystate
 DEMO = Path(__file__).parents[2] / "deploy/scripts/demo_benchmark.py"
 
 
+@pytest.mark.parametrize("is_interrupted", [False, True])
 @pytest.mark.parametrize(
     ("benchmark", "successes"), [("alfworld", {"unseen": 0.4, "seen": 0.5}), ("webshop", {"test": 0.4})]
 )
 def test_a_stopped_demo_repeats_no_stage_and_resumes_training_with_the_new_settings(
-    home, monkeypatch, capsys, benchmark, successes
+    home, monkeypatch, capsys, benchmark, successes, is_interrupted
 ):
     asked, training = [], home / f"demo-{benchmark}/training"
 
@@ -27,7 +28,9 @@ def test_a_stopped_demo_repeats_no_stage_and_resumes_training_with_the_new_setti
         asked.append(words := command[3:-1])
         if words[0] != "run" and "--resume" not in words:
             (training / str(len(asked)) / "final").mkdir(parents=True)
-            (training / "spec.yaml").write_text("agent: sdp")
+            (training / "spec.yaml").write_text("{agent: sdp, history: 3, episodes: 5}")
+        if is_interrupted and len(asked) == 2:
+            raise KeyboardInterrupt
         printed = {"adapter": words[0], "best": None, "spec": str(training / "spec.yaml")}
         printed["success_rate"] = len(asked) / 10
         return SimpleNamespace(returncode=len(asked) == 2, stdout=json.dumps(printed))
@@ -39,10 +42,11 @@ def test_a_stopped_demo_repeats_no_stage_and_resumes_training_with_the_new_setti
     with pytest.raises(SystemExit, match="Run it again"):
         main(benchmark)
     monkeypatch.setenv("WAYSTATE_HOME", str(home))
-    main(benchmark, "", "train.parity=0.3")
+    main(benchmark, "", "model.name=base")
     assert [words[0] for words in asked] == ["distill", "train", "train", *["run"] * len(successes)]
-    assert asked[2][1:] == ["--resume", str(training / "2"), "--set=train.parity=0.3"]
+    assert asked[2][1:] == ["--resume", str(training / "2"), "--set=model.name=base", "--model=distill"]
     last = json.loads(capsys.readouterr().out)
     assert last["adapter"] == "train" and successes.items() <= last.items()
     played = yaml.safe_load(Path(last["spec"]).read_text())
     assert (played["agent"], played["env"].partition(":")[0], played["episodes"]) == ("sdp", benchmark, "all")
+    assert played["history"] == 3 and "compact" not in played
