@@ -163,6 +163,10 @@ def from_status(status: str, message: str) -> WaystateError:
     return next((kind for kind in carried if kind.status == status), WaystateError)(message)
 
 
+class RemovedSetting(UserWarning):
+    """A spec or a checkpoint has a setting that no longer does anything."""
+
+
 def one_line(text: object, limit: int = 400) -> str:
     """Someone else's message, made fit to quote in ours."""
     try:

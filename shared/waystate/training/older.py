@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from waystate.errors import RemovedSetting
 from waystate.spec import merged
 
 _UNSTORED = {"objective": "strata", "shuffle": False, "learner": {"minibatches": 1}}
@@ -28,5 +29,9 @@ def upgraded(train: Mapping[str, Any], place: str = "") -> dict[str, Any]:
         if (name := f"{place}{key}") not in _REMOVED:
             kept[key] = upgraded(value, f"{name}.") if isinstance(value, Mapping) else value
         elif _REMOVED[name] not in (None, value):
-            warnings.warn(f"train.{name} has been removed, and training goes on without it", stacklevel=1)
+            warnings.warn(
+                f"train.{name} has been removed, and training goes on without it",
+                RemovedSetting,
+                stacklevel=1,
+            )
     return kept | ({"drop_flat": True} if not place and train.get("redraws") else {})  # Redraws implied it.
