@@ -107,10 +107,24 @@ def test_with_a_plan_the_last_certified_predicate_can_be_the_anchor():
     played = GuidedEpisode(agent="sdp").planned("The door is open.", "You have the key.")
     for certified in (0, 1, 0, 1, 0):
         played.act(certified)
-    anchors = [step.observed for step in steps.of(played.events, RewardSpec(anchor="certified"))]
+    found = steps.of(played.events, settings := RewardSpec(anchor="certified"))
+    anchors = [step.anchor(ModelCall(), settings) for step in found]
     assert [anchors.index(anchor) for anchor in anchors] == [0, 0, 2, 2, 4]
     with pytest.raises(BadInput, match="react certifies nothing"):
         Training.of({"train": {"reward": {"anchor": "certified"}}})
+
+
+def test_steps_that_work_towards_one_predicate_do_not_go_in_a_circle():
+    played = GuidedEpisode(agent="sdp").planned("The door is open.", "You have the key.")
+    for _ in range(3):
+        played.act(0)
+    for event in played.events:
+        if event.HasField("realized"):
+            event.origin.calls.add()
+    # It has seen "A hall.", "So." and "So.", so only the second step led nowhere.
+    found = samples._responses(played.events, RewardSpec(anchor="certified", circling=0.5))
+    assert [response.own for response in found] == [0, -0.5, 0]
+    assert len({response.anchor for response in found}) == 1
 
 
 def test_gigpo_prefers_the_shorter_of_two_wins_where_grpo_finds_the_group_flat():

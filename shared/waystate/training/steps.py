@@ -26,14 +26,20 @@ class Step:
     calls: Sequence[ModelCall]
     """Those that are trained. All but the last were thoughts, or unreadable."""
     observed: Hashable
-    """What the agent had last seen or, with the anchor `certified`, last had certified."""
+    """What the agent had last seen."""
     reward: float = 0
     """What the environment gave for its reply."""
     thread: int = 0
     readable: bool = True
     flagged: bool = False
+    certified: str = ""
+    """The predicate that was last certified before it, if that is the anchor."""
 
     def anchor(self, call: ModelCall, settings: RewardSpec) -> Hashable:
+        return self.certified if settings.anchor == "certified" else self.place(call, settings)
+
+    def place(self, call: ModelCall, settings: RewardSpec) -> Hashable:
+        """What comes again in a circle. A predicate also stays the same while the agent works towards the next."""
         return tuple(call.tokens.prompt_ids) if settings.anchor == "prompt" else self.observed
 
 
@@ -41,7 +47,7 @@ def of(journal: Journal, settings: RewardSpec) -> list[Step]:
     found = _of_own_agent(journal) if _is_own(journal) else _of_our_agent(journal)
     if settings.anchor == "certified":
         for step, predicate in zip(found, _certified(journal), strict=False):
-            step.observed = predicate
+            step.certified = predicate
     return found
 
 
