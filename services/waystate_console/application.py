@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlencode
 
 import nats.errors
@@ -13,14 +14,14 @@ from waystate.display import html, trouble
 from waystate.errors import BadInput, Unavailable, WaystateError, one_line
 from waystate.journal.stores import Stores
 from waystate.system import telemetry
-from waystate_console.lineage import Lineage
+from waystate_console.blames import Blames
 from waystate_console.lookout import Trouble
 from waystate_console.pictures import Pictures
 from waystate_console.sources import Sources
 
 SOURCES = web.AppKey("sources", Sources)
 PICTURES = web.AppKey("pictures", Pictures)
-LINEAGE = web.AppKey("lineage", Lineage)
+BLAMES = web.AppKey("blames", Blames)
 DEPTH = web.AppKey("depth", int)
 """How many parts of a path come before the front page."""
 
@@ -45,7 +46,7 @@ _HEADERS = {
 
 def application(sources: Sources, tables: Sequence[web.RouteTableDef]) -> web.Application:
     app = web.Application(middlewares=[_explained])
-    app[SOURCES], app[PICTURES], app[LINEAGE] = sources, Pictures(), Lineage()
+    app[SOURCES], app[PICTURES], app[BLAMES] = sources, Pictures(), Blames()
     app.add_routes([route for table in tables for route in table])
     app.add_routes([web.get("/idiomorph.js", _idiomorph), *(web.get(f"/{name}", _asset) for name in _ASSETS)])
     app.add_routes([web.get("/trouble", _only_trouble)])
@@ -80,6 +81,23 @@ def number(request: web.Request, name: str) -> int:
     if not text.isdecimal() or len(text) > 9:
         raise web.HTTPBadRequest(reason=f"{name} must be a whole number")
     return int(text)
+
+
+class Pager(NamedTuple):
+    shown: slice
+    back: str | None
+    on: str | None
+    """Both are addresses of the pages beside it."""
+
+
+def pager(request: web.Request, count: int, size: int, key: str = "start") -> Pager:
+    """For the page of `count` things that begins where the query says."""
+    start = number(request, key)
+    return Pager(
+        slice(start, start + size),
+        to(request, **{key: max(0, start - size)}) if start else None,
+        to(request, **{key: start + size}) if start + size < count else None,
+    )
 
 
 def _shown(request: web.Request) -> list[str]:

@@ -16,7 +16,7 @@ from waystate.display.html.timeline import Timeline, page_of
 from waystate.journal.attempts import attempts
 from waystate.journal.overview import overview
 from waystate.journal.stores import Stores
-from waystate_console.application import LINEAGE, PICTURES, SOURCES, number, page, stores_of, to
+from waystate_console.application import PICTURES, SOURCES, number, page, stores_of, to
 
 routes = web.RouteTableDef()
 
@@ -45,9 +45,6 @@ async def episode(request: web.Request) -> web.Response:
     forks = [(run, entry.fork) for run, entry in kin.items() if entry.fork and entry.fork.parent == state.id]
     tries = attempts(await stores.history(name))
     blames = [run for run, entry in kin.items() if entry.blames in (state.id, run_id)]
-    entry = await stores.entry(run_id)
-    may_branch = not entry.spec and not entry.blames
-    branches = await request.app[LINEAGE].forks_beside(stores, state.id) if may_branch else []
     going = [(await overview(stores, run)).state == "running" for run in blames]
     return page(
         request,
@@ -58,10 +55,8 @@ async def episode(request: web.Request) -> web.Response:
         tries=[journal.summary_of(records, name) for records in tries] if tries[1:] else [],
         forks=[(fork, await overview(stores, run)) for run, fork in forks[:_FORKS]],
         more_forks=len(forks[_FORKS:]),
-        training=entry.part_of,
-        branches=branches[:_FORKS],
-        more_branches=len(branches[_FORKS:]),
-        forked=Counter([*(fork.step for _, fork in forks), *(each.forked_at for each in branches)]),
+        training=(await stores.entry(run_id)).part_of,
+        forked=Counter(fork.step for _, fork in forks),
         blamed=await _blamed(stores, blames, state.id),
         is_being_blamed=any(going),
     )

@@ -24,7 +24,7 @@ from waystate.spec.presets import PRESETS
 from waystate.spec.runs import RunEntry
 from waystate.system.home import home
 from waystate_console import finding
-from waystate_console.application import LINEAGE, SOURCES, number, page, stores_of, to
+from waystate_console.application import BLAMES, SOURCES, number, page, stores_of, to
 from waystate_console.paging import paged
 
 routes = web.RouteTableDef()
@@ -124,7 +124,7 @@ async def run_analysis(request: web.Request) -> web.Response:
 async def run_blame(request: web.Request) -> web.Response:
     """Of `blame`'s own run, or of all that examined this one."""
     stores, (heading, _) = stores_of(request), await _heading(request)
-    found = [await request.app[LINEAGE].blames(stores, run) for run in heading["blames"]]
+    found = [await request.app[BLAMES].read(stores, run) for run in heading["blames"]]
     tasks: dict[str, str] = {}
     if examined := {journal.parse_id(each.episode) for blames in found for each in blames.episodes}:
         listing = await stores.listing(found[0].of)

@@ -15,7 +15,7 @@ from waystate.system.home import home
 from waystate.training import diagnosis
 from waystate.training.checkpoints import Checkpoint, Checkpoints
 from waystate.training.store import TrainingStore
-from waystate_console.application import SOURCES, number, page, stores_of, to
+from waystate_console.application import SOURCES, page, pager, stores_of, to
 
 routes = web.RouteTableDef()
 
@@ -95,12 +95,8 @@ async def parts_of(request: web.Request, name: str) -> dict[str, TrainingPart]:
 
 
 def _page_of(request: web.Request, key: str, measures: Sequence[view.Measure]) -> Measures:
-    start = number(request, key)
-    return Measures(
-        measures[::-1][start : start + _LISTED],
-        to(request, **{key: max(0, start - _LISTED)}) + "#tables" if start else None,
-        to(request, **{key: start + _LISTED}) + "#tables" if measures[start + _LISTED :] else None,
-    )
+    shown, newer, older = pager(request, len(measures), _LISTED, key)
+    return Measures(measures[::-1][shown], newer and f"{newer}#tables", older and f"{older}#tables")
 
 
 def _has_unread_bus(request: web.Request) -> bool:

@@ -12,7 +12,7 @@ from waystate.display import trees
 from waystate.errors import BadInput
 from waystate.journal.stores import Stores
 from waystate.journal.summary import Episode
-from waystate_console.application import number, page, stores_of, to
+from waystate_console.application import page, pager, stores_of
 
 routes = web.RouteTableDef()
 
@@ -27,8 +27,7 @@ async def run_tree(request: web.Request) -> web.Response:
     going, listing = await stores.activity(run) == "playing", await stores.listing(run)
     running = [index for index, outcome in listing.outcomes.items() if outcome == "running"]
     episodes = {e.id: e for e in [*await summaries(listing, running), *(await stores.run(run)).episodes]}
-    forked = {episode.seed for episode in episodes.values() if episode.parent}
-    shown = sorted((e for e in episodes.values() if e.seed in forked), key=lambda episode: episode.index)
+    shown = sorted((e for e in episodes.values() if e.parent), key=lambda episode: episode.index)
     return page(request, "run_tree.html", run=run, going=going, **await page_of_groups(request, shown))
 
 
@@ -41,20 +40,16 @@ async def summaries(listing: journal.Listing, indexes: Sequence[int]) -> list[Ep
 
 
 async def page_of_groups(request: web.Request, episodes: Sequence[Episode]) -> dict[str, Any]:
-    seeds, start = list(dict.fromkeys(episode.seed for episode in episodes)), number(request, "start")
-    on_page = set(seeds[start : start + _GROUPS])
+    seeds = list(dict.fromkeys(episode.seed for episode in episodes))
+    on_page = set(seeds[(pages := pager(request, len(seeds), _GROUPS)).shown])
     shown = [episode for episode in episodes if episode.seed in on_page]
-    return {
-        "groups": trees.groups(shown, await _parents(stores_of(request), shown)),
-        "earlier": to(request, start=max(0, start - _GROUPS)) if start else None,
-        "later": to(request, start=start + _GROUPS) if seeds[start + _GROUPS :] else None,
-    }
+    return {"groups": trees.groups(shown, await _parents(stores_of(request), shown)), "pager": pages}
 
 
 async def _parents(stores: Stores, episodes: Sequence[Episode]) -> dict[str, Episode]:
-    """Those that are not among the episodes, and are still stored."""
+    """Those that are still stored."""
     wanted: dict[str, list[int]] = {}
-    for name in {each.parent for each in episodes if each.parent} - {each.id for each in episodes}:
+    for name in {each.parent for each in episodes if each.parent}:
         run, index = journal.parse_id(name)
         wanted.setdefault(run, []).append(index or 0)
     found: list[Episode] = []

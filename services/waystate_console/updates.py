@@ -30,7 +30,6 @@ async def update(request: web.Request) -> web.Response:
         last=last,
         run=run,
         measure=next((each for each in view.updates(checkpoint) if each.version == version), None),
-        forks=sum(bool(episode.parent) for episode in episodes),
         **await trees.page_of_groups(request, episodes),
     )
 

@@ -248,15 +248,19 @@ def test_every_blame_is_shown_as_it_comes_with_who_played_and_its_own_forks(page
     )
 
 
-def test_a_rollout_leads_to_its_forks_in_the_same_run_and_each_back_to_where_it_left(page, site):
-    scenes.branching(run := "20260101_000000_bbbbbb")
-    page.goto(f"{site.url}/episodes/{run}-1")
-    expect(page.locator("#forks p")).to_have_text(
-        ["episode 10, after step 2 lost", "episode 11, after step 3 lost"]
-    )
+def test_forks_hang_under_their_parent_and_each_leads_back_to_where_it_left(page, site):
+    parent = waystate.run(env="rooms", agent="random").episodes[0].id
+    forks = waystate.fork(parent, 2, action="stay", episodes=2).run
+    page.goto(f"{site.url}/episodes/{parent}")
     expect(page.locator("#step-2 h3")).to_contain_text("1 fork from here")
+    page.locator("#forks").get_by_role("link", name="after step 2").click()
+    page.get_by_role("link", name="The tree of forks").click()
+    expect(page.locator(".groups h2")).to_have_text("room-0 · 0 of 2 forks won")
+    under = page.locator(f"#branch-{parent} > ul > li > p")
+    expect(under).to_contain_text([f"after step 2 → episode {n} lost" for n in (0, 1)])
     fits(page)
-    page.get_by_role("link", name="episode 10").click()
-    expect(page.locator("#forks p")).to_have_text(["episode 12, after step 4 lost"])
+    under.get_by_role("link", name="after step 2").first.click()
+    expect(page.locator("#side-fork")).to_be_visible()
+    page.goto(f"{site.url}/episodes/{forks}-1")
     page.locator("#parent").get_by_role("link", name="after step 2").click()
-    expect(page).to_have_url(f"{site.url}/episodes/{run}-1?step=2#step-2")
+    expect(page).to_have_url(f"{site.url}/episodes/{parent}?step=2#step-2")

@@ -1,4 +1,4 @@
-"""The console's pages of a training run and of its updates, and the tree of forks."""
+"""The console's pages of a training run and of its updates."""
 
 import asyncio
 import contextlib
@@ -8,10 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
-import waystate
 from harness.support import cli, console, fetch, fits
 from waystate.environments.hosting.hosts import Hosts
-from waystate.journal.files import FileJournal
 from waystate.model.client import ModelClient
 from waystate.operators.dispatch import Dispatcher
 from waystate.spec.runs import RunEntry, TrainingPart
@@ -19,7 +17,6 @@ from waystate.training.checkpoints import Checkpoint, Checkpoints
 from waystate.training.settings import Training
 from waystate.training.tasks import Tasks
 from waystate.v1.operators_pb2 import Policy
-from waystate.v1.trajectory_pb2 import Fork
 from waystate_coordinator.local import LocalStage
 from waystate_coordinator.rollouts import Rollouts
 
@@ -38,8 +35,8 @@ def training(model, **train):
     )
 
 
-def rolled_out(settings, updates, forks=()):
-    """The episodes of each update, as the coordinator plays them in one run. A fork is a parent's index and a step."""
+def rolled_out(settings, updates):
+    """The episodes of each update, as the coordinator plays them in one run."""
 
     async def play():
         part, played = TrainingPart(training="0", version=updates[0] - 1), {}
@@ -49,11 +46,6 @@ def rolled_out(settings, updates, forks=()):
                 rollouts = Rollouts(settings, Tasks(settings, 12, 12), "fake", stage, run)
                 for update in updates:
                     played[update] = (await rollouts.batch(update - 1, Policy(model="fake"))).episodes
-                for index, (parent, step) in enumerate(forks, sum(map(len, played.values()))):
-                    started = (await FileJournal().records(f"{run}-{parent}"))[0].events[0].started
-                    started.index = started.rollout = index
-                    started.fork.CopyFrom(Fork(parent=f"{run}-{parent}", step=step, action="leave"))
-                    played[updates[-1]].append(await stage.play(started))
         return played
 
     with ThreadPoolExecutor() as apart:  # Playwright has this thread's event loop.
@@ -91,34 +83,6 @@ def test_an_update_opens_its_own_episodes_through_shuffles_and_a_resume(page, mo
         expect(page.locator("h1")).to_have_text("Update 4 not made yet")
         assert linked(page) == sorted(episode.id for episode in played[4])
         assert [fetch(f"{url}/training/0/updates/{each}")[0] for each in (0, 60, "x")] == [404, 404, 400]
-
-
-def test_forks_hang_under_their_parents_in_an_update_and_in_any_run(page, model, home):
-    settings = training(model, tasks=1)
-    (episodes,) = rolled_out(settings, [1], forks=[(1, 2), (1, 1), (3, 2)]).values()
-    checkpointed(home, settings, 1)
-    run = episodes[0].id.partition("-")[0]
-    parent = waystate.run(env="rooms", agent="random").episodes[0].id
-    forks = waystate.fork(parent, 2, action="stay", episodes=2).run
-
-    def under(episode):
-        return page.locator(f"#branch-{episode} > ul > li > p")
-
-    with console() as url:
-        page.goto(f"{url}/training/0/updates/1")
-        expect(page.locator(".tree > li")).to_have_count(2)
-        expect(under(f"{run}-0")).to_have_count(0)
-        expect(under(f"{run}-1")).to_contain_text(
-            ["after step 1 → episode 3", "after step 2 → episode 2 won"]
-        )
-        expect(under(f"{run}-3")).to_contain_text(["after step 2 → episode 4 won"])
-        fits(page)
-        under(f"{run}-3").get_by_role("link", name="after step 2").click()
-        expect(page.locator("#side-fork")).to_be_visible()
-
-        page.goto(f"{url}/runs/{forks}/tree")
-        expect(page.locator(".groups h2")).to_have_text("room-0 · 0 of 2 forks won")
-        expect(under(parent)).to_contain_text([f"after step 2 → episode {n} lost" for n in (0, 1)])
 
 
 def test_both_tables_have_pages_and_the_advised_resume_finds_the_run(page, model, tmp_path, monkeypatch):

@@ -1,6 +1,5 @@
 """Runs that show all that the console's pages can, with long names. Each function gives a `Run`."""
 
-import copy
 import json
 from pathlib import Path
 
@@ -8,11 +7,8 @@ import testing_refunds
 
 import waystate
 from fakes.model import calling, completion
-from samples.known_episode import known, store
 from samples.tool_tasks import calling as expert_calls
 from samples.tool_tasks import task_file
-from waystate.journal.files import FileJournal
-from waystate.spec.runs import RunEntry, TrainingPart
 
 LONG = "refunds_for_orders_that_were_paid_by_voucher_and_then_partly_shipped"
 TASKS = [f"{LONG}-1", f"{LONG}-10", "メモ 7"]
@@ -76,14 +72,3 @@ def shell(folder):
     return waystate.run(
         env="shell", data=task_file(folder, {"expert": steps, "check": "false"}), agent="expert"
     )
-
-
-def branching(run_id):
-    """A training run's rollouts, of which 10 and 11 are forks of 1, and 12 is one of 10."""
-    events = known()
-    for index, parent, step in [(0, None, 0), (1, None, 0), (10, 1, 2), (11, 1, 3), (12, 10, 4)]:
-        own = copy.deepcopy(events)
-        if parent is not None:
-            own[0].started.fork.parent, own[0].started.fork.step = f"{run_id}-{parent}", step
-        store(own, run_id, index)
-    FileJournal().save(run_id, RunEntry(part_of=TrainingPart(training="0", version=0)))

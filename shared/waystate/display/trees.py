@@ -23,19 +23,17 @@ class Group(NamedTuple):
 
     @property
     def said(self) -> str:
-        """Forks are counted apart, since their success is not the agent's from the start."""
-        counts = []
-        for name, are_forks in (("episode", False), ("fork", True)):
-            if kind := [each for each in self.episodes if bool(each.parent) == are_forks]:
-                won, unknown = (sum(each.success is it for each in kind) for it in (True, None))
-                scored = len(kind) - unknown
-                counts += [f"{won} of {scored} {name}{'s' * (scored != 1)} won"] * bool(scored)
-                counts += [f"{unknown} {name}{'s' * (unknown != 1)} without a score"] * bool(unknown)
+        """Forks are called so, since their success is not the agent's from the start."""
+        name = "fork" if self.episodes[0].parent else "episode"
+        won, unknown = (sum(each.success is it for each in self.episodes) for it in (True, None))
+        scored = len(self.episodes) - unknown
+        counts = [f"{won} of {scored} {name}{'s' * (scored != 1)} won"] * bool(scored)
+        counts += [f"{unknown} {name}{'s' * (unknown != 1)} without a score"] * bool(unknown)
         return ", ".join(counts)
 
 
 def groups(episodes: Iterable[Episode], parents: Mapping[str, Episode]) -> list[Group]:
-    """`parents` are those of the forks' parents that are not among `episodes`."""
+    """Of one run, so either all are forks of `parents`, or none is a fork."""
     by_seed: dict[int, list[Episode]] = {}
     for episode in episodes:
         by_seed.setdefault(episode.seed, []).append(episode)
@@ -46,14 +44,11 @@ def groups(episodes: Iterable[Episode], parents: Mapping[str, Episode]) -> list[
 
 
 def _trees(episodes: list[Episode], parents: Mapping[str, Episode]) -> list[Branch]:
-    branches = {episode.id: Branch(episode.id, episode) for episode in episodes}
-    roots = []
+    roots: dict[str, Branch] = {}
     for episode in sorted(episodes, key=lambda each: (each.forked_at or 0, each.index)):
-        if not (parent := episode.parent):
-            roots.append(branches[episode.id])
-            continue
-        if parent not in branches:
-            branches[parent] = Branch(parent, parents.get(parent))
-            roots.append(branches[parent])
-        branches[parent].forks.append(branches[episode.id])
-    return roots
+        branch = Branch(episode.id, episode)
+        if parent := episode.parent:
+            roots.setdefault(parent, Branch(parent, parents.get(parent))).forks.append(branch)
+        else:
+            roots[episode.id] = branch
+    return list(roots.values())
