@@ -3,6 +3,9 @@
 import pytest
 
 from harness.support import cli, cli_json, fetch, metric, until
+from waystate.bus import discovery, roster
+from waystate.cli.cluster import scale
+from waystate.local.stores import on_bus
 
 
 @pytest.mark.slow
@@ -28,3 +31,15 @@ def test_a_killed_service_is_missed_until_it_is_back_or_forgotten(cluster, monke
     cluster.serve("validator", flags=["--variant=routed"])
     until(lambda: not missing())
     until(lambda: "not answering" not in fetch(f"{console.address}/operators")[1])
+
+
+def test_a_model_service_that_is_scaled_away_is_no_longer_expected(cluster, monkeypatch):
+    async def come_and_go(bus):
+        async with discovery.announced(bus, discovery.Replica(service="model").model_copy):
+            return await roster.expected(bus)
+
+    assert on_bus(cluster.url, come_and_go) == {("model", "default")}
+    for name in ("release.Release", "workloads.scale", "workloads.await_ready"):
+        monkeypatch.setattr(f"waystate.cluster.{name}", lambda *_: None)
+    scale("model", 0, server=cluster.url)
+    assert not on_bus(cluster.url, roster.expected)

@@ -46,8 +46,8 @@ def scale(
 
     found = release.Release(server)
     workloads.await_ready(found, workloads.scale(found, service, variant, replicas), replicas, timeout)
-    if not replicas and variant == "default":  # The model is known on the bus by its courier.
-        on_bus(server, lambda bus: discovery.forget(bus, "courier" if service == "model" else service))
+    if not replicas and variant == "default":
+        on_bus(server, lambda bus: discovery.forget(bus, service))
     typer.echo(f"{service}: {replicas} ready")
 
 
