@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from waystate.journal.summary import Episode
 from waystate.model import prompts
+from waystate.rpc import OPERATORS
 from waystate.spec import Spec
 from waystate.spec.checking import differing
 from waystate.spec.runs import Start
@@ -52,9 +53,9 @@ def _unset(key: str, side: Side) -> tuple[str, str] | None:
         return side.instructions, "the environment's own instructions"
     operator, _, name = key.partition(".prompts.")
     # The console imports no implementation that a stored spec names.
-    if name.isidentifier() and (settings := getattr(side.spec, operator, None)):
+    if name.isidentifier() and operator in OPERATORS:
         with contextlib.suppress(FileNotFoundError, ModuleNotFoundError):
-            if settings.implementation == getattr(Spec(), operator).implementation:
+            if getattr(side.spec, operator).implementation == getattr(Spec(), operator).implementation:
                 return prompts.packaged(f"waystate_{operator}", name), "the built-in prompt of this release"
     return None
 
