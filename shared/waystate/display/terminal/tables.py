@@ -15,7 +15,8 @@ def drawn(sheet: Sheet) -> Table:
 
 
 def plain_table(*headers: str) -> Table:
-    columns = [Column(header) for header in cells(*headers)]
+    # An id that is cut cannot be told from its neighbours, or typed.
+    columns = [Column(header, overflow="fold") for header in cells(*headers)]
     return Table(*columns, box=None, header_style="bold", pad_edge=False)
 
 
