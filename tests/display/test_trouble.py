@@ -1,6 +1,6 @@
 """Whatever stalls a run is named in the console, in `status` and in the metrics, and only while it lasts."""
 
-import asyncio
+import re
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +13,10 @@ import waystate
 from fakes.model import FakeModel, completion
 from harness.support import COMMAND, cli, cli_json, console, fetch, fits, metric, until
 from samples.known_episode import known, store
-from waystate.bus.connection import connect
+from waystate.bus import storage
+from waystate.bus.layout import JOURNAL
 from waystate.local import stack
+from waystate.local.stores import on_bus
 from waystate.system import processes
 from waystate.training.settings import Training
 from waystate.training.store import Entry, TrainingStore, Version
@@ -65,15 +67,23 @@ def record_stack(cluster, home, **others):
     stack.save(stack.Stack(server=cluster.url, processes=found))
 
 
-def begin_training(cluster, name):
-    async def begin():
-        async with connect(cluster.url, "test") as bus:
-            training = Training.of({"model": {"name": "m"}, "agent": "react"})
-            await (run_store := TrainingStore(bus, name)).begin(Entry(training=training, base="m"))
-            await run_store.commit(Version(version=1, figures={"success": 0.25}, folder="f"))
-
+def with_bus(cluster, work):
     with ThreadPoolExecutor() as apart:  # Playwright has this thread's event loop.
-        apart.submit(asyncio.run, begin()).result()
+        apart.submit(on_bus, cluster.url, work).result()
+
+
+def begin_training(cluster, name):
+    async def begin(bus):
+        training = Training.of({"model": {"name": "m"}, "agent": "react"})
+        await (run_store := TrainingStore(bus, name)).begin(Entry(training=training, base="m"))
+        await run_store.commit(Version(version=1, figures={"success": 0.25}, folder="f"))
+
+    with_bus(cluster, begin)
+
+
+async def fill_store(bus):
+    while not (await storage.Store.read(bus)).is_full:
+        await bus.js.publish("waystate.journal.ballast.0", bytes(100_000))
 
 
 def test_on_the_bus_a_dead_model_server_and_a_rate_limit_are_named_until_they_end(page, cluster, mortal):
@@ -182,6 +192,35 @@ def test_a_service_that_has_ended_stalls_training_until_it_is_replaced(page, clu
         assert "without nats, the runs and training runs on the bus stand still" in cli("status").stdout
         cluster.start_nats()
         assert (found := cli_json("status"))["server"] == cluster.url and "nats" not in found["dead"]
+
+
+def test_a_run_that_finds_no_free_runner_and_a_full_store_are_named_until_they_end(
+    page, cluster, monkeypatch, tmp_path
+):
+    def submit(*flags):
+        return cli("run", "--agent=random", *flags, "--server", cluster.url, "--detach").stdout.strip()
+
+    monkeypatch.setenv(storage.LIMIT_VARIABLE, "4 MiB")
+    cluster.serve("realizer")
+    cluster.serve("runner", flags=["--concurrency=1"])
+    (gate := tmp_path / "gate").write_text("0")
+    first = submit("--env=counter", f"--set=env_options.gate={gate}")
+    second, banner = submit("--env=rooms"), page.locator("#trouble")
+    with console("--server", cluster.url) as url:
+        page.goto(url)
+        expect(banner).to_have_text(
+            re.compile(rf"^\s*Run {second} has been waiting for .*: every slot is busy")
+        )
+        expect(page.locator(f"#run-{second} .badge")).to_have_text("stalled")
+        expect(page.locator(f"#run-{first} .badge")).to_have_text("running")
+        gate.write_text("5")
+        expect(banner.locator("p")).to_have_count(0)
+
+        with_bus(cluster, fill_store)
+        expect(banner).to_contain_text(re.compile(r"No run can go on: the store is 9\d% full"))
+        fits(page)
+        with_bus(cluster, lambda bus: bus.purge(JOURNAL, "waystate.journal.ballast.0"))
+        expect(banner.locator("p")).to_have_count(0)
 
 
 def test_an_error_page_shows_the_error_that_holds_now(page, home):
