@@ -14,7 +14,7 @@ from waystate.errors import BadInput
 from waystate.journal.overview import overview
 from waystate.journal.stores import Stores
 from waystate_console.application import page, stores_of
-from waystate_console.runs import ANALYSED, so_far
+from waystate_console.runs import ANALYSED
 
 routes = web.RouteTableDef()
 
@@ -29,7 +29,7 @@ async def side_by_side(request: web.Request) -> web.Response:
     played = await comparison.read(stores, sorted(names))
     wholes = [await overview(stores, run.run) for _, run in played]
     first, second = played = [
-        Played(spec, so_far(run, whole)) for (spec, run), whole in zip(played, wholes, strict=True)
+        Played(spec, whole.so_far(run)) for (spec, run), whole in zip(played, wholes, strict=True)
     ]
     report = comparison.compare(played)
     tasks = pairing.pair(first, second).pairs if len(report.environments) == 1 else []

@@ -17,7 +17,6 @@ from waystate.display import settings
 from waystate.errors import BadInput, WaystateError
 from waystate.journal import searching
 from waystate.journal.overview import Overview, overview
-from waystate.journal.run_summary import Run
 from waystate.journal.summary import Episode
 from waystate.spec import Spec
 from waystate.spec.presets import PRESETS
@@ -112,9 +111,10 @@ async def run_episodes(request: web.Request) -> web.Response:
 async def run_analysis(request: web.Request) -> web.Response:
     stores, (heading, _) = stores_of(request), await _heading(request)
     limit = None if "all" in request.query else ANALYSED
-    run = so_far(await stores.run(heading["run"], limit), heading["whole"])
+    run = await stores.run(heading["run"], limit)
     if len(run.episodes) == limit:
         run = run.model_copy(update={"asked": limit})  # The page says that these are only the first.
+    run = heading["whole"].so_far(run)
     report = comparison.compare([(heading["spec"] or comparison.UNKNOWN, run)])
     found = await analyse(stores, run.run, limit)
     return page(request, "analysis.html", **heading, report=report, found=found, metrics=run.metrics)
@@ -141,11 +141,6 @@ async def run_spec(request: web.Request) -> web.Response:
     return page(request, "spec.html", **heading, changes=changes, text=whole)
 
 
-def so_far(run: Run, whole: Overview) -> Run:
-    """While it goes on, the episodes that it has yet to finish are not left out."""
-    return run.model_copy(update={"asked": len(run.episodes)}) if whole.to_come else run
-
-
 async def _heading(request: web.Request) -> tuple[dict[str, Any], journal.Listing]:
     """What every tab of a run shows."""
     stores = stores_of(request)
@@ -167,7 +162,7 @@ async def _heading(request: web.Request) -> tuple[dict[str, Any], journal.Listin
         "whole": whole,
         "going": whole.state == "running" or between_rounds,
         "counts": Counter(listing.outcomes.values()),
-        "totals": so_far(await stores.run(run_id), whole) if needs_summaries else None,
+        "totals": whole.so_far(await stores.run(run_id)) if needs_summaries else None,
         "blames": [run_id]
         if entry.blames
         else [run for run, its in kin.items() if its.blames.partition("-")[0] == run_id],

@@ -20,7 +20,7 @@ from waystate.display.status import Status, gather
 from waystate.display.terminal import as_text, viewed
 from waystate.environments.checking import Check
 from waystate.errors import BadInput, one_line
-from waystate.journal.overview import Overview, matching
+from waystate.journal.overview import Overview, load_run, matching
 from waystate.journal.run_summary import Run
 from waystate.journal.stores import LAST, Stores
 from waystate.journal.summary import Episode
@@ -211,7 +211,7 @@ def runs(
 
 def load(run: str | Run = LAST, *, server: str | None = None) -> Run:
     """A stored run's episodes."""
-    return _read(server, lambda stores: stores.run(_id(run)))
+    return _read(server, lambda stores: load_run(stores, _id(run)))
 
 
 def events(episode: str | Episode, *, server: str | None = None, attempt: int | None = None) -> list[Event]:

@@ -13,11 +13,12 @@ from testing_refunds import NOTE
 
 import waystate
 from fakes.model import FakeModel
-from harness.support import cli, console, fits
+from harness.support import cli, cli_json, console, fits
 from samples import scenes
 from samples.known_episode import known, store
 from samples.scenes import LONG, TASKS
 from samples.tool_tasks import calling, task_file
+from waystate.display import settings
 from waystate.journal.files import FileJournal
 from waystate.model import prompts
 from waystate.spec import Spec
@@ -173,6 +174,18 @@ def test_a_run_shows_its_metrics_and_whole_ids_and_one_task_can_be_picked(page, 
         expect(searched(page, address, words), words).to_have_count(found)
 
 
+def test_a_terminal_folds_a_long_task_id_and_cuts_none(refunds):
+    for command in ("report", "show"):
+        said = cli(command, refunds).stdout
+        assert "refunds_" in said and not re.search(r"refunds_\S*…", said)
+
+
+def test_an_environments_option_that_is_named_as_a_prompt_is_compared_as_it_is():
+    sides = (Spec(env_options={"length": 2} | more) for more in ({}, {"prompts": {"system": "Be brief."}}))
+    found = settings.differences(*map(settings.Side, sides))
+    assert found == ({"env_options.prompts.system": (None, "Be brief.")}, {})
+
+
 def test_the_list_finds_a_tag_and_keeps_every_column_within_its_card(page, site, refunds):
     for words, found in {"tags=pap": 0, 'tags="first try"': 1, "tag=paper": 1, "tags=paper": 1}.items():
         expect(searched(page, f"{site.url}/", words), words).to_have_count(found)
@@ -194,6 +207,18 @@ def test_a_run_that_goes_on_has_episodes_to_come_and_none_left_out(page, site, r
         expect(page.locator("main")).not_to_contain_text("3 left out")
         page.goto(f"{site.url}/runs/{run}")
         expect(page.locator("#summary")).to_contain_text("4 asked for, 1 scored, 3 to come.")
+        for found in (cli_json("show", run), *cli_json("runs", run)["runs"], waystate.load(run).model_dump()):
+            assert [found[key] for key in ("asked", "to_come", "left_out", "success_range")] == [
+                4,
+                3,
+                0,
+                None,
+            ]
+        assert "4 asked for, 1 scored, 3 to come" in waystate.show(run)
+        assert (
+            cli("report", run, "--brief", "--fail-under=10").stderr.count("3 left out counted as lost") == 1
+        )
+    assert (waystate.load(run).to_come, waystate.load(run).left_out) == (0, 3)
     expect(page.locator("#summary")).to_contain_text("3 left out. Success is 0% to 75%")
 
 
@@ -246,11 +271,14 @@ def test_every_blame_is_shown_as_it_comes_with_who_played_and_its_own_forks(page
     expect(searched(page, f"{site.url}/", whole).locator(".result")).to_have_text(
         "blame's forks, not a score"
     )
+    assert "not a score" in (listed := cli("runs", whole).stdout) and "%" not in listed
+    assert "whose success is not the agent's" in waystate.show(whole)
 
 
 def test_forks_hang_under_their_parent_and_each_leads_back_to_where_it_left(page, site):
     parent = waystate.run(env="rooms", agent="random").episodes[0].id
     forks = waystate.fork(parent, 2, action="stay", episodes=2).run
+    assert "forks after step 2: 0 won" in cli("runs", forks).stdout
     page.goto(f"{site.url}/episodes/{parent}")
     expect(page.locator("#step-2 h3")).to_contain_text("1 fork from here")
     page.locator("#forks").get_by_role("link", name="after step 2").click()

@@ -5,8 +5,9 @@ from google.protobuf import proto
 
 import waystate
 from harness.support import of_kind
-from waystate.journal import FORMAT_VERSION, new_record
+from waystate.journal import FORMAT_VERSION, new_record, new_run_id
 from waystate.journal.files import delimited
+from waystate.journal.run_summary import Run
 from waystate.v1.trajectory_pb2 import Event, Record, Validated
 
 
@@ -85,3 +86,17 @@ def test_a_resume_sets_a_damaged_journal_aside_and_a_damaged_summary_is_rebuilt(
     (folder / "summary.jsonl").write_text(f'{{"id":"{run.run}-1","success":true,"sco\n')
     assert [e.steps for e in waystate.resume().scored] == [e.steps for e in run.episodes]
     assert (folder / "0.pb.damaged-1").read_bytes() == b"\x02\xff\xff\x00"
+
+
+def test_the_ids_of_runs_that_begin_within_a_second_sort_by_time(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("time.time", iter([1_800_000_000 + n / 100 for n in range(100)]).__next__)
+        ids = [new_run_id() for _ in range(100)]
+    assert ids == sorted(ids)
+
+
+def test_the_range_of_pass_at_k_holds_while_many_tasks_are_in_hand():
+    first = waystate.run(env="rooms", agent="expert", episodes=4).episodes
+    failed = first[0].model_copy(update={"success": None, "repeat": 1})
+    run = Run(run="0", episodes=[*first, failed], asked=40, repeats=4, to_come=35)
+    assert (run.left_out, run.pass_at_k_range, run.pass_all_k_range) == (1, (1, 1), (0, 1))

@@ -184,9 +184,8 @@ def _by_type(label: str, run: Run, paired: Pairing | None) -> Iterator[tuple[str
         episodes.setdefault(episode.task_type, []).append(episode)
     for pair in paired.pairs if paired else ():
         pairs.setdefault(pair.after[0].task_type, []).append(pair)
-    unplaced = run.asked - len(run.placed)
     for kind, some in episodes.items():
-        row = _row(label, Run(run=run.run, episodes=some, asked=len(some) + unplaced))
+        row = _row(label, Run(run=run.run, episodes=some, asked=len(some) + run.unplaced))
         row.differences = _differences(pairs.get(kind, []), bool(paired and paired.is_replay))
         yield kind, row
 

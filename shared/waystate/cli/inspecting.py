@@ -33,6 +33,7 @@ def show(
 
     from waystate import journal
     from waystate.display.terminal import viewed
+    from waystate.journal.overview import load_run
     from waystate.local.stores import open_stores
 
     async def read() -> None:
@@ -42,7 +43,7 @@ def show(
                 for piece in await viewed(stores, name, calls=calls, attempt=attempt):
                     console.print(piece)
             elif journal.parse_id(resolved := await stores.resolve(name))[1] is None:
-                typer.echo((await stores.run(resolved)).model_dump_json())
+                typer.echo((await load_run(stores, resolved)).model_dump_json())
             else:  # An event at a time, since all the prompts of a long episode may not fit in memory.
                 events = journal.each_event(await stores.records(resolved, attempt))
                 typer.echo(f'{{"id": "{resolved}", "events": [', nl=False)

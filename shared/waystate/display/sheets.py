@@ -11,9 +11,12 @@ class Sheet(NamedTuple):
     rows: Sequence[Sequence[object]]
 
 
-def counts(asked: int, scored: int) -> str:
+def counts(asked: int, scored: int, to_come: int = 0) -> str:
     """What goes with every figure of a run."""
-    return f"{asked:,} asked for, {scored:,} scored, {asked - scored:,} left out"
+    parts = [f"{asked:,} asked for", f"{scored:,} scored"]
+    if (left_out := asked - scored - to_come) or not to_come:
+        parts.append(f"{left_out:,} left out")
+    return ", ".join(parts + [f"{to_come:,} to come"] * bool(to_come))
 
 
 def percent(share: float | None) -> str:

@@ -7,8 +7,10 @@ from pydantic import BaseModel
 
 from waystate import plugins
 from waystate.errors import WaystateError, one_line
+from waystate.journal import parse_id
 from waystate.journal.averages import ratio
 from waystate.journal.intervals import left_out_range
+from waystate.journal.run_summary import Run
 from waystate.journal.searching import Subject
 from waystate.journal.stores import Stores
 
@@ -25,26 +27,31 @@ class Overview(BaseModel):
     state: RunState
     detail: str = ""
     """Why it stopped, or cannot be read."""
+    blames: str = ""
+    """If its episodes are forks that `blame` played, what they examine. Their success is not the agent's."""
+    forked_at: int | None = None
+    """If `fork` made it, the steps that its episodes keep of their parent."""
     asked: int = 0
     episodes: int = 0
     """Those that have stopped."""
     scored: int = 0
+    to_come: int = 0
+    """Those that a run which is going on has yet to finish."""
     left_out: int = 0
-    """Asked for and not scored."""
+    """The others that were asked for and not scored."""
     won: int = 0
     success_rate: float | None = None
     success_range: tuple[float, float] | None = None
     """The rate if all that are left out were lost, and if all were won."""
 
-    @property
-    def to_come(self) -> int:
-        """Among those left out so far, the episodes that a run which is going on has yet to finish."""
-        return self.asked - self.episodes if self.state == "running" else 0
+    def so_far(self, run: Run) -> Run:
+        """`run` has all the episodes that have stopped. While it goes on, the others are not left out."""
+        return run.model_copy(update={"to_come": run.asked - len(run.episodes)}) if self.to_come else run
 
-    @property
-    def range_so_far(self) -> tuple[float, float] | None:
-        """As `success_range`, without those."""
-        return left_out_range(self.won, self.scored, self.left_out - self.to_come)
+
+async def load_run(stores: Stores, name: str) -> Run:
+    whole = await overview(stores, parse_id(await stores.resolve(name))[0])
+    return whole.so_far(await stores.run(whole.run))
 
 
 async def overview(stores: Stores, run_id: str) -> Overview:
@@ -91,6 +98,8 @@ async def _read(stores: Stores, run_id: str) -> Overview:
         state = "stopped" if entry.stopped else "cancelled"
     elif tally.episodes < asked or (activity == "died" and (scored < asked or not entry.spec)):
         state = "interrupted"
+    to_come = asked - tally.episodes if state == "running" else 0
+    left_out = asked - to_come - scored
     return Overview(
         run=run_id,
         name=spec.name if spec else None,
@@ -100,11 +109,14 @@ async def _read(stores: Stores, run_id: str) -> Overview:
         model=spec.model.name if spec else None,
         state=state,
         detail=entry.stopped if state == "stopped" else "",
+        blames=entry.blames,
+        forked_at=entry.fork.step if entry.fork else None,
         asked=asked,
         episodes=tally.episodes,
         scored=scored,
-        left_out=asked - scored,
+        to_come=to_come,
+        left_out=left_out,
         won=tally.won,
         success_rate=ratio(tally.won, scored),
-        success_range=left_out_range(tally.won, scored, asked - scored),
+        success_range=left_out_range(tally.won, scored, left_out),
     )

@@ -24,6 +24,8 @@ class Run(BaseModel):
     """Those that have stopped."""
     asked: int = 0
     """The number of episodes that were asked for."""
+    to_come: int = 0
+    """Those that it has yet to finish, if it was loaded while it went on."""
     repeats: int = 1
     temperature: float | None = None
     """With repeats, that of the acting model."""
@@ -71,8 +73,8 @@ class Run(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def left_out(self) -> int:
-        """Episodes that were asked for and are in no figure: those that failed, and those not played."""
-        return self.asked - len(self.scored)
+        """Episodes that were asked for and are in no figure: those that failed, and those it ended without."""
+        return self.asked - self.to_come - len(self.scored)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -141,7 +143,8 @@ class Run(BaseModel):
     def _range_of(self, settled: list[bool]) -> tuple[float, float] | None:
         if self.repeats == 1 or not self.left_out:
             return None
-        tasks = -(-self.asked // self.repeats)
+        begun = len({episode.seed for episode in self.episodes})  # Those in hand may be of many tasks.
+        tasks = max(-(-(self.asked - self.to_come) // self.repeats), begun)
         return sum(settled) / tasks, 1 - settled.count(False) / tasks
 
     @property
@@ -159,6 +162,10 @@ class Run(BaseModel):
     def placed(self) -> list[Episode]:
         """Those that were given a task. Any other that was asked for may be of any split or type."""
         return [e for e in self.episodes if e.success is not None or e.task_digest or e.split or e.task_type]
+
+    @property
+    def unplaced(self) -> int:
+        return self.asked - self.to_come - len(self.placed)
 
     def with_all_metrics(self) -> Self:
         """An episode that was lost before it was given its metrics counts as 0 in each that is a share."""
@@ -195,7 +202,6 @@ class Run(BaseModel):
             if is_measured:
                 for task_type in {"", e.task_type}:
                     groups.setdefault((e.split, task_type), []).append(e)
-        unplaced = self.asked - len(self.placed)
         amounts: dict[str, set[str]] = {e.split: set() for e in self.placed}
         for e in self.scored:
             amounts[e.split].update(name for name, value in e.metrics.items() if not 0 <= value <= 1)
@@ -204,7 +210,7 @@ class Run(BaseModel):
                 split=split,
                 task_type=task_type or None,
                 episodes=len(scored),
-                values=estimates(scored, len(some) - len(scored) + unplaced, amounts[split]),
+                values=estimates(scored, len(some) - len(scored) + self.unplaced, amounts[split]),
             )
             for (split, task_type), some in sorted(groups.items())
             if (scored := [e for e in some if e.success is not None])

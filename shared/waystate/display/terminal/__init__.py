@@ -26,6 +26,7 @@ async def viewed(
         whole, repeated = await overview(stores, run_id), (await stores.entry(run_id)).settings.repeats > 1
         stored = await stores.run(run_id, None if repeated else _READ)  # Tallies cannot be clustered.
         partial = whole if len(stored.episodes) == _READ < whole.episodes else None
+        stored = stored if partial else whole.so_far(stored)
         return [run.table(stored), run.totals(stored, partial), *run.standing(whole)]
     history = await stores.history(resolved, attempt)
     summary = journal.summary_of(history, resolved)

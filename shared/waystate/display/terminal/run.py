@@ -56,9 +56,7 @@ def table(run: Run) -> RenderableType:
             texts = (one_line(text, _ANSWER_CHARS) for text in (e.answer or "", answers.expected(e)))
             stop = "" if e.stop_reason == "environment_done" else e.stop_reason
             result = _result(e) + (f" {e.score:.2f}" if e.score and not e.success else "")
-            rows.add_row(
-                *cells(e.index, one_line(e.instance, _ANSWER_CHARS)), result, *cells(e.steps, *texts, stop)
-            )
+            rows.add_row(*cells(e.index, e.instance), result, *cells(e.steps, *texts, stop))
     else:
         rows = plain_table("episode", "seed", "result", "score", "steps", "probes", "certified", "stop")
         for e in listed:
@@ -79,8 +77,9 @@ def listing(runs: Sequence[Overview]) -> RenderableType:
         "state": [line.state for line in runs],
         "asked": [str(line.asked) for line in runs],
         "scored": [str(line.scored) for line in runs],
+        "to come": [str(line.to_come or "") for line in runs],
         "left out": [str(line.left_out) for line in runs],
-        "success": [rate(line.success_rate, line.success_range) for line in runs],
+        "success": [_success(line) for line in runs],
         "tags": [" ".join(line.tags) for line in runs],
     }
     columns = {name: values for name, values in columns.items() if any(values)}
@@ -90,8 +89,18 @@ def listing(runs: Sequence[Overview]) -> RenderableType:
     return rows
 
 
+def _success(run: Overview) -> str:
+    if run.blames:
+        return "blame's forks, not a score"
+    if run.forked_at is not None and run.scored:
+        return f"forks after step {run.forked_at}: {run.won:,} won"
+    return rate(run.success_rate, run.success_range)
+
+
 def standing(run: Overview) -> list[RenderableType]:
-    """What a reader must know of a run that is not whole."""
+    """What a reader must know of a run that is not whole, or whose figures are not an agent's."""
+    if run.blames:
+        return [Text(f"these are blame's forks of {run.blames}, whose success is not the agent's", "yellow")]
     if run.state == "running":
         return [Text("the run is still going on", "yellow")]
     if run.state == "finished":
@@ -107,6 +116,7 @@ def way_on(run_id: str) -> str:
 def totals(run: Run, whole: Overview | None = None) -> RenderableType:
     """With `whole`, `run` holds only the first of its episodes."""
     wins, scored, asked = sum(bool(episode.success) for episode in run.scored), len(run.scored), run.asked
+    left_out, to_come = (whole or run).left_out, (whole or run).to_come
     if whole:
         run = run.model_copy(update={"asked": len(run.episodes)})  # The others are not left out.
         wins, scored, asked = whole.won, whole.scored, whole.asked
@@ -117,8 +127,11 @@ def totals(run: Run, whole: Overview | None = None) -> RenderableType:
         headline = (
             f"{title}: won {wins} of {scored}, {wins / scored:.0%} (95% interval {low:.0%} to {high:.0%})"
         )
-    lines = [Text(headline, "bold"), Text(f"episodes: {counts(asked, scored)}", "yellow" * (scored < asked))]
-    if scored and (ends := left_out_range(wins, scored, asked - scored)):
+    lines = [
+        Text(headline, "bold"),
+        Text(f"episodes: {counts(asked, scored, to_come)}", "yellow" * bool(left_out)),
+    ]
+    if scored and (ends := left_out_range(wins, scored, left_out)):
         lines.append(Text(f"success: {extremes(ends)}", "yellow"))
     if len(starts := {(e.parent, e.forked_at) for e in run.episodes}) == 1 and (start := starts.pop())[0]:
         lines.append(Text(f"forks of {start[0]}, which keep {start[1]} of its steps"))
