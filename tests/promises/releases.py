@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
+UNUSED = [("redraws", 0), ("certified", 0), ("certified_cap", 0.2), ("strategy_weight", 1), ("rescue", 0)]
 
 
 def having(name):
@@ -30,10 +31,16 @@ def upgraded(spec):
     return {key: value for key, value in spec.items() if key != "memory"} | {"sdp": sdp}
 
 
+def without_unused(section):
+    """CHANGELOG.md removes these settings of training. One that had an effect still counts as a change."""
+    return {key: value for key, value in section.items() if (key, value) not in UNUSED}
+
+
 def changes(old, new, path):
     """Later releases may add keys."""
     if isinstance(old, dict) and isinstance(new, dict):
         old = upgraded(old) if old.keys() >= {"sdp", "memory"} else old
+        old = without_unused(old) if ".train." in f"{path}." else old
         for key, inner in old.items():
             yield from changes(inner, new[key], f"{path}.{key}") if key in new else [f"{path}.{key} is gone"]
     elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):

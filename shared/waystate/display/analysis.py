@@ -113,8 +113,8 @@ def lines(found: Analysis) -> Iterator[str]:
         lost = "" if progress.mean_when_lost is None else f", and {progress.mean_when_lost:.0%} when lost"
         yield f"partial progress: {progress.mean:.0%} of the plan on average{lost}"
     if found.cascades:
-        yield "cascades: " + ", ".join(
-            f"k = {k} after {count} actions" for k, count in found.cascades.items()
+        yield "actions, by the predicates that each certified: " + ", ".join(
+            f"{count} certified {k}" for k, count in found.cascades.items()
         )
 
 

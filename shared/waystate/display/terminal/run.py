@@ -71,7 +71,7 @@ def listing(runs: Sequence[Overview]) -> RenderableType:
     columns: dict[str, list[object]] = {
         "run": [line.run for line in runs],
         "name": [line.name or "" for line in runs],
-        "task": [line.task for line in runs],
+        "environment": [line.task for line in runs],
         "agent": [agent_names.brief(line.agent) for line in runs],
         "model": [line.model or "" for line in runs],
         "state": [line.state for line in runs],
@@ -226,6 +226,11 @@ def _result(episode: Episode) -> Text:
     return Text(*words[episode.success])
 
 
+def _spent(name: str, mean: float) -> str:
+    amount = f"{mean:,.{0 if mean >= 100 else 1}f}".removesuffix(".0")
+    return f"{amount} {name.replace('_', ' ').removesuffix('s' * (amount == '1'))}"
+
+
 def _figures(episodes: Sequence[Episode]) -> list[Text]:
     means = mean_figures(episodes)
     beliefs = [f"{means[name]:.0%} {label}" for name, label in _BELIEFS.items() if name in means]
@@ -233,10 +238,7 @@ def _figures(episodes: Sequence[Episode]) -> list[Text]:
         beliefs.append(f"collapse at step {means['collapse_onset']:.3g}")
     parts = {
         "mean" if len(episodes) > 1 else "spent": [
-            f"{means[name]:,.{0 if means[name] >= 100 else 1}f}".removesuffix(".0")
-            + f" {name.replace('_', ' ')}"
-            for name in _SPENT
-            if means.get(name, 0) >= 0.05
+            _spent(name, means[name]) for name in _SPENT if means.get(name, 0) >= 0.05
         ],
         "rates": [f"{means[name]:.0%} {label}" for name, label in _RATES.items() if name in means],
         "beliefs right": beliefs,
