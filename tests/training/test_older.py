@@ -7,7 +7,7 @@ import pytest
 from harness.support import cli
 from waystate.training.settings import Training
 
-OFF = {"redraws": 0, "reward": {"certified": 0, "certified_cap": 0.2, "strategy_weight": 1}}
+OFF = {"redraws": "0", "reward": {"certified": 0.0, "certified_cap": 0.2, "strategy_weight": 1}}
 ON = {"redraws": 2, "reward": {"certified": 0.1, "strategy_weight": 2, "top": 1}, "distill": {"rescue": 0.5}}
 
 

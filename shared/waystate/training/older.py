@@ -28,10 +28,16 @@ def upgraded(train: Mapping[str, Any], place: str = "") -> dict[str, Any]:
     for key, value in train.items():
         if (name := f"{place}{key}") not in _REMOVED:
             kept[key] = upgraded(value, f"{name}.") if isinstance(value, Mapping) else value
-        elif _REMOVED[name] not in (None, value):
+        elif _has_effect(name, value):
             warnings.warn(
                 f"train.{name} has been removed, and training goes on without it",
                 RemovedSetting,
                 stacklevel=1,
             )
-    return kept | ({"drop_flat": True} if not place and train.get("redraws") else {})  # Redraws implied it.
+    is_implied = not place and _has_effect("redraws", train.get("redraws", 0))
+    return kept | ({"drop_flat": True} if is_implied else {})
+
+
+def _has_effect(name: str, value: object) -> bool:
+    """A number may have been written as text."""
+    return _REMOVED[name] is not None and str(value).removesuffix(".0") != str(_REMOVED[name])
