@@ -176,6 +176,6 @@ def test_a_report_has_the_analyses_and_what_a_model_wrote_stays_text_in_the_term
     shown, marked = cli("report", "last").stdout, cli("report", "last", "--markdown").stdout
     assert r"[red]x[/] \x1b[<…>J | <b>" in shown and "\x1b" not in shown + marked
     assert r"\[red\]x\[/\] \\x1b\[\<…\>J \| \<b\>" in marked
-    assert "partial progress: 60%" in shown and "k = 2 after 1" in shown and "spent its attempts" in shown
+    assert "partial progress: 60%" in shown and "1 certified 2" in shown and "spent its attempts" in shown
     assert cli_json("report", "last")["analyses"]["run"]["cost"]["validator"]["calls"] == 7
     assert not cli_json("report", "last", "--brief")["analyses"]

@@ -195,7 +195,7 @@ def test_the_list_finds_a_tag_and_keeps_every_column_within_its_card(page, site,
             assert inside_its_card(page.locator("tbody").get_by_text(text).last), (width, text)
 
 
-def test_a_run_that_goes_on_has_episodes_to_come_and_none_left_out(page, site, refunds):
+def test_a_run_that_goes_on_has_episodes_to_come_and_shows_none_as_left_out(page, site, refunds):
     files, run = FileJournal(), "20260101_000000_aaaaaa"
     store(known(), run)
     files.save(run, RunEntry(spec=Spec(episodes=4).model_dump_json()))
@@ -211,7 +211,7 @@ def test_a_run_that_goes_on_has_episodes_to_come_and_none_left_out(page, site, r
             assert [found[key] for key in ("asked", "to_come", "left_out", "success_range")] == [
                 4,
                 3,
-                0,
+                3,
                 None,
             ]
         assert "4 asked for, 1 scored, 3 to come" in waystate.show(run)

@@ -99,4 +99,4 @@ def test_the_range_of_pass_at_k_holds_while_many_tasks_are_in_hand():
     first = waystate.run(env="rooms", agent="expert", episodes=4).episodes
     failed = first[0].model_copy(update={"success": None, "repeat": 1})
     run = Run(run="0", episodes=[*first, failed], asked=40, repeats=4, to_come=35)
-    assert (run.left_out, run.pass_at_k_range, run.pass_all_k_range) == (1, (1, 1), (0, 1))
+    assert (run.missed, run.pass_at_k_range, run.pass_all_k_range) == (1, (1, 1), (0, 1))

@@ -217,7 +217,7 @@ def _row(label: str, run: Run) -> Row:
         label=label,
         asked=run.asked,
         scored=len(run.scored),
-        left_out=run.left_out,
+        left_out=run.missed,
         success_interval=run.success_interval,
         success_range=run.success_range,
         repeats=run.repeats,

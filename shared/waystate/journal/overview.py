@@ -38,11 +38,16 @@ class Overview(BaseModel):
     to_come: int = 0
     """Those that a run which is going on has yet to finish."""
     left_out: int = 0
-    """The others that were asked for and not scored."""
+    """Asked for and not scored, with those to come."""
     won: int = 0
     success_rate: float | None = None
     success_range: tuple[float, float] | None = None
     """The rate if all that are left out were lost, and if all were won."""
+
+    @property
+    def missed(self) -> int:
+        """Those that are left out, and not still to come."""
+        return self.left_out - self.to_come
 
     def so_far(self, run: Run) -> Run:
         """`run` has all the episodes that have stopped. While it goes on, the others are not left out."""
@@ -99,7 +104,6 @@ async def _read(stores: Stores, run_id: str) -> Overview:
     elif tally.episodes < asked or (activity == "died" and (scored < asked or not entry.spec)):
         state = "interrupted"
     to_come = asked - tally.episodes if state == "running" else 0
-    left_out = asked - to_come - scored
     return Overview(
         run=run_id,
         name=spec.name if spec else None,
@@ -115,8 +119,8 @@ async def _read(stores: Stores, run_id: str) -> Overview:
         episodes=tally.episodes,
         scored=scored,
         to_come=to_come,
-        left_out=left_out,
+        left_out=asked - scored,
         won=tally.won,
         success_rate=ratio(tally.won, scored),
-        success_range=left_out_range(tally.won, scored, left_out),
+        success_range=left_out_range(tally.won, scored, asked - scored - to_come),
     )

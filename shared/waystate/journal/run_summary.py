@@ -73,8 +73,13 @@ class Run(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def left_out(self) -> int:
-        """Episodes that were asked for and are in no figure: those that failed, and those it ended without."""
-        return self.asked - self.to_come - len(self.scored)
+        """Episodes that were asked for and are in no figure: those that failed, and those not played yet."""
+        return self.asked - len(self.scored)
+
+    @property
+    def missed(self) -> int:
+        """Those of them that are not still to come."""
+        return self.left_out - self.to_come
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -86,7 +91,7 @@ class Run(BaseModel):
     @property
     def success_range(self) -> tuple[float, float] | None:
         """The rate if all the episodes that are left out were lost, and if all were won. None without any."""
-        return left_out_range(sum(bool(e.success) for e in self.episodes), len(self.scored), self.left_out)
+        return left_out_range(sum(bool(e.success) for e in self.episodes), len(self.scored), self.missed)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -141,7 +146,7 @@ class Run(BaseModel):
         )
 
     def _range_of(self, settled: list[bool]) -> tuple[float, float] | None:
-        if self.repeats == 1 or not self.left_out:
+        if self.repeats == 1 or not self.missed:
             return None
         begun = len({episode.seed for episode in self.episodes})  # Those in hand may be of many tasks.
         tasks = max(-(-(self.asked - self.to_come) // self.repeats), begun)

@@ -78,7 +78,7 @@ def listing(runs: Sequence[Overview]) -> RenderableType:
         "asked": [str(line.asked) for line in runs],
         "scored": [str(line.scored) for line in runs],
         "to come": [str(line.to_come or "") for line in runs],
-        "left out": [str(line.left_out) for line in runs],
+        "left out": [str(line.missed) for line in runs],
         "success": [_success(line) for line in runs],
         "tags": [" ".join(line.tags) for line in runs],
     }
@@ -116,7 +116,7 @@ def way_on(run_id: str) -> str:
 def totals(run: Run, whole: Overview | None = None) -> RenderableType:
     """With `whole`, `run` holds only the first of its episodes."""
     wins, scored, asked = sum(bool(episode.success) for episode in run.scored), len(run.scored), run.asked
-    left_out, to_come = (whole or run).left_out, (whole or run).to_come
+    left_out, to_come = (whole or run).missed, (whole or run).to_come
     if whole:
         run = run.model_copy(update={"asked": len(run.episodes)})  # The others are not left out.
         wins, scored, asked = whole.won, whole.scored, whole.asked
