@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import posixpath
+import secrets
 import shlex
 import statistics
 import time
@@ -39,7 +40,7 @@ _FORGED = Score(0, explanation="A process that the agent left running wrote the 
 async def put(sandbox: Sandbox, folder: Path, place: str, *, is_emptied: bool = False) -> None:
     archive = await asyncio.to_thread(archives.of_host, folder, "", sandbox.settings.disk_mb * MB)
     script = f"mkdir -p {place} && cd {place} && tar -x --no-same-owner -f - && chmod -R a+rX . && chmod a+x ./*.sh"
-    await sandbox.output_of(f"rm -rf {place} && " * is_emptied + script, archive, user=ROOT)
+    await sandbox.output_of(f"{_removing(place)} && " * is_emptied + script, archive, user=ROOT)
 
 
 async def carry_over(config: Config, source: Sandbox, target: Sandbox) -> None:
@@ -59,7 +60,7 @@ async def carry_over(config: Config, source: Sandbox, target: Sandbox) -> None:
 
 async def verdict(sandbox: Sandbox, config: Config, *, is_shared: bool) -> Score:
     """The tests are in place. If the sandbox `is_shared`, what the agent started is still running, as they may need."""
-    clearing = f"rm -rf /logs/verifier && {FOLDERS}" + f" && {_BAIT}" * is_shared
+    clearing = f"{_removing('/logs/verifier')} && {FOLDERS}" + f" && {_BAIT}" * is_shared
     if await _is_changed(sandbox, clearing):
         return _FORGED
     settings = config.verifier
@@ -77,6 +78,14 @@ async def verdict(sandbox: Sandbox, config: Config, *, is_shared: bool) -> Score
     if not 0 <= value <= 1:
         raise EnvironmentFailure(f"the tests gave the reward {value:g}, and a score must be from 0 to 1")
     return Score(value, metrics=rewards, explanation=said)
+
+
+def _removing(folder: str) -> str:
+    """It is moved aside first, since `rm` fails on a folder in which the agent's processes are still making files."""
+    aside = f"{folder}.{secrets.token_hex(8)}"
+    return (
+        f"if mv {folder} {aside} 2>/dev/null; then rm -rf {aside} 2>/dev/null || :; else rm -rf {folder}; fi"
+    )
 
 
 async def _is_changed(sandbox: Sandbox, script: str) -> bool:
