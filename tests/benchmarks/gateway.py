@@ -26,7 +26,7 @@ from aiohttp import web
 
 import waystate
 from harness.support import Cluster, until
-from waystate.serving.service import free_port
+from waystate.serving.service import spare_port
 
 AT_ONCE, SECONDS, LONG_SECONDS, ROUNDS = 32, 1, 10, 3
 AGENT = f"{gateway_load.__file__}:main"
@@ -75,7 +75,7 @@ def model_server():
 @contextlib.contextmanager
 def litellm(model_url, folder):
     """One worker, as an embedded run is one process. It has no database, and fetches and reports nothing."""
-    port, key, log = free_port("127.0.0.1", 0), f"sk-{secrets.token_hex(24)}", folder / "litellm.log"
+    port, key, log = spare_port(), f"sk-{secrets.token_hex(24)}", folder / "litellm.log"
     route = {"model": f"openai/{gateway_load.MODEL}", "api_base": model_url, "api_key": "none"}
     config = {
         "model_list": [{"model_name": gateway_load.MODEL, "litellm_params": route}],

@@ -14,7 +14,7 @@ from huggingface_hub import snapshot_download
 from replaying import YES_OR_NO
 
 from waystate.model.keys import Keys
-from waystate.serving.service import free_port
+from waystate.serving.service import spare_port
 from waystate.system import processes
 from waystate.system.home import home
 
@@ -79,7 +79,7 @@ class _Peer(Ours):
     @classmethod
     @contextlib.asynccontextmanager
     async def _serving(cls, model, dtype):
-        port, log = free_port("127.0.0.1", 0), home() / "logs" / f"{cls.__name__}.log"
+        port, log = spare_port(), home() / "logs" / f"{cls.__name__}.log"
         command = [str(part) for part in cls._command(model, dtype, port)]
         with processes.launch(command, log, HUGE_PAGES | {"PYTHONPATH": ""}) as process:
             try:

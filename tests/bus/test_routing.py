@@ -17,7 +17,7 @@ from waystate.journal import events_of
 from waystate.journal.jetstream import StreamJournal
 from waystate.running.launch import execute
 from waystate.running.progress import Progress
-from waystate.serving.service import free_port
+from waystate.serving.service import spare_port
 from waystate.spec.files import spec_from
 from waystate.system import processes
 
@@ -230,7 +230,7 @@ async def test_switching_from_llm_to_nli_and_back_under_load_fails_no_call(clust
 @pytest.mark.slow
 def test_the_example_validator_gives_the_same_verdicts_as_a_plug_in_and_behind_the_bridge(fleet):
     address, example = (
-        f"127.0.0.1:{free_port('127.0.0.1', 0)}",
+        f"127.0.0.1:{spare_port()}",
         Path(__file__).parents[2] / "deploy/examples/own_validator.py",
     )
     fleet.serve("validator", flags=["--variant=words", f"--target={address}"])

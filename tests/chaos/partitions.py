@@ -8,22 +8,15 @@ import sys
 from pathlib import Path
 
 from harness.support import Cluster, until
-from waystate.serving.service import free_port
+from waystate.serving.service import spare_port
 from waystate.system import processes
 
 NAMES = "abc"
 
 
-def free_ports(count):
-    ports = set()
-    while len(ports) < count:
-        ports.add(free_port("127.0.0.1", 0))
-    return list(ports)
-
-
 def relay(cluster, targets):
     """A process that passes each of its `ports` on to one of `targets`."""
-    ports = free_ports(len(targets))
+    ports = [spare_port() for _ in targets]
     pairs = (f"{port}:{target}" for port, target in zip(ports, targets, strict=True))
     command = [sys.executable, "-I", "-S", Path(__file__).with_name("relay.py"), *pairs]
     cluster.children.append(
@@ -49,14 +42,9 @@ class ThreeNodes(Cluster):
     """Each pair of nodes is joined through a relay of its own."""
 
     def start_nats(self):
-        ports = iter(free_ports(7))
-        self.ports, self._peer_ports = ({name: next(ports) for name in NAMES} for _ in range(2))
-        self._nowhere, self._links, self._routes, self.nodes = (
-            next(ports),
-            {},
-            {name: [] for name in NAMES},
-            {},
-        )
+        self.ports, self._peer_ports = ({name: spare_port() for name in NAMES} for _ in range(2))
+        self._nowhere, self._links, self.nodes = spare_port(), {}, {}
+        self._routes = {name: [] for name in NAMES}
         for pair in itertools.combinations(NAMES, 2):
             self._links[pair] = link = relay(self, [self._peer_ports[name] for name in reversed(pair)])
             for name, port in zip(pair, link.ports, strict=True):

@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from harness.support import cli
-from waystate.serving.service import free_port
+from waystate.serving.service import spare_port
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ def test_a_release_that_cannot_be_reached_is_explained_in_a_line(server, config,
     dead = {
         "current-context": "c",
         "contexts": [{"name": "c", "context": {"cluster": "c"}}],
-        "clusters": [{"name": "c", "cluster": {"server": f"https://127.0.0.1:{free_port('127.0.0.1', 0)}"}}],
+        "clusters": [{"name": "c", "cluster": {"server": f"https://127.0.0.1:{spare_port()}"}}],
     }
     (tmp_path / "dead").write_text(yaml.safe_dump(dead))
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / config))

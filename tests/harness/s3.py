@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 from harness.support import need, until
-from waystate.serving.service import free_port
+from waystate.serving.service import spare_port
 
 KEYS = {"AWS_ACCESS_KEY_ID": "learner", "AWS_SECRET_ACCESS_KEY": "only-for-this-test"}
 
@@ -15,7 +15,7 @@ def bucket(folder, name):
     """The variables by which it is reached."""
     weed = need(shutil.which("weed"), "SeaweedFS")
     ports = {
-        f"{part}.port{kind}": free_port("127.0.0.1", 0)
+        f"{part}.port{kind}": spare_port()
         for part in ("master", "volume", "filer", "s3")
         for kind in ("", ".grpc")
     }
@@ -27,7 +27,9 @@ def bucket(folder, name):
         subprocess.Popen(command, env=KEYS, cwd=folder, stdout=log, stderr=log) as server,
     ):
         try:
-            until(lambda: "Start Seaweed S3 API Server" in (folder / "log").read_text(), 120)
+            said = (folder / "log").read_text
+            until(lambda: server.poll() is not None or "Start Seaweed S3 API Server" in said(), 120)
+            assert server.poll() is None, said()[-3000:]
             master = f"-master=127.0.0.1:{ports['master.port']}.{ports['master.port.grpc']}"
             subprocess.run(
                 [weed, "shell", master],

@@ -20,7 +20,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import waystate
 from waystate.local import stack
-from waystate.serving.service import free_port
+from waystate.serving.service import spare_port
 from waystate.system import processes
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -170,7 +170,7 @@ class Cluster:
     def __init__(self, folder, flags=(), program=None):
         self.folder, self.flags = folder, list(map(str, flags))
         self.program = nats_server(program)
-        self.port = free_port("127.0.0.1", 0)
+        self.port = spare_port()
         self.url = f"nats://127.0.0.1:{self.port}"
         self.children = []
         self.start_nats()

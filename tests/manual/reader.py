@@ -10,7 +10,7 @@ from pathlib import Path
 import waystate
 from fakes.model import arbitrary, calling, completion
 from harness.support import COMMAND, cli
-from waystate.serving.service import free_port
+from waystate.serving.service import spare_port
 from waystate.system import processes
 
 _START_A_MODEL = ("run", "sweep", "optimize")
@@ -49,7 +49,7 @@ def _with_odds(status, reply):
 class Reader:
     def __init__(self, model, collector, monkeypatch):
         model.answer, self.model, self.monkeypatch = answer, model, monkeypatch
-        self.port = free_port("127.0.0.1", 0)
+        self.port = spare_port()
         self.addresses = {
             r"https?://[\w.:-]+/v1": model.url,
             "http://localhost:6006": collector.http_url,

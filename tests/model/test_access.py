@@ -10,7 +10,7 @@ from fakes.providers import sensible
 from harness.support import cli
 from waystate.model import transport
 from waystate.model.keys import Keys
-from waystate.serving.service import free_port
+from waystate.serving.service import spare_port
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_calls_go_through_the_proxy_with_its_password(model, other, monkeypatch)
 
 
 def test_a_server_on_this_machine_is_reached_although_the_proxy_cannot_reach_it(model, monkeypatch):
-    monkeypatch.setenv("HTTP_PROXY", f"127.0.0.1:{free_port('127.0.0.1', 0)}")
+    monkeypatch.setenv("HTTP_PROXY", f"127.0.0.1:{spare_port()}")
     assert wins(model)
 
 

@@ -10,7 +10,7 @@ import waystate
 from fakes.model import arbitrary, completion
 from harness.support import cli, journal_of, of_kind
 from waystate.errors import ModelFailure
-from waystate.serving.service import free_port
+from waystate.serving.service import spare_port
 
 
 def run(model, **settings):
@@ -69,7 +69,7 @@ def test_a_failing_server_ends_the_run_early_and_scores_nothing(model, status, s
 @pytest.mark.slow
 def test_a_refused_connection_and_a_wrong_name_are_named_before_any_episode(model):
     with pytest.raises(ModelFailure, match="cannot reach the model server"):
-        waystate.run(base_url=f"http://127.0.0.1:{free_port('127.0.0.1', 0)}")
+        waystate.run(base_url=f"http://127.0.0.1:{spare_port()}")
     with pytest.raises(waystate.BadInput, match=r"no model 'other' .* one of: fake"):
         waystate.run(base_url=model.url, model="other")
     assert waystate.status().runs == []

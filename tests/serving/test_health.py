@@ -6,7 +6,7 @@ import urllib.request
 
 from harness.support import until
 from waystate.serving import health
-from waystate.serving.service import free_port
+from waystate.serving.service import spare_port
 from waystate.system import processes
 
 
@@ -21,7 +21,7 @@ def code(url):
 
 def test_a_service_that_waits_for_nats_is_alive_but_not_ready(cluster):
     cluster.stop_nats()
-    port = free_port("127.0.0.1", 0)
+    port = spare_port()
     flags = ["runner", f"--server={cluster.url}", f"--metrics-port={port}", "--wait=60"]
     cluster.children.append(processes.spawn(flags, cluster.folder / "runner.log", tied=True))
     until(lambda: code(f"http://127.0.0.1:{port}/livez") == 200)

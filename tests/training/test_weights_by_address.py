@@ -16,7 +16,7 @@ from waystate.bus.connection import connect
 from waystate.bus.layout import WEIGHTS
 from waystate.errors import BadInput, JournalFailure
 from waystate.model import addresses
-from waystate.serving.service import free_port
+from waystate.serving.service import spare_port
 from waystate.spec.files import layered
 from waystate.system import processes
 from waystate.training.checkpoints import Checkpoints
@@ -87,7 +87,7 @@ def test_two_nodes_train_full_weights_through_s3_and_outlive_the_loss_of_one(
     full = {"train.learner.weights": "full", "train.learner.learning_rate": 0.003, "train.updates": 8}
     command = served(cluster, tiny_model, tmp_path, training_settings, **full)
     flags = [f"--model={tiny_model[0]}", f"--weights={bucket}/team", "--nodes=2", "--threads=1"]
-    flags += [f"--leader=127.0.0.1:{free_port('127.0.0.1', 0)}"]
+    flags += [f"--leader=127.0.0.1:{spare_port()}"]
     leader, other = (cluster.serve("learner", flags=[*flags, f"--node={node}"])[0] for node in (0, 1))
 
     def versions():

@@ -28,7 +28,7 @@ from waystate.local.stack import (
 )
 from waystate.model.client import ModelClient
 from waystate.rpc import OPERATORS
-from waystate.serving.service import free_port
+from waystate.serving.service import require_free, spare_port
 from waystate.spec import DEFAULT_MODEL
 from waystate.spec.checking import checked
 from waystate.spec.sections import ModelSpec
@@ -68,10 +68,8 @@ async def start(
             return stack
         if not (program := nats_server()):
             raise BadInput(f"there is no nats-server on PATH; {INSTALL_NATS}")
-        stack = Stack(
-            server=f"nats://{LOCAL_HOST}:{free_port(LOCAL_HOST, DEFAULT_PORT if port is None else port)}",
-            base_url=settings.base_url,
-        )
+        require_free(LOCAL_HOST, port := DEFAULT_PORT if port is None else port)
+        stack = Stack(server=f"nats://{LOCAL_HOST}:{port or spare_port()}", base_url=settings.base_url)
         if base_url:
             async with contextlib.aclosing(ModelClient(base_url)) as client:
                 await client.check(settings, named=bool(model))

@@ -16,7 +16,7 @@ from waystate.bus.connection import connect
 from waystate.errors import BadInput, Unavailable
 from waystate.rpc import DEFAULT_VARIANT, OPERATORS
 from waystate.serving.health import Health
-from waystate.serving.service import Serve, ServiceSettings, busy_port, free_port
+from waystate.serving.service import Serve, ServiceSettings, busy_port, require_free
 from waystate.system import telemetry
 from waystate.system.processes import READY
 
@@ -41,7 +41,7 @@ async def run_service(settings: ServiceSettings) -> None:
     if settings.name != "learner" and (settings.weights or settings.nodes > 1):
         raise BadInput("--weights and --nodes apply only to the learner")
     telemetry.configure(settings.name)
-    free_port(settings.host, settings.port)  # Now, and not once a model has loaded.
+    require_free(settings.host, settings.port)  # Now, and not once a model has loaded.
     with busy_port(settings.host, settings.metrics_port, "--metrics-port"):
         health = Health(settings.name, settings.variant, settings.host, settings.metrics_port)
     # A service that listens on every interface is reached by its machine's name.

@@ -66,7 +66,18 @@ def busy_port(host: str, port: int, flag: str = "--port") -> Iterator[None]:
         raise BadInput(f"cannot listen on {host} port {port}: {cause}; choose another with {flag}") from None
 
 
-def free_port(host: str, port: int) -> int:
-    """`port` if nothing listens on it; for 0, some port on which nothing does."""
-    with busy_port(host, port), socket.create_server((host, port)) as listener:
-        return int(listener.getsockname()[1])
+def require_free(host: str, port: int) -> None:
+    with busy_port(host, port):
+        socket.create_server((host, port)).close()
+
+
+def spare_port() -> int:
+    """A port on loopback for a server that is about to start.
+
+    The side that hangs up first leaves its port in TIME_WAIT. For that minute the kernel gives it to nobody who asks
+    for just any port, while a server that asks for this one, with either option for reuse, still gets it.
+    """
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as listener:
+        with socket.create_connection(address := listener.getsockname()):
+            listener.accept()[0].close()
+        return int(address[1])
