@@ -101,6 +101,24 @@ def test_each_metric_and_each_type_of_task_is_compared():
     assert "| f1 | Δ f1 |" in text and "| hard | sdp | 2 | 100.0" in text and "| +50.0 (" in text
 
 
+def test_a_count_is_still_a_count_in_a_type_of_task_where_it_is_small():
+    def run(name):
+        rows = {"a": ("easy", 0), "b": ("hard", 40)}
+        return played(
+            name,
+            {
+                task: {"success": True, "task_type": kind, "metrics": {"rows": n}}
+                for task, (kind, n) in rows.items()
+            },
+            model={"name": name},
+        )
+
+    (types,) = compare([run("a"), run("b")]).task_types.values()
+    easy, hard = (types[kind][1] for kind in ("easy", "hard"))
+    assert easy.amounts == ["rows"]
+    assert easy.differences["rows"] == hard.differences["rows"] and easy.differences["rows"].high > 30
+
+
 def test_every_view_of_a_comparison_says_what_differed(model, tmp_path, monkeypatch):
     def run(order, env, data):
         rows = ({"id": f"q{n}", "goal": f"Say {n}.", "answer": "yes" if n < 2 else "no"} for n in order)

@@ -25,6 +25,7 @@ from waystate.spec.sections import names_file
 UNKNOWN = Spec.model_construct(agent="unknown", env="unknown")
 """For a run of which nothing is left that holds its spec."""
 
+_Ranges = dict[str, tuple[float, float]]
 _LABEL_CHARS = 40
 _UNLABELLED = (*pairing.INCIDENTAL, "extends", "model.base_url", "model.timeout", "split")
 
@@ -113,8 +114,8 @@ def compare(runs: Sequence[tuple[Spec, Run]]) -> Report:
         types = sorted({e.task_type for each in group for e in each.run.placed})
         for number, (label, each) in enumerate(zip(_labels(group), group, strict=True)):
             label, paired = _with_variants(label, each.run), pairing.pair(group[0], each) if number else None
-            report.environments.setdefault(name, []).append(_compared(_row(label, each.run), paired))
-            for kind, row in _by_type(label, each.run, paired) if len(types) > 1 else ():
+            report.environments.setdefault(name, []).append(whole := _compared(_row(label, each.run), paired))
+            for kind, row in _by_type(whole, each.run, paired) if len(types) > 1 else ():
                 report.task_types.setdefault(name, {kind: [] for kind in types})[kind].append(row)
     return report
 
@@ -131,7 +132,7 @@ def weight_of(episode: Episode, measure: str) -> float:
 
 def _compared(row: Row, paired: Pairing | None) -> Row:
     if paired:
-        row.differences, row.unpaired = _differences(paired.pairs, paired.is_replay), paired.unpaired
+        row.differences, row.unpaired = _differences(paired.pairs, paired.is_replay, {}), paired.unpaired
         row.data_differed, row.environment_differed = paired.data_differed, paired.environment_differed
         row.notes = list(_notes(paired))
     return row
@@ -155,7 +156,7 @@ def _notes(paired: Pairing) -> Iterator[str]:
         yield "It has the first run's settings and the same result in every episode, so Δ is exactly 0."
 
 
-def _differences(pairs: Sequence[Pair], is_replay: bool) -> dict[str, Difference]:
+def _differences(pairs: Sequence[Pair], is_replay: bool, ranges: _Ranges) -> dict[str, Difference]:
     columns: dict[str, list[tuple[float, float, float, float]]] = {}
     for before, after in ((_task_means(pair.before), _task_means(pair.after)) for pair in pairs):
         for name in filter(before.__contains__, after):
@@ -164,7 +165,7 @@ def _differences(pairs: Sequence[Pair], is_replay: bool) -> dict[str, Difference
     return {
         name: Difference(mean=0, low=0, high=0, pairs=len(rows))
         if is_replay
-        else differences.paired(*zip(*rows, strict=True))
+        else differences.paired(*zip(*rows, strict=True), known=ranges.get(name, (0, 1)))
         for name, rows in columns.items()
     }
 
@@ -177,7 +178,18 @@ def _task_means(repeats: Sequence[Episode]) -> dict[str, Weighted]:
     return {name: Weighted.mean(some) for name, some in found.items()}
 
 
-def _by_type(label: str, run: Run, paired: Pairing | None) -> Iterator[tuple[str, Row]]:
+def _ranges(pairs: Sequence[Pair]) -> _Ranges:
+    found: _Ranges = {}
+    for means in (_task_means(side) for pair in pairs for side in (pair.before, pair.after)):
+        for name, (value, _) in means.items():
+            low, high = found.get(name, (0, 1))
+            found[name] = min(low, value), max(high, value)
+    return found
+
+
+def _by_type(whole: Row, run: Run, paired: Pairing | None) -> Iterator[tuple[str, Row]]:
+    """A count that stays at 0 or 1 in one type is still a count, with the range that all the types show."""
+    ranges = _ranges(paired.pairs if paired else ())
     episodes: dict[str, list[Episode]] = {}
     pairs: dict[str, list[Pair]] = {}
     for episode in run.placed:
@@ -185,8 +197,9 @@ def _by_type(label: str, run: Run, paired: Pairing | None) -> Iterator[tuple[str
     for pair in paired.pairs if paired else ():
         pairs.setdefault(pair.after[0].task_type, []).append(pair)
     for kind, some in episodes.items():
-        row = _row(label, Run(run=run.run, episodes=some, asked=len(some) + run.unplaced))
-        row.differences = _differences(pairs.get(kind, []), bool(paired and paired.is_replay))
+        row = _row(whole.label, Run(run=run.run, episodes=some, asked=len(some) + run.unplaced))
+        row.amounts = whole.amounts
+        row.differences = _differences(pairs.get(kind, []), bool(paired and paired.is_replay), ranges)
         yield kind, row
 
 

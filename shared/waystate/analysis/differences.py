@@ -46,9 +46,11 @@ def paired(
     after: Sequence[float],
     weights_before: Sequence[float] | None = None,
     weights_after: Sequence[float] | None = None,
+    *,
+    known: tuple[float, float] = (0, 1),
 ) -> Difference:
-    """`after` less `before`, task by task. A measure runs from 0 to 1, or as far beyond as its values show."""
-    ends = min(0, *before, *after), max(1, *before, *after)
+    """`after` less `before`, task by task. A measure has the `known` range, or a wider one if its values do."""
+    ends = min(*known, *before, *after), max(*known, *before, *after)
     was, now = _Side.of(before, weights_before, ends), _Side.of(after, weights_after, ends)
     changes, span = now.parts - was.parts, ends[1] - ends[0]
     return Difference(
