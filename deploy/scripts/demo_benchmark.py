@@ -112,6 +112,8 @@ def main(benchmark: str, data: str = "", *settings: str) -> None:
     found = {"adapter": adapter, "spec": str(spec)}
     for name, split in SPLITS[benchmark].items():
         found[name] = stage(f"the {name} tasks", partial(test, spec, split, f"--model={adapter}", *where))
+    if any("approximate_success" in episode.metrics for episode in waystate.load("last").episodes):
+        found["approximate"] = True
     print(
         f"\nLook at it with: WAYSTATE_HOME={folder} waystate ui\nTo start afresh, delete that folder.",
         file=sys.stderr,

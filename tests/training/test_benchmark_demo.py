@@ -37,7 +37,10 @@ def test_a_stopped_demo_repeats_no_stage_and_resumes_training_with_the_new_setti
 
     monkeypatch.setattr(subprocess, "run", run)
     monkeypatch.setattr(signal, "signal", lambda *_: None)
-    monkeypatch.setattr(waystate, "load", lambda _: SimpleNamespace(name=None), raising=False)
+    episodes = [SimpleNamespace(metrics={"approximate_success": 1} if benchmark == "webshop" else {})]
+    monkeypatch.setattr(
+        waystate, "load", lambda _: SimpleNamespace(name=None, episodes=episodes), raising=False
+    )
     main = runpy.run_path(str(DEMO))["main"]
     with pytest.raises(SystemExit, match="Run it again"):
         main(benchmark)
@@ -47,6 +50,7 @@ def test_a_stopped_demo_repeats_no_stage_and_resumes_training_with_the_new_setti
     assert asked[2][1:] == ["--resume", str(training / "2"), "--set=model.name=base", "--model=distill"]
     last = json.loads(capsys.readouterr().out)
     assert last["adapter"] == "train" and successes.items() <= last.items()
+    assert last.get("approximate", False) == (benchmark == "webshop")
     played = yaml.safe_load(Path(last["spec"]).read_text())
     assert (played["agent"], played["env"].partition(":")[0], played["episodes"]) == ("sdp", benchmark, "all")
     assert played["history"] == 3 and "compact" not in played
