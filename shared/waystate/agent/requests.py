@@ -316,12 +316,10 @@ def _unbelieved(state: State) -> Sequence[operators.Turn]:
         return [
             turn for turn in state.history[:1] if turn.observation not in ("", state.conversation[0].content)
         ]
-    has_other = state.memory.table or state.memory.reads_text
-    return (
-        ()
-        if has_other or _is_strict(state) or state.spec.compact
-        else _last(state.history, state.spec.history)
-    )
+    has_beliefs = state.spec.beliefs != "none" and (state.memory.table or state.memory.reads_text)
+    if has_beliefs or _is_strict(state) or state.spec.compact:
+        return ()
+    return _last(state.history, state.spec.history) or [operators.Turn(observation=state.observation.text)]
 
 
 def _without_asides(state: State) -> list[ChatMessage]:
