@@ -88,14 +88,24 @@ def test_an_agent_can_neither_see_the_tests_nor_write_the_reward(harbor, podman,
 
 @pytest.mark.slow
 def test_a_process_that_keeps_making_files_in_the_tests_folders_does_not_stop_them(harbor, podman, tmp_path):
-    for name, folder in (("a", "/logs/verifier"), ("b", "/tests")):
+    built = {
+        "task.toml": "",
+        "environment/Dockerfile": f"FROM {podman['image']}\nCOPY kept /logs/verifier/",
+        "environment/kept": "",
+    }
+    for name, folder, files in (
+        ("a", "/logs/verifier", {}),
+        ("b", "/tests", {}),
+        ("c", "/logs/verifier", built),
+    ):
         writing = f"while :; do echo > {folder}/log$((i++ % 2000)); done"
         solution = f"#!/bin/bash\nmkdir -p {folder}; touch {folder}/old\n{writing} 2> /dev/null &\nsleep 0.3"
         test = f"[ -e {folder}/old ]; echo $? > {REWARD}"
-        write_task(tmp_path / "tasks" / name, "", test, podman["image"], **{"solution/solve.sh": solution})
-    assert [(episode.success, episode.detail) for episode in harbor(agent="expert").episodes] == [
-        (True, "")
-    ] * 2
+        write_task(
+            tmp_path / "tasks" / name, "", test, podman["image"], **files, **{"solution/solve.sh": solution}
+        )
+    episodes = harbor(agent="expert").episodes
+    assert [(episode.success, episode.detail) for episode in episodes] == [(True, "")] * 3
 
 
 @pytest.mark.slow

@@ -128,7 +128,10 @@ async def _settle(sandbox: Sandbox, place: Place, loose_files: Path | None) -> b
     try:
         if loose_files:
             await sandbox.copy(loose_files, ".", user=verifying.ROOT)
-        looking = f"{verifying.FOLDERS} && if [ -e /tests ]; then echo found; fi"
+        # A folder of the image's own could not be moved aside later.
+        looking = (
+            f"rm -rf /logs/verifier 2>/dev/null; {verifying.FOLDERS} && if [ -e /tests ]; then echo found; fi"
+        )
         return (await sandbox.output_of(looking, user=verifying.ROOT)).endswith(b"found\n")
     except (OSError, EnvironmentCrash) as error:
         raise EnvironmentFailure(f"cannot prepare the task's container: {error}") from None

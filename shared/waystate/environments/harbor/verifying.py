@@ -39,7 +39,8 @@ _FORGED = Score(0, explanation="A process that the agent left running wrote the 
 
 async def put(sandbox: Sandbox, folder: Path, place: str, *, is_emptied: bool = False) -> None:
     archive = await asyncio.to_thread(archives.of_host, folder, "", sandbox.settings.disk_mb * MB)
-    script = f"mkdir -p {place} && cd {place} && tar -x --no-same-owner -f - && chmod -R a+rX . && chmod a+x ./*.sh"
+    opening = "{ chmod -R a+rX . || :; } && chmod a+x ./*.sh"  # A file of the agent's may vanish meanwhile.
+    script = f"mkdir -p {place} && cd {place} && tar -x --no-same-owner -f - && {opening}"
     await sandbox.output_of(f"{_removing(place)} && " * is_emptied + script, archive, user=ROOT)
 
 
