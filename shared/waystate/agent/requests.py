@@ -317,9 +317,10 @@ def _unbelieved(state: State) -> Sequence[operators.Turn]:
             turn for turn in state.history[:1] if turn.observation not in ("", state.conversation[0].content)
         ]
     has_beliefs = state.spec.beliefs != "none" and (state.memory.table or state.memory.reads_text)
-    if has_beliefs or _is_strict(state) or state.spec.compact:
+    if has_beliefs or _is_strict(state):
         return ()
-    return _last(state.history, state.spec.history) or [operators.Turn(observation=state.observation.text)]
+    turns = 1 if state.spec.compact and state.spec.history is None else state.spec.history
+    return _last(state.history, turns) or [operators.Turn(observation=state.observation.text)]
 
 
 def _without_asides(state: State) -> list[ChatMessage]:

@@ -82,7 +82,7 @@ class Spec(EnvironmentSpec):
     mask: bool = True
     """Withhold the actions that were already tried under the same beliefs."""
     history: int | None = Field(default=None, ge=0)
-    """Where there are no tools, the turns that a reactive realizer is shown. Unset: all."""
+    """Where there are no tools, the turns that an agent with no plan or no beliefs is shown. Unset: all."""
     hints: bool = True
     """Show the model the environment's hint, predicate templates and examples."""
     aids: Annotated[Literal["none", "small"] | None, AnyCase] = None
