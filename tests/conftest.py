@@ -3,6 +3,7 @@ import contextlib
 import gc
 import os
 import shutil
+import signal
 import subprocess
 
 import hypothesis
@@ -23,6 +24,7 @@ SLOW_FIXTURES = {"small_model", "tiny_model", "engine", "java", "simulator", "op
 
 def pytest_configure(config):
     gc.set_threshold(50_000)  # As the command does.
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # Under nohup, every child would ignore it too.
     config.add_cleanup((stack := contextlib.ExitStack()).close)
     config.parents = stack.enter_context(
         warm_start.installed(getattr(config, "workerinput", {}).get("parents"))
