@@ -126,12 +126,7 @@ def react(state: State) -> operators.ReactRequest:
         request.held_back.extend(state.probing.held_back)
         return request
     request.beliefs.extend(_known(state))
-    turns = state.spec.history
-    if turns is None and state.spec.compact:
-        turns = 0 if request.beliefs else 1
-    copies.extend(request.history, _last(state.history, turns))
-    if turns == 0 and not request.beliefs:
-        request.history.add(observation=state.observation.text)
+    copies.extend(request.history, _shown_turns(state, has_beliefs=bool(request.beliefs)))
     request.actions.extend(offered_actions(state))
     return request
 
@@ -306,8 +301,13 @@ def _is_strict(state: State) -> bool:
     return state.spec.sdp.mode == "strict"
 
 
-def _last(history: Sequence[operators.Turn], turns: int | None) -> Sequence[operators.Turn]:
-    return history if turns is None else history[max(len(history) - turns, 0) :]
+def _shown_turns(state: State, *, has_beliefs: bool) -> Sequence[operators.Turn]:
+    turns = state.spec.history
+    if turns is None and state.spec.compact:
+        turns = 0 if has_beliefs else 1
+    if turns == 0:
+        return () if has_beliefs else [operators.Turn(observation=state.observation.text)]
+    return state.history if turns is None else state.history[-turns:]
 
 
 def _unbelieved(state: State) -> Sequence[operators.Turn]:
@@ -317,10 +317,7 @@ def _unbelieved(state: State) -> Sequence[operators.Turn]:
             turn for turn in state.history[:1] if turn.observation not in ("", state.conversation[0].content)
         ]
     has_beliefs = state.spec.beliefs != "none" and (state.memory.table or state.memory.reads_text)
-    if has_beliefs or _is_strict(state):
-        return ()
-    turns = 1 if state.spec.compact and state.spec.history is None else state.spec.history
-    return _last(state.history, turns) or [operators.Turn(observation=state.observation.text)]
+    return () if has_beliefs or _is_strict(state) else _shown_turns(state, has_beliefs=False)
 
 
 def _without_asides(state: State) -> list[ChatMessage]:
