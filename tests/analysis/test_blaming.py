@@ -42,7 +42,8 @@ def test_it_says_so_when_no_step_is_singled_out_and_keeps_to_its_budget():
     run = waystate.run(env="clock", agent="random", horizon=6)
     (found,) = cli_json("blame", run.run, "--budget=10")["episodes"]
     assert (found["step"], found["forks"]) == (None, 10) and "none of 10 forks won" in found["finding"]
-    assert "none of 10 forks won" in cli("blame", "last").stdout and len(waystate.runs()) == 2
+    assert "none of 10 forks won" in (shown := cli("blame", "last").stdout) and len(waystate.runs()) == 2
+    assert "predicate" not in shown
 
 
 def test_what_was_won_or_cannot_be_replayed_is_refused():

@@ -70,6 +70,8 @@ class Blame(BaseModel):
     """What differed in the first."""
     failure: Failure | None
     """The first failed predicate, which needs no forks."""
+    planned: bool
+    """Whether the agent had a plan. Without one, `failure` only repeats the goal."""
 
 
 class Cause(BaseModel):
@@ -171,6 +173,7 @@ async def _blame(stores: Stores, parent: Parent, spec: Spec, played: Sequence[Ep
         mismatches=len(mismatched),
         mismatch=mismatched[0].detail if mismatched else "",
         failure=examine(parent.events)[0].failure,
+        planned=parent.end.planning.plan is not None,
     )
     if step:
         found.fall, found.action = _estimate(trials.fall(step)), taken(parent, parent.events, step)

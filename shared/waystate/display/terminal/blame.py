@@ -39,7 +39,7 @@ def _episode(found: Blame) -> Iterator[RenderableType]:
             yield Text(printable(f"  better:  {said}"), "green")
         if not found.better:
             yield Text("  No fork won by another action there, so look at the step's verdict and plan.")
-    if failure := found.failure:
+    if found.planned and (failure := found.failure):
         yield Text(
             printable(f"The first failed predicate was at step {failure.step}: {one_line(failure.first)}")
         )
