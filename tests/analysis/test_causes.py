@@ -3,11 +3,12 @@
 import contextlib
 import json
 import string
+from pathlib import Path
 
 import pytest
 
 import waystate
-from fakes.model import FakeModel, completion, obeying
+from fakes.model import FakeModel, calling, completion, obeying
 from harness.support import cli, cli_json
 from samples import sql_task
 from samples.guided_episode import GuidedEpisode
@@ -15,6 +16,7 @@ from samples.known_episode import store
 from samples.tool_tasks import task_file
 from waystate.analysis.causes.wording import Wordings, words_in
 
+DESK = str(Path(__file__).parents[2] / "deploy/examples/desk.py")
 ROWS = "The scorer said: Expected <…> rows, got <…>: <…>"
 TRACEBACK = 'Traceback (most recent call last):\n  File "a.py", line {}, in <module>\n    {}\n{}'
 PROSE = (
@@ -103,6 +105,23 @@ def test_a_ready_scorer_tells_a_wordy_answer_from_a_wrong_one(tmp_path):
     assert [(cause.title, len(cause.episodes)) for cause in waystate.analyse().causes] == [
         ("The answer holds the expected one, but does not match it exactly", 2),
         ("The answer was not the expected one", 1),
+    ]
+
+
+def test_made_up_tools_are_one_cause_unless_a_later_call_worked(tmp_path, model):
+    def answer(body):
+        goal, *later = [m["content"] for m in body["messages"] if m["role"] in ("user", "tool")]
+        names = goal.split()[len(later) :]
+        return calling((names[0], {"id": "A1"})) if names else completion("Done.")
+
+    model.answer = answer
+    task = {"orders": {"A1": {"status": "paid"}}, "cancels": ["A1"], "says": ""}
+    goals = ("lookup", "get_order", "functions.find_order", "lookup find_order")
+    data = task_file(tmp_path, *(task | {"goal": goal} for goal in goals))
+    waystate.run(env=DESK, data=data, agent="react", episodes="all", model={"base_url": model.url})
+    assert [(cause.tool, len(cause.episodes)) for cause in waystate.analyse().causes] == [
+        ("a tool that does not exist", 3),
+        ("", 1),
     ]
 
 

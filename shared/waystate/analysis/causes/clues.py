@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from waystate.analysis.causes.wording import words_in
-from waystate.calls import failures, values_in
+from waystate.calls import NO_SUCH_TOOL, failures, values_in
 from waystate.errors import one_line
 from waystate.journal.summary import Episode
 from waystate.v1.trajectory_pb2 import Event
@@ -45,6 +45,8 @@ _OTHER_STOPS = {
 }
 UNEXPLAINED = "The scorer gave no reason"
 _ERROR = "error:"
+_MADE_UP = "a tool that does not exist"
+"""Whatever its name, since a model makes up another each time."""
 
 
 class Clues(NamedTuple):
@@ -68,7 +70,10 @@ def clues_of(episode: Episode, events: Sequence[Event]) -> Clues:
             failing.pop(call.name, None)
             # A tool that catches its own exceptions, or one of somebody's own agent, has only its words to show it.
             if (says_so := result[: len(_ERROR)].lower() == _ERROR) or failed:
-                failing[call.name] = result[len(_ERROR) * says_so :].strip()
+                error = result[len(_ERROR) * says_so :].strip()
+                failing[_MADE_UP if error.startswith(NO_SUCH_TOOL) else call.name] = error
+            else:
+                failing.pop(_MADE_UP, None)
     tool, error = failing.popitem() if failing else ("", "")
     own = words_in([*_expected(episode), episode.instance, *_supplied(events)])
     return Clues(_ending(episode), said.strip(), one_line(tool, 64), error, own)

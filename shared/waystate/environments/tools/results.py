@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from waystate.calls import arguments_of, storable
+from waystate.calls import NO_SUCH_TOOL, arguments_of, storable
 from waystate.environments import imaging
 from waystate.errors import one_line
 from waystate.v1.origin_pb2 import ToolCall
@@ -37,7 +37,7 @@ def refusal(call: ToolCall, offered: Collection[str], among: Sequence[ToolCall] 
     if len(among) > MAX_CALLS:
         return failure(f"make at most {MAX_CALLS} calls at once.")
     if call.name not in offered:
-        return failure(f"there is no tool {one_line(call.name, 80)!r}. The tools are {', '.join(offered)}.")
+        return failure(f"{NO_SUCH_TOOL} {one_line(call.name, 80)!r}. The tools are {', '.join(offered)}.")
     if not isinstance(arguments_of(call), dict):
         return failure(f"the arguments of {call.name} must be a JSON object.")
     return None
