@@ -1,7 +1,11 @@
 """Tables and figures, before they are drawn."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
+
+_FIGURE = re.compile(r"\W{0,2}\d.{0,46}")
 
 
 class Sheet(NamedTuple):
@@ -9,6 +13,15 @@ class Sheet(NamedTuple):
 
     headers: Sequence[str]
     rows: Sequence[Sequence[object]]
+
+    @property
+    def worded(self) -> set[int]:
+        """The columns that hold more words than figures."""
+        balance = Counter[int]()
+        for row in self.rows:
+            for column, cell in enumerate(map(str, row)):
+                balance[column] += bool(cell) * (-1 if _FIGURE.fullmatch(cell) else 1)
+        return set(+balance)
 
 
 def counts(asked: int, scored: int, to_come: int = 0) -> str:
