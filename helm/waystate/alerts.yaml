@@ -25,7 +25,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No {{ $labels.component }} is ready."
-          action: Find its pods in `waystate status`, and read their logs; queued episodes wait for a runner.
+          action: Find its pods in `waystate status`, and read their logs; if you removed it on purpose, silence this for the six hours that it lasts.
 
       - alert: WaystateBusUnreachable
         expr: min by (namespace) (waystate_nats_connected{namespace=~".*"}) == 0
@@ -42,6 +42,14 @@ groups:
         annotations:
           summary: A model server does not answer, and runs are waiting for it.
           action: Start the server that `waystate status` names; a run stops once a call has waited for model.patience.
+
+      - alert: WaystateModelServerSilent
+        expr: sum by (namespace) (waystate_model_calls_waiting{namespace=~".*", cause="silence"}) > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A model server has taken calls and sends nothing back, so it may have hung.
+          action: Look at the server that `waystate status` names; if its model is only slow, raise model.timeout.
 
       # Calls wait in bursts under a rate limit, so one scrape may well find none.
       - alert: WaystateModelRateLimited

@@ -24,7 +24,7 @@ from waystate.serving.answering import answering, described
 from waystate.serving.service import SERVICE_PATIENCE, ServiceSettings
 from waystate.serving.servicer import Servicer
 from waystate.spec import confinement
-from waystate.system import devices, telemetry
+from waystate.system import devices, pauses, stalls, telemetry
 from waystate.training import (
     Learner,
     Nodes,
@@ -64,7 +64,7 @@ async def serve(settings: ServiceSettings) -> AsyncIterator[str]:
                 grpc_port.listening(servicer, settings) as address,
                 answering(bus, servicer, settings.drain),
                 leases.Leases.open(bus, FEED, service.consume, 1, settings.drain),
-                discovery.announced(bus, lambda: described(servicer, address)),
+                discovery.announced(bus, lambda: described(servicer, address, service.stalls.current())),
             ):
                 yield address
 
@@ -102,6 +102,7 @@ class _Service:
         self._status = messages.StatusResponse()
         self._going = asyncio.Event()
         self._going.set()
+        self.stalls = stalls.Stalls()
         self._lock = asyncio.Lock()
         self._learner: Learner | None = None
         self._built_for: tuple[str, int] | None = None
@@ -126,11 +127,13 @@ class _Service:
 
     async def consume(self, message: Msg) -> None:
         """The batch is acknowledged on return, and so only once its version is stored."""
-        await self._going.wait()
         run_store, batch = (
             TrainingStore(self._bus, message.subject.split(".")[2]),
             messages.Batch.FromString(message.data),
         )
+        with self.stalls.watching(training=run_store.id):
+            pauses.Pause().set("the learner was paused by a call to its Pause method")
+            await self._going.wait()
         if (entry := await run_store.entry()).state != "running":
             return leases.drop("cancelled", run_store.id)
         if await run_store.version(batch.version):

@@ -70,6 +70,16 @@ tests:
         eval_time: 10m
         exp_samples: [{labels: '{alertname="WaystateModelServerDown", namespace="bad"}', value: 1}]
 
+  - name: a model server is silent, for longer than a slow reply takes
+    interval: 1m
+    input_series:
+      - {series: 'waystate_model_calls_waiting{namespace="bad", cause="silence"}', values: 0x5 8x5}
+      - {series: 'waystate_model_calls_waiting{namespace="good", cause="silence"}', values: 0x8 1 1}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 10m
+        exp_samples: [{labels: '{alertname="WaystateModelServerSilent", namespace="bad"}', value: 1}]
+
   - name: a rate limit lasts, though not every scrape sees it
     interval: 1m
     input_series:

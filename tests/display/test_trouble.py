@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -124,6 +125,31 @@ def test_on_the_bus_a_dead_model_server_and_a_rate_limit_are_named_until_they_en
         assert (waiting("rate_limit"), waiting("outage")) == (2, 0)
         still.locator("#trouble").get_by_role("link", name=run).click()
         assert still.url == f"{url}/runs/{run}"
+
+
+def test_a_model_server_that_hangs_is_named_before_its_calls_time_out_and_stops_no_clock(
+    page, cluster, mortal
+):
+    def submit(*flags):
+        flags = [*flags, "--set=model.timeout=40", "--server", cluster.url, "--detach"]
+        return cli("run", *flags).stdout.strip()
+
+    _, realizer = cluster.serve("runner", "realizer", flags=[f"--base-url={mortal.url}"])
+    run, thawed = submit(*ENDLESS, "--set=concurrency=2"), threading.Event()
+    with console("--server", cluster.url) as url:
+        mortal.await_calls()
+        page.goto(f"{url}/runs/{run}")
+        mortal.server.gate = lambda _: thawed.wait(120) and None
+        limited = submit("--env=rooms", "--agent=react", "--episodes=1", "--set=operator_timeout=12")
+        expect(page.locator("#trouble")).to_contain_text(f"{mortal.url} is silent, as it was for 8 s")
+        assert run in [stall["run"] for stall in cli_json("status", "--server", cluster.url)["stalls"]]
+        (ended,) = until(lambda: cli_json("show", limited, "--server", cluster.url)["episodes"])
+        assert ended["stop_reason"] == "operator_failure" and "12 s" in ended["detail"]
+        until(lambda: metric(realizer, "waystate_model_calls_waiting", cause="silence") > 0)
+
+        thawed.set()
+        expect(page.locator("#trouble p")).to_have_count(0)
+        until(lambda: metric(realizer, "waystate_model_calls_waiting", cause="silence") == 0)
 
 
 def test_a_run_in_files_names_its_dead_model_server_too(page, mortal, home):

@@ -23,6 +23,19 @@ async def test_a_pause_in_a_child_task_stops_every_enclosing_deadline_and_then_l
     assert survived
 
 
+async def test_a_delay_stops_no_clock_and_is_told_only_to_those_who_ask():
+    paused, held_up = [], []
+    with (
+        pytest.raises(TimeoutError),
+        pauses.watched(paused.append),
+        pauses.watched(held_up.append, delays=True),
+        pauses.deadline(0.05),
+    ):
+        pauses.Delay().set("slow")
+        await asyncio.sleep(30)
+    assert (paused, held_up) == ([], ["slow"])
+
+
 async def test_a_watcher_hears_each_new_reason_and_the_end_of_the_last_pause():
     heard = []
     with pauses.watched(heard.append):

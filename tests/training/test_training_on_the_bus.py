@@ -122,6 +122,8 @@ def test_a_paused_learner_holds_rollouts_at_the_bound_and_a_stopped_run_resumes(
         until(lambda: max(line.episodes for line in waystate.status(server=url).runs) == played)
         assert fleet.stored(FEED).messages == 1 and fleet.status().version == paused.version
         assert max(line.episodes for line in waystate.status(server=url).runs) == played
+        (stall,) = until(lambda: waystate.status(server=url).stalls)
+        assert stall.training == paused.training and "the learner was paused" in stall.reason
         client.send_signal(2)
         assert f"--resume {paused.training}" in client.communicate(timeout=30)[1]
     fleet.ask_learner("Pause", messages.PauseRequest(paused=False))
@@ -129,6 +131,7 @@ def test_a_paused_learner_holds_rollouts_at_the_bound_and_a_stopped_run_resumes(
         "train", "--resume", paused.training, "--server", url, f"--set=train.updates={paused.version + 2}"
     )
     assert printed["after"] is not None and fleet.status().version == paused.version + 2
+    assert waystate.status(server=url).stalls == []
 
     # Rounding hides so small an update, so the courier and the learner must agree on a stronger copy.
     young = ["updates=1", "parity=0.15", "learner.dtype=bfloat16", "learner.learning_rate=0.00002"]

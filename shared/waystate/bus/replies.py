@@ -22,6 +22,8 @@ STATUS = "Waystate-Status"
 """The name of a gRPC status, WORKING or FORGOTTEN. With an error, the body is its message. An answer has none."""
 WORKING = "WORKING"
 """A heartbeat. If the call is waiting for a model server, the body says why."""
+DELAYED = "Waystate-Delayed"
+"""A header of a heartbeat whose body tells of a delay, and not of a pause."""
 NO_RESPONDERS = "Status"
 """The header of the reply that NATS itself gives if nobody listens."""
 HEARTBEAT_SECONDS = 1.0
@@ -34,7 +36,7 @@ class _Waiting:
     reply: asyncio.Future[Msg | None]
     last_sign: float
     context: contextvars.Context
-    pause: pauses.Pause | None = None
+    held: tuple[pauses.Pause, pauses.Delay] | None = None
     """From the first heartbeat on."""
 
 
@@ -71,20 +73,22 @@ class Replies:
             pass
         finally:
             del self._waiting[inbox]
-            if waiting.pause:
-                waiting.pause.end()
+            for each in waiting.held or ():
+                each.end()
             if reply is None and abort:
                 with contextlib.suppress(nats.errors.Error):
                     await client.publish(abort, inbox.encode())
-        return reply, waiting.pause is not None
+        return reply, waiting.held is not None
 
     async def _deliver(self, message: Msg) -> None:
         if not (waiting := self._waiting.get(message.subject)) or waiting.reply.done():
             return
         if message.headers and message.headers.get(STATUS) == WORKING:
             waiting.last_sign = time.monotonic()
-            waiting.pause = waiting.pause or waiting.context.run(pauses.Pause)
-            waiting.pause.set(message.data.decode(errors="replace"))
+            waiting.held = waiting.held or waiting.context.run(lambda: (pauses.Pause(), pauses.Delay()))
+            told, other = reversed(waiting.held) if DELAYED in message.headers else waiting.held
+            told.set(message.data.decode(errors="replace"))
+            other.end()
         else:
             waiting.reply.set_result(message)
 

@@ -22,7 +22,7 @@ from waystate.system import pauses, telemetry
 T = TypeVar("T")
 
 RETRIES = Counter("waystate_model_retries", "Model calls that were sent again.")
-_WAITING = Gauge("waystate_model_calls_waiting", "Model calls that a server's trouble holds up.", ["cause"])
+WAITING = Gauge("waystate_model_calls_waiting", "Model calls that a server's trouble holds up.", ["cause"])
 _HELD_UP: dict["Persistence", Pace] = {}
 _STARTING_SECONDS = 60
 """The patience with a server that has never answered, if it says that it is not ready."""
@@ -42,7 +42,7 @@ def _count_held_up(cause: str) -> int:
 
 
 for _name in ("outage", "rate_limit", "recovery"):
-    _WAITING.labels(_name).set_function(functools.partial(_count_held_up, _name))
+    WAITING.labels(_name).set_function(functools.partial(_count_held_up, _name))
 
 
 class Unanswered(CallFailure):

@@ -24,6 +24,7 @@ from waystate.errors import BadInput, Exhausted, one_line
 from waystate.model.apis import Json, streams
 from waystate.model.dialect import APIS
 from waystate.model.refusals import Kind, Refusal, refusal
+from waystate.model.silence import Silence
 from waystate.spec.abilities import Api
 from waystate.system import resources, telemetry
 
@@ -50,6 +51,7 @@ class Transport:
         self._secrets = [*secrets, (self._proxy and self._proxy.password) or ""]
         self._may_go_direct = bool(self._proxy) and _is_loopback(self._url)
         self._clients: dict[tuple[str, URL | None], tuple[Any, Any, Json]] = {}
+        self._silence = Silence(url)
         self.has_streamed = False
 
     async def aclose(self) -> None:
@@ -63,7 +65,10 @@ class Transport:
             await asyncio.to_thread(importlib.import_module, maker)  # Up to a second, which other calls need.
         try:
             async with asyncio.timeout(timeout) as deadline:
-                answer = await self._send(maker, api, headers, route, body, _extending(deadline, timeout))
+                with self._silence.awaited(timeout):
+                    answer = await self._send(
+                        maker, api, headers, route, body, self._heard(deadline, timeout)
+                    )
         except TimeoutError:
             raise Refusal(
                 Kind.SILENT, f"gave no answer in {timeout:g} s; check it, or raise model.timeout"
@@ -82,6 +87,18 @@ class Transport:
         for secret in self._secrets:
             text = text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text
         return text
+
+    def _heard(self, deadline: asyncio.Timeout, seconds: float) -> Heard:
+        """A reply that is still coming in may take longer, though not for ever."""
+        now = asyncio.get_running_loop().time
+        end = now() + _MOST_TIMEOUTS * seconds
+
+        def heard() -> None:
+            self._silence.heard()
+            if not deadline.expired():
+                deadline.reschedule(min(now() + seconds, end))
+
+        return heard
 
     async def _send(
         self, maker: str, api: Api, headers: Headers, route: str, body: Json | None, heard: Heard
@@ -108,6 +125,7 @@ class Transport:
         except (sdk.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
             raise self._unreached(error) from None
         except sdk.APIError as error:
+            heard()
             refused = getattr(error, "response", None) or httpx2.Response(200)  # Or it came inside a stream.
             text = json.dumps(error.body) if refused.is_success else refused.text
             raise refusal(refused.status_code, self.without_secrets(text), refused.headers) from None
@@ -142,13 +160,6 @@ class Transport:
         if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ClientHttpProxyError | TimeoutError):
             return Refusal(Kind.DOWN, f"cannot be reached{way} ({said})")
         return Refusal(Kind.BROKEN, f"broke off its answer{way} ({said})")
-
-
-def _extending(deadline: asyncio.Timeout, seconds: float) -> Heard:
-    """A reply that is still coming in may take longer, though not for ever."""
-    now = asyncio.get_running_loop().time
-    end = now() + _MOST_TIMEOUTS * seconds
-    return lambda: None if deadline.expired() else deadline.reschedule(min(now() + seconds, end))
 
 
 async def _at_most(mebibytes: int, response: httpx2.Response, heard: Heard) -> AsyncIterator[bytes]:

@@ -4,7 +4,7 @@ import asyncio
 import base64
 import contextlib
 import functools
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 
 import nats.errors
 from nats.aio.msg import Msg
@@ -13,10 +13,11 @@ from waystate.bus import album, calls, discovery, payloads
 from waystate.bus.abridging import FORGOTTEN, Forgotten, Heard, Recall
 from waystate.bus.connection import Bus
 from waystate.bus.layout import CALL_PAYLOADS
-from waystate.bus.replies import HEARTBEAT_SECONDS, STATUS, WORKING
+from waystate.bus.replies import DELAYED, HEARTBEAT_SECONDS, STATUS, WORKING
 from waystate.errors import WaystateError
 from waystate.serving.servicer import Servicer
 from waystate.system import pauses
+from waystate.system.stalls import Stall
 
 _Form = Callable[[str, bytes, Mapping[str, str]], Heard]
 """From the subject, body and headers of a message to the call that it stands for."""
@@ -32,6 +33,8 @@ class _Answerer:
         self._images = album.Receiver(bus)
         self.running: dict[str, asyncio.Task[None]] = {}
         self._paused: dict[str, str] = {}
+        self._held_up: dict[str, str] = {}
+        """By a pause or by a delay."""
 
     async def accept(self, form: _Form, message: Msg) -> None:
         # nats-py runs a subscription's callbacks one at a time, so this one only starts the work.
@@ -48,7 +51,9 @@ class _Answerer:
             self.recall.drop_old()
             self._images.drop_old()
             for inbox in list(self.running):
-                await self.send(inbox, self._paused.get(inbox, "").encode(), {STATUS: WORKING})
+                reason = (paused := self._paused.get(inbox)) or self._held_up.get(inbox, "")
+                kind = {DELAYED: "1"} if reason and not paused else {}
+                await self.send(inbox, reason.encode(), {STATUS: WORKING} | kind)
 
     async def send(self, inbox: str, body: bytes, headers: dict[str, str]) -> None:
         with _UNSENT:
@@ -59,7 +64,10 @@ class _Answerer:
         try:
             body = await payloads.unpack(self._bus, CALL_PAYLOADS, message.data, headers)
             heard = form(message.subject, body, headers)
-            with pauses.watched(functools.partial(self._paused.__setitem__, message.reply)):
+            with (
+                pauses.watched(functools.partial(self._paused.__setitem__, message.reply)),
+                pauses.watched(functools.partial(self._held_up.__setitem__, message.reply), delays=True),
+            ):
                 response = await self._servicer.answer(
                     heard.method, heard.prefix + heard.request, headers, self._images.fetch
                 )
@@ -77,9 +85,10 @@ class _Answerer:
         finally:
             self.running.pop(message.reply, None)
             self._paused.pop(message.reply, None)
+            self._held_up.pop(message.reply, None)
 
 
-def described(servicer: Servicer, address: str = "") -> discovery.Replica:
+def described(servicer: Servicer, address: str = "", stalls: Iterable[Stall] = ()) -> discovery.Replica:
     return discovery.Replica(
         service=servicer.operator,
         variant=servicer.variant,
@@ -88,6 +97,7 @@ def described(servicer: Servicer, address: str = "") -> discovery.Replica:
         calls=servicer.calls,
         errors=servicer.errors,
         recent_seconds=[round(seconds, 5) for seconds in servicer.recent_seconds],
+        stalls=list(stalls),
     )
 
 

@@ -34,11 +34,20 @@ class Pause:
             self.set("")
 
 
+class Delay(Pause):
+    """Waiting that may be only slow work. No clock stops for it, and only those who ask for `delays` hear of it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._watchers = tuple(watcher for watcher in self._watchers if watcher.delays)
+
+
 class _Watcher:
     """These enclose every call to an operator, so they do little until there is a pause."""
 
     pauses = 0
     reason = ""
+    delays = False
     is_open = True
     """A task that was started in its block may outlive that."""
 
@@ -52,8 +61,8 @@ _WATCHERS = contextvars.ContextVar[tuple[_Watcher, ...]]("pause_watchers", defau
 class watched(_Watcher):
     """`tell` is given each new reason why work inside waits, and "" when none does."""
 
-    def __init__(self, tell: Callable[[str], None]) -> None:
-        self._tell = tell
+    def __init__(self, tell: Callable[[str], None], *, delays: bool = False) -> None:
+        self._tell, self.delays = tell, delays
 
     def __enter__(self) -> None:
         self._token = _WATCHERS.set((*_WATCHERS.get(), self))

@@ -1,4 +1,4 @@
-"""Telling other processes why a run stands still: the pauses of its work that have lasted.
+"""Telling other processes why a run stands still: the pauses and delays of its work that have lasted.
 
 A service gives its stalls in answer to the bus's roll call. A command that plays a run itself keeps them in
 stalls/RUN.json, which it writes again each second. Either way, a process that has died says nothing.
@@ -43,7 +43,7 @@ class Stalls:
                 self._paused[tell] = Stall(run=run, training=training, reason=reason), since
 
         try:
-            with pauses.watched(tell):
+            with pauses.watched(tell, delays=True):
                 yield
         finally:
             self._paused.pop(tell, None)
