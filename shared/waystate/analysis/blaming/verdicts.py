@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from waystate import journal
-from waystate.agent import State, forks, moments, threads
+from waystate.agent import State, forks, moments, requests, threads
 from waystate.analysis import replies
 from waystate.analysis.blaming.falls import Trials
 from waystate.analysis.findings import Failure, examine
@@ -71,7 +71,7 @@ class Blame(BaseModel):
     failure: Failure | None
     """The first failed predicate, which needs no forks."""
     planned: bool
-    """Whether the agent had a plan. Without one, `failure` only repeats the goal."""
+    """Whether `failure` is of a predicate that the agent planned. Otherwise it only says that the task was lost."""
 
 
 class Cause(BaseModel):
@@ -173,7 +173,7 @@ async def _blame(stores: Stores, parent: Parent, spec: Spec, played: Sequence[Ep
         mismatches=len(mismatched),
         mismatch=mismatched[0].detail if mismatched else "",
         failure=examine(parent.events)[0].failure,
-        planned=parent.end.planning.plan is not None,
+        planned=parent.end.planning.plan is not None and parent.end.first_failed != requests.SERVED,
     )
     if step:
         found.fall, found.action = _estimate(trials.fall(step)), taken(parent, parent.events, step)
