@@ -7,16 +7,19 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from waystate.errors import one_line
 from waystate.v1.origin_pb2 import ToolCall
 from waystate.v1.trajectory_pb2 import Acted, Probed, Realized
 from waystate.v1.world_pb2 import Observation
 
-NO_SUCH_TOOL = "there is no tool"
-"""How the error begins when a call names a tool that was not offered."""
-
 
 def call_of(name: str, arguments: object) -> ToolCall:
     return ToolCall(name=storable(name), arguments=storable(_literal(arguments)))
+
+
+def no_such_tool(call: ToolCall) -> str:
+    """How the error begins when a call names a tool that was not offered."""
+    return f"there is no tool {one_line(call.name, 80)!r}."
 
 
 def arguments_of(call: ToolCall) -> Any:

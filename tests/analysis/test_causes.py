@@ -110,13 +110,15 @@ def test_a_ready_scorer_tells_a_wordy_answer_from_a_wrong_one(tmp_path):
 
 def test_made_up_tools_are_one_cause_unless_a_later_call_worked(tmp_path, model):
     def answer(body):
-        goal, *later = [m["content"] for m in body["messages"] if m["role"] in ("user", "tool")]
-        names = goal.split()[len(later) :]
-        return calling((names[0], {"id": "A1"})) if names else completion("Done.")
+        (goal,) = [m["content"] for m in body["messages"] if m["role"] == "user"]
+        turns = goal.split()[sum(m["role"] == "assistant" for m in body["messages"]) :]
+        return (
+            calling(*((name, {"id": "A1"}) for name in turns[0].split("+"))) if turns else completion("Done.")
+        )
 
     model.answer = answer
     task = {"orders": {"A1": {"status": "paid"}}, "cancels": ["A1"], "says": ""}
-    goals = ("lookup", "get_order", "functions.find_order", "lookup find_order")
+    goals = ("lookup", "get_order+find_order", "lookup orders_of search", "lookup find_order")
     data = task_file(tmp_path, *(task | {"goal": goal} for goal in goals))
     waystate.run(env=DESK, data=data, agent="react", episodes="all", model={"base_url": model.url})
     assert [(cause.tool, len(cause.episodes)) for cause in waystate.analyse().causes] == [

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from waystate.analysis.causes.wording import words_in
-from waystate.calls import NO_SUCH_TOOL, failures, values_in
+from waystate.calls import failures, no_such_tool, values_in
 from waystate.errors import one_line
 from waystate.journal.summary import Episode
 from waystate.v1.trajectory_pb2 import Event
@@ -63,20 +63,28 @@ class Clues(NamedTuple):
 
 def clues_of(episode: Episode, events: Sequence[Event]) -> Clues:
     said = episode.explanation if episode.stop_reason == "environment_done" else episode.detail
-    failing: dict[str, str] = {}
-    for acted in (event.acted for event in events if event.acted.calls):
-        seen = acted.observation
-        for call, result, failed in zip(acted.calls, seen.results, failures(seen), strict=False):
-            failing.pop(call.name, None)
-            # A tool that catches its own exceptions, or one of somebody's own agent, has only its words to show it.
-            if (says_so := result[: len(_ERROR)].lower() == _ERROR) or failed:
-                error = result[len(_ERROR) * says_so :].strip()
-                failing[_MADE_UP if error.startswith(NO_SUCH_TOOL) else call.name] = error
-            else:
-                failing.pop(_MADE_UP, None)
-    tool, error = failing.popitem() if failing else ("", "")
+    tool, error = _last_failure(events)
     own = words_in([*_expected(episode), episode.instance, *_supplied(events)])
     return Clues(_ending(episode), said.strip(), one_line(tool, 64), error, own)
+
+
+def _last_failure(events: Sequence[Event]) -> tuple[str, str]:
+    """A call to a made-up tool is made good by any call that works in a later action."""
+    failing: dict[str, str] = {}
+    for acted in (event.acted for event in events if event.acted.calls):
+        seen, has_made_up = acted.observation, False
+        for call, result, failed in zip(acted.calls, seen.results, failures(seen), strict=False):
+            # A tool that catches its own exceptions, or one of somebody's own agent, has only its words to show it.
+            says_so = result[: len(_ERROR)].lower() == _ERROR
+            error = result[len(_ERROR) * says_so :].strip()
+            tool = _MADE_UP if error.startswith(no_such_tool(call)) else call.name
+            has_made_up |= tool == _MADE_UP
+            failing.pop(tool, None)
+            if says_so or failed:
+                failing[tool] = error
+            elif not has_made_up:
+                failing.pop(_MADE_UP, None)
+    return failing.popitem() if failing else ("", "")
 
 
 def _ending(episode: Episode) -> str:

@@ -3,9 +3,8 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from waystate.calls import NO_SUCH_TOOL, arguments_of, storable
+from waystate.calls import arguments_of, no_such_tool, storable
 from waystate.environments import imaging
-from waystate.errors import one_line
 from waystate.v1.origin_pb2 import ToolCall
 from waystate.v1.world_pb2 import Image, Observation
 
@@ -37,7 +36,7 @@ def refusal(call: ToolCall, offered: Collection[str], among: Sequence[ToolCall] 
     if len(among) > MAX_CALLS:
         return failure(f"make at most {MAX_CALLS} calls at once.")
     if call.name not in offered:
-        return failure(f"{NO_SUCH_TOOL} {one_line(call.name, 80)!r}. The tools are {', '.join(offered)}.")
+        return failure(f"{no_such_tool(call)} The tools are {', '.join(offered)}.")
     if not isinstance(arguments_of(call), dict):
         return failure(f"the arguments of {call.name} must be a JSON object.")
     return None
