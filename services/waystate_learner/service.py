@@ -100,8 +100,6 @@ class _Service:
         self._bus = bus
         self._settings = settings
         self._status = messages.StatusResponse()
-        self._going = asyncio.Event()
-        self._going.set()
         self.stalls = stalls.Stalls()
         self._lock = asyncio.Lock()
         self._learner: Learner | None = None
@@ -118,7 +116,6 @@ class _Service:
         match request:
             case messages.PauseRequest():
                 self._status.paused = request.paused
-                (self._going.clear if request.paused else self._going.set)()
                 return messages.PauseResponse()
             case messages.LogprobsRequest():
                 # A thread cannot be cancelled, so the lock must outlast a caller that goes away.
@@ -132,9 +129,11 @@ class _Service:
             messages.Batch.FromString(message.data),
         )
         with self.stalls.watching(training=run_store.id):
-            pauses.Pause().set("the learner was paused by a call to its Pause method")
-            await self._going.wait()
-        if (entry := await run_store.entry()).state != "running":
+            pause = pauses.Pause()
+            while (entry := await run_store.entry()).state == "running" and self._status.paused:
+                pause.set("the learner was paused by a call to its Pause method")
+                await asyncio.sleep(_POLL_SECONDS)
+        if entry.state != "running":
             return leases.drop("cancelled", run_store.id)
         if await run_store.version(batch.version):
             return leases.drop("trained already", message.subject)

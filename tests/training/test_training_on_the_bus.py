@@ -126,12 +126,12 @@ def test_a_paused_learner_holds_rollouts_at_the_bound_and_a_stopped_run_resumes(
         assert stall.training == paused.training and "the learner was paused" in stall.reason
         client.send_signal(2)
         assert f"--resume {paused.training}" in client.communicate(timeout=30)[1]
+    until(lambda: not waystate.status(server=url).stalls)
     fleet.ask_learner("Pause", messages.PauseRequest(paused=False))
     printed = cli_json(
         "train", "--resume", paused.training, "--server", url, f"--set=train.updates={paused.version + 2}"
     )
     assert printed["after"] is not None and fleet.status().version == paused.version + 2
-    assert waystate.status(server=url).stalls == []
 
     # Rounding hides so small an update, so the courier and the learner must agree on a stronger copy.
     young = ["updates=1", "parity=0.15", "learner.dtype=bfloat16", "learner.learning_rate=0.00002"]
