@@ -128,7 +128,7 @@ def test_on_the_bus_a_dead_model_server_and_a_rate_limit_are_named_until_they_en
 
 
 def test_a_model_server_that_hangs_is_named_before_its_calls_time_out_and_stops_no_clock(
-    page, cluster, mortal
+    page, cluster, mortal, request
 ):
     def submit(*flags):
         flags = [*flags, "--set=model.timeout=40", "--server", cluster.url, "--detach"]
@@ -136,12 +136,13 @@ def test_a_model_server_that_hangs_is_named_before_its_calls_time_out_and_stops_
 
     _, realizer = cluster.serve("runner", "realizer", flags=[f"--base-url={mortal.url}"])
     run, thawed = submit(*ENDLESS, "--set=concurrency=2"), threading.Event()
+    request.addfinalizer(thawed.set)
     with console("--server", cluster.url) as url:
         mortal.await_calls()
         page.goto(f"{url}/runs/{run}")
         mortal.server.gate = lambda _: thawed.wait(120) and None
         limited = submit("--env=rooms", "--agent=react", "--episodes=1", "--set=operator_timeout=12")
-        expect(page.locator("#trouble")).to_contain_text(f"{mortal.url} is silent, as it was for 8 s")
+        expect(page.locator("#trouble")).to_contain_text(f"{mortal.url} is slow or has hung")
         assert run in [stall["run"] for stall in cli_json("status", "--server", cluster.url)["stalls"]]
         (ended,) = until(lambda: cli_json("show", limited, "--server", cluster.url)["episodes"])
         assert ended["stop_reason"] == "operator_failure" and "12 s" in ended["detail"]

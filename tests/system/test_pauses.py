@@ -36,14 +36,17 @@ async def test_a_delay_stops_no_clock_and_is_told_only_to_those_who_ask():
     assert (paused, held_up) == ([], ["slow"])
 
 
-async def test_a_watcher_hears_each_new_reason_and_the_end_of_the_last_pause():
+async def test_a_watcher_hears_the_newest_reason_that_holds_and_the_end_of_the_last_pause():
     heard = []
     with pauses.watched(heard.append):
-        await asyncio.gather(wait(0.01), wait(0.02), wait(0.01, "down"))
+        (first := pauses.Pause()).set("busy")
+        await wait(0)
+        await wait(0, "down")
+        first.end()
         with pauses.deadline(1, alone=True):
             await wait(0, "a shadow's")
     await wait(0, "outside")
-    assert heard == ["busy", "down", ""]
+    assert heard == ["busy", "down", "busy", ""]
 
 
 async def test_a_far_deadline_ends_work_that_lasts_and_none_that_has_ended():

@@ -11,6 +11,7 @@ import itertools
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from urllib.parse import unquote
 
 import nats.errors
 from nats.aio.client import Client
@@ -23,7 +24,7 @@ STATUS = "Waystate-Status"
 WORKING = "WORKING"
 """A heartbeat. If the call is waiting for a model server, the body says why."""
 DELAYED = "Waystate-Delayed"
-"""A header of a heartbeat whose body tells of a delay, and not of a pause."""
+"""A header of a heartbeat: why the call is delayed, percent-encoded."""
 NO_RESPONDERS = "Status"
 """The header of the reply that NATS itself gives if nobody listens."""
 HEARTBEAT_SECONDS = 1.0
@@ -86,9 +87,9 @@ class Replies:
         if message.headers and message.headers.get(STATUS) == WORKING:
             waiting.last_sign = time.monotonic()
             waiting.held = waiting.held or waiting.context.run(lambda: (pauses.Pause(), pauses.Delay()))
-            told, other = reversed(waiting.held) if DELAYED in message.headers else waiting.held
-            told.set(message.data.decode(errors="replace"))
-            other.end()
+            pause, delay = waiting.held
+            pause.set(message.data.decode(errors="replace"))
+            delay.set(unquote(message.headers.get(DELAYED, "")))
         else:
             waiting.reply.set_result(message)
 

@@ -20,7 +20,7 @@ WAITING.labels("silence").set_function(lambda: len(_SILENT))
 
 
 class Silence:
-    """A server is silent while it sends nothing for any request, since one that answers others is only busy."""
+    """A server is silent while it sends this client nothing at all. One that answers other requests is only busy."""
 
     def __init__(self, url: str) -> None:
         self._url = url
@@ -41,7 +41,7 @@ class Silence:
                 end()
             else:
                 delay.set(
-                    f"the model server at {self._url} is silent, as it was for {seconds:g} s before that"
+                    f"the model server at {self._url} is slow or has hung; a call has been out for over {seconds:g} s"
                 )
                 _SILENT.add(delay)
             timer = loop.call_later(_CHECK_SECONDS, check)

@@ -5,6 +5,7 @@ import base64
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from urllib.parse import quote
 
 import nats.errors
 from nats.aio.msg import Msg
@@ -51,9 +52,9 @@ class _Answerer:
             self.recall.drop_old()
             self._images.drop_old()
             for inbox in list(self.running):
-                reason = (paused := self._paused.get(inbox)) or self._held_up.get(inbox, "")
-                kind = {DELAYED: "1"} if reason and not paused else {}
-                await self.send(inbox, reason.encode(), {STATUS: WORKING} | kind)
+                paused, held_up = self._paused.get(inbox, ""), self._held_up.get(inbox, "")
+                delayed = {DELAYED: quote(held_up)} if held_up != paused else {}
+                await self.send(inbox, paused.encode(), {STATUS: WORKING} | delayed)
 
     async def send(self, inbox: str, body: bytes, headers: dict[str, str]) -> None:
         with _UNSENT:

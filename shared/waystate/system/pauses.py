@@ -22,12 +22,9 @@ class Pause:
         """An empty reason ends it."""
         if reason == self._reason:
             return
-        change, self._reason = bool(reason) - bool(self._reason), reason
+        self._reason = reason
         for watcher in self._watchers:
-            watcher.pauses += change
-            if watcher.is_open and reason != watcher.reason and (reason or not watcher.pauses):
-                watcher.reason = reason
-                watcher.tell(reason)
+            watcher.note(self, reason)
 
     def end(self) -> None:
         if self._reason:
@@ -45,11 +42,21 @@ class Delay(Pause):
 class _Watcher:
     """These enclose every call to an operator, so they do little until there is a pause."""
 
-    pauses = 0
-    reason = ""
+    _reasons: dict[Pause, str] | None = None
+    _told = ""
     delays = False
     is_open = True
     """A task that was started in its block may outlive that."""
+
+    def note(self, pause: Pause, reason: str) -> None:
+        """The newest reason that still holds is the one to tell."""
+        self._reasons = reasons = self._reasons or {}
+        reasons.pop(pause, None)
+        if reason:
+            reasons[pause] = reason
+        if self.is_open and (newest := next(reversed(reasons.values()), "")) != self._told:
+            self._told = newest
+            self.tell(newest)
 
     def tell(self, reason: str) -> None:
         raise NotImplementedError
@@ -59,7 +66,7 @@ _WATCHERS = contextvars.ContextVar[tuple[_Watcher, ...]]("pause_watchers", defau
 
 
 class watched(_Watcher):
-    """`tell` is given each new reason why work inside waits, and "" when none does."""
+    """`tell` is given the newest reason why work inside waits whenever that changes, and "" when none does."""
 
     def __init__(self, tell: Callable[[str], None], *, delays: bool = False) -> None:
         self._tell, self.delays = tell, delays
