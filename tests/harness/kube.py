@@ -80,7 +80,7 @@ class Installation:
     def values(self, earlier=False):
         """Helm's arguments: the trial's values, then the test's, then those of whoever runs it."""
         root = Path(EARLIER) if earlier else ROOT
-        files = [root / "deploy/values/values-kind.yaml", ROOT / "tests/cluster/values.yaml"]
+        files = [next(root.glob("deploy/**/values-kind.yaml")), ROOT / "tests/cluster/values.yaml"]
         files += [] if earlier else [ROOT / "tests/cluster/own.yaml"]
         files += filter(None, [os.environ.get("WAYSTATE_E2E_VALUES")])
         tag = [f"--set=images.tag={os.environ['WAYSTATE_E2E_EARLIER_TAG']}"] if earlier else []
